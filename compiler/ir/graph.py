@@ -1,0 +1,125 @@
+"""The graph: a model as the front end hands it to the passes. It mirrors Relax, but needs no TVM.
+
+Tensors are logical: they have no layout until fusion stores one. A tensor that anything outside its region names
+(another region, a host step, an output) is stored row-major in the buffer of the same name. A tensor that a region
+reads but no node produces is a weight (it has a recipe), or else such a buffer: an input, or the target of a `Copy`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from .expr import DType, Expr, Term, load
+from .indexing import Lambda
+from .program import Attribute, Branch, Fault, HostStep, Input, Loop, Output, Shape, State
+from .recipes import Recipe
+
+
+def word_type(dtype: str) -> DType:
+    """The type in which the GPU computes with elements of a model's type."""
+    if dtype == "bool":
+        return "bool"
+    if "float" in dtype:
+        return "float32"
+    return "uint32" if dtype in ("uint32", "uint64") else "int32"
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str  # unique in its function
+    shape: Shape
+    dtype: str  # numpy's name for the model's own type; `word_type` narrows it
+    recipe: Recipe | None = field(default=None, compare=False)  # weights and constants of any size have one
+
+    def at(self, *index: Term) -> Expr:
+        """The element at `index`, for the body of a `Map` or the reads of an `Operator`."""
+        return load(self.name, word_type(self.dtype), index)
+
+
+@dataclass(frozen=True)
+class Map:
+    """`output[i] = element(i)`: any elementwise, moving or reducing operation."""
+
+    output: Tensor
+    element: Lambda
+
+
+@dataclass(frozen=True)
+class Operator:
+    """Work for a kernel family of `kind`, whose write hooks are the keys of `outputs`, at each tensor's own axes."""
+
+    kind: str
+    reads: dict[str, Lambda]
+    outputs: dict[str, Tensor]
+    attrs: dict[str, Attribute] = field(default_factory=dict)
+    # Reads that the kernel repeats for each element, where inlined arithmetic would be repeated too.
+    repeated: tuple[str, ...] = ()
+    # False where the family needs its output buffers raw (row-major, with no epilogue), to read or update them.
+    fuses_epilogue: bool = True
+    faults: tuple[str, ...] = ()  # causes that the family itself reports, by position, with `shader.fault(n)`
+
+
+Stage: TypeAlias = Map | Operator
+
+
+@dataclass(eq=False)
+class Node:
+    """One Relax call. `op` is Relax's last name for it (`add`, `mean`, `softmax`), so that patterns can match it.
+
+    `stages` gives its meaning, computed only if no pattern replaces the node: intermediate tensors first, and the
+    node's outputs last. The cause of an `expr.checked` in a stage is its text. The operators below need no stages,
+    since the passes lower them. Their attributes are normalised (no negative axis, no automatic padding, no -1), and
+    their constraints already required. Only the floating-point forms are lowered so; others bring stages.
+
+    reshape         (x)
+    permute_dims    (x), axes
+    matmul          (a, b): numpy's rules
+    conv            (x, w), strides, dilations, pads (all starts, then all ends), groups: channels first, 1-D to 3-D
+    conv_transpose  (x, w), the same attributes, weights as in ONNX; the output's shape implies its padding at the end
+    softmax, log_softmax  (x), axis
+    layer_norm, rms_norm  (x), axis (the first of the trailing axes), epsilon: no scale or bias, which follow as nodes
+    group_norm      (x), groups, epsilon: channels first, no scale or bias; InstanceNorm has a group a channel
+    attention       (q, k, v[, bias]), scale, and optionally causal_offset (query i sees keys up to i + offset),
+                    softcap and zero_masked_rows. q is [batch, heads, queries, depth]; k and v may have fewer heads;
+                    bias is added to the scores, to whose shape it broadcasts
+
+    Patterns also read these attributes: `axes` and `keepdims` of `mean` and `sum`, and `axis` of `concat`.
+    """
+
+    op: str
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    attrs: dict[str, Attribute] = field(default_factory=dict)
+    stages: Callable[[], list[Stage]] | None = None
+    sources: tuple[str, ...] = ()  # as errors name them: "node '/fc/Gemm' (Gemm)"
+
+    @property
+    def output(self) -> Tensor:
+        return self.outputs[0]
+
+    def fault(self, cause: str) -> Fault:
+        return Fault(self.sources[0] if self.sources else self.op, cause)
+
+
+@dataclass(eq=False)
+class Region:
+    """Straight-line tensor work, in an order that can run. The passes drop nodes that nothing needs."""
+
+    nodes: list[Node]
+
+
+Item: TypeAlias = "HostStep | Region | Branch[Item] | Loop[Item]"
+
+
+@dataclass
+class Graph:
+    """One function of a bundle. Inputs, outputs and host steps name tensors where the program names buffers."""
+
+    inputs: tuple[Input, ...]
+    outputs: tuple[Output, ...]
+    body: tuple[Item, ...]
+    typical: dict[str, int]
+    weights: dict[str, Tensor] = field(default_factory=dict)  # at least those that outputs or host steps name
+    states: tuple[State, ...] = ()

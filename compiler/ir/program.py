@@ -1,0 +1,219 @@
+"""The program: what `import` leaves for every later stage. Plain data that needs no TVM.
+
+A function is a tree of steps over named GPU buffers and host symbols. Symbols are variables of the host program: an
+input's shape binds them, and `Assign` and `ReadBack` set them, more than once in a loop.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Generic, Literal, TypeAlias, TypeVar
+
+from .expr import Expr, Term
+from .indexing import Lambda
+from .recipes import Recipe
+
+Shape: TypeAlias = tuple[Term, ...]
+Attribute: TypeAlias = "Term | float | str | tuple[Attribute, ...]"
+
+# How a buffer holds its elements. The first three take a word each (a bool is the int32 0 or 1). The rest are packed,
+# lowest bits first, and only parameters use them. Every GPU buffer is padded to a multiple of 16 bytes.
+Storage: TypeAlias = Literal["float32", "int32", "uint32", "float16", "int8", "uint8", "int4", "uint4"]
+STORAGE_BITS: dict[Storage, int] = {
+    "float32": 32, "int32": 32, "uint32": 32, "float16": 16, "int8": 8, "uint8": 8, "int4": 4, "uint4": 4,
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Write:
+    """A store hook: at the coordinates `axes`, `buffer[offset] = value`.
+
+    `value` is the fused epilogue, in which `expr.result(dtype)` stands for what the kernel computed there.
+    """
+
+    axes: tuple[Expr, ...]
+    buffer: str
+    offset: Term
+    value: Term
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(axis.extent for axis in self.axes)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """Work for one kernel family. Identical kernels stand once in a program; `kinds.py` says what each kind means.
+
+    Hooks load from `buffers` by flat offset, under names local to the kernel. `expr.checked` faults in them are
+    numbered from zero, and each launch says what they mean.
+    """
+
+    kind: str
+    reads: dict[str, Lambda]
+    writes: dict[str, Write]
+    attrs: dict[str, Attribute]
+    buffers: dict[str, Storage]
+
+
+@dataclass(frozen=True)
+class Fault:
+    """What to tell the user when a check fails. A `Require` fills each `{}` in `cause` from its values."""
+
+    where: str
+    cause: str
+    remedy: str = ""
+
+
+@dataclass(frozen=True)
+class Allocate:
+    """Give `buffer` room for `words` 32-bit words. It may be allocated again, in a loop or the other arm of a branch.
+
+    With `keep`, what it held before stays in place; otherwise its content is undefined.
+    """
+
+    buffer: str
+    words: Term
+    keep: bool = False
+
+
+@dataclass(frozen=True)
+class Launch:
+    """Run `Program.kernels[kernel]`. Two of its local names never stand for the same buffer."""
+
+    kernel: int
+    buffers: dict[str, str]  # the kernel's local name -> an input, parameter, state or allocated buffer
+    sources: tuple[str, ...]  # the model's nodes that it computes
+    faults: tuple[Fault, ...] = ()
+
+
+@dataclass(frozen=True)
+class Copy:
+    """Copy words between two different buffers; the target is already allocated."""
+
+    source: str
+    target: str
+    words: Term
+    source_offset: Term = 0
+    target_offset: Term = 0
+
+
+@dataclass(frozen=True)
+class Require:
+    """Stop with `fault` unless `condition` holds."""
+
+    condition: Term
+    fault: Fault
+    values: tuple[Term, ...] = ()
+
+
+@dataclass(frozen=True)
+class Assign:
+    """Set symbols, all at once: every value is computed before any symbol changes."""
+
+    symbols: tuple[Expr, ...]
+    values: tuple[Term, ...]
+
+
+@dataclass(frozen=True)
+class ReadBack:
+    """Wait for the GPU, and set each symbol from one of the buffer's first words, read as the symbol's type."""
+
+    buffer: str
+    symbols: tuple[Expr, ...]
+
+
+StepT = TypeVar("StepT")
+
+
+@dataclass(frozen=True)
+class Branch(Generic[StepT]):
+    condition: Term
+    then: tuple[StepT, ...]
+    otherwise: tuple[StepT, ...]
+
+
+@dataclass(frozen=True)
+class Loop(Generic[StepT]):
+    """Repeat `body` while `condition` holds."""
+
+    condition: Term
+    body: tuple[StepT, ...]
+
+
+HostStep: TypeAlias = Allocate | Copy | Require | Assign | ReadBack
+Step: TypeAlias = "HostStep | Launch | Branch[Step] | Loop[Step]"
+
+
+@dataclass(frozen=True)
+class Input:
+    """An input, held row-major in `buffer`, a word an element.
+
+    The first axis of any input that is a bare symbol binds that symbol (within its bounds); all others are checked.
+    """
+
+    name: str
+    dtype: str  # numpy's name for the model's own type
+    shape: Shape
+    buffer: str
+    values: tuple[Expr, ...] = ()  # a symbol an element, where the host program needs them (at full int64 width)
+    index_limit: int | None = None  # the model indexes with it, so random inputs stay below this
+
+
+@dataclass(frozen=True)
+class Output:
+    """An output, row-major in `buffer`, which may also be an input's, a parameter's or another output's."""
+
+    name: str
+    dtype: str
+    shape: Shape
+    buffer: str
+
+
+@dataclass(frozen=True)
+class State:
+    """A cache that stays on the GPU between runs, in place of the model's input `name` and its matching output.
+
+    The symbol `length` starts at 0, and again after a reset; a successful run leaves it at `next_length`. Steps grow
+    `buffer` with `Allocate(keep=True)`. Its growing axis is stored outermost, so growth moves nothing.
+    """
+
+    name: str
+    buffer: str
+    length: Expr
+    next_length: Term
+
+
+@dataclass(frozen=True)
+class Function:
+    inputs: tuple[Input, ...]
+    outputs: tuple[Output, ...]
+    steps: tuple[Step, ...]
+    typical: dict[str, int]  # symbol name -> the size to plan and tune at, where the user names none
+    states: tuple[State, ...] = ()
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A weight as it is stored and bound. Its name comes from its recipe, so functions share identical ones."""
+
+    recipe: Recipe
+    storage: Storage
+
+
+@dataclass(frozen=True)
+class Program:
+    functions: dict[str, Function] = field(default_factory=dict)
+    kernels: tuple[Kernel, ...] = ()
+    parameters: dict[str, Parameter] = field(default_factory=dict)  # by buffer name
+
+
+def walk(steps: Sequence[Step]) -> Iterator[Step]:
+    """Every step, those inside branches and loops too, in the order written."""
+    for step in steps:
+        yield step
+        if isinstance(step, Branch):
+            yield from walk(step.then + step.otherwise)
+        elif isinstance(step, Loop):
+            yield from walk(step.body)
