@@ -1,0 +1,36 @@
+"""What the user asks of `import`: the flags of that command, and the keywords of `compile_model`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+Precision = Literal["f32", "f16"]
+Quantization = Literal["q8", "q4"]
+
+
+@dataclass(frozen=True)
+class ImportOptions:
+    """Names are the model's own. The front end refuses one that the model lacks, and suggests the nearest."""
+
+    dims: dict[str, int | tuple[int, int]] = field(default_factory=dict)  # a fixed size, or an inclusive range
+    shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    consts: dict[str, NDArray[Any]] = field(default_factory=dict)  # inputs that become constants
+    keep_outputs: tuple[str, ...] = ()  # any values of the main graph; none means the model's own outputs
+    params: Path | None = None  # a Relax module's detached weights
+    precision: Precision = "f32"
+    quantize: Quantization | None = None
+    dump_ir: Path | None = None
+
+    def dump(self, phase: str, text: str) -> None:
+        """Keep a phase's text in the `dump_ir` folder, numbered in order. Check `dump_ir` before making costly text."""
+        if self.dump_ir is not None:
+            self.dump_ir.mkdir(parents=True, exist_ok=True)
+            earlier = sorted(self.dump_ir.glob("[0-9][0-9]-*.txt"))
+            same_phase = [path for path in earlier if path.name[3:] == f"{phase}.txt"]
+            path = same_phase[0] if same_phase else self.dump_ir / f"{len(earlier):02}-{phase}.txt"
+            path.write_text(text, encoding="utf-8")
