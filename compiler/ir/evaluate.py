@@ -1,0 +1,38 @@
+"""Expressions at known sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from . import expr
+from .expr import Expr, Term
+from .rewrite import rewrite
+
+
+def specialize(term: Term, sizes: Mapping[str, float]) -> Term:
+    """`term` with the symbols named in `sizes` fixed."""
+
+    def fix(node: Expr) -> Term:
+        if node.op == "symbol" and node.name in sizes:
+            return expr.plain(expr.const(sizes[node.name], node.dtype))
+        return node
+
+    return rewrite(term, rule=fix)
+
+
+def evaluate(term: Term, sizes: Mapping[str, float], default: int | None = None) -> int:
+    """The value of an index or a condition. Symbols that `sizes` lacks take `default`, within their bounds."""
+
+    def guess(node: Expr) -> Term:
+        if node.op != "symbol" or default is None:
+            return node
+        _, low, high = node.value
+        value = max(default, default if low is None else low)
+        return expr.plain(expr.const(value if high is None else min(value, high), node.dtype))
+
+    value = specialize(term, sizes)
+    if isinstance(value, Expr):
+        value = rewrite(value, rule=guess)
+    if isinstance(value, Expr):
+        raise KeyError(f"{term} is still {value} at {dict(sizes)}")
+    return value
