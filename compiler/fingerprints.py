@@ -1,0 +1,57 @@
+"""Tell cheaply whether a stage's inputs or outputs have changed."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import webgpu_compile.runtime
+import webgpu_compile.runtime_js
+
+
+def digest(*parts: str | bytes) -> str:
+    total = hashlib.sha256()
+    for part in parts:
+        data = part.encode(errors="surrogateescape") if isinstance(part, str) else part
+        total.update(len(data).to_bytes(8, "little"))
+        total.update(data)
+    return total.hexdigest()[:32]
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@functools.cache
+def compiler_digest() -> str:
+    """Changes with any source of the tool, so that an upgrade or an edit never meets an earlier version's results."""
+    folders = [
+        Path(__file__).parent,
+        *map(Path, (*webgpu_compile.runtime.__path__, *webgpu_compile.runtime_js.__path__)),
+    ]
+    files = [path for folder in folders for path in sorted(folder.rglob("*.*")) if path.parent.name != "__pycache__"]
+    return digest(*(path.read_bytes() for path in files if path.is_file()))
+
+
+def file_state(path: Path) -> tuple[int, int, int]:
+    """Differs after any write. The change time catches a tool that restores the modification time, as `cp -p` does."""
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+@dataclass(frozen=True)
+class WatchedFile:
+    path: Path
+    state: tuple[int, int, int]
+    sha256: str
+
+    @classmethod
+    def of(cls, path: Path) -> WatchedFile:
+        return cls(path.absolute(), file_state(path), file_digest(path))
+
+    def is_unchanged(self) -> bool:
+        """Reads the content only if the file has been touched since."""
+        return self.path.is_file() and (file_state(self.path) == self.state or file_digest(self.path) == self.sha256)
