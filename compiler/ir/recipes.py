@@ -74,7 +74,7 @@ class Recipe:
 
 
 def source(content_hash: str, shape: Sequence[int], dtype: str, low: float, high: float) -> Recipe:
-    """A large initializer, known by its content. Its finite elements lie in `low..high`."""
+    """A large initializer, known by its content. Its elements lie in `low..high`, infinite if any is not finite."""
     return Recipe("source", (), (content_hash, low, high), _ints(shape), dtype)
 
 

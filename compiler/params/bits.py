@@ -1,4 +1,4 @@
-"""Arrays as little-endian bytes. Types narrower than a byte are packed lowest bits first, as in ONNX and our shaders."""
+"""Arrays as little-endian bytes. Types narrower than a byte are packed lowest bits first, as in ONNX."""
 
 from __future__ import annotations
 

@@ -38,18 +38,23 @@ def check_model_file(path: Path) -> None:
             raise ModelError(f"this is {kind}, not an ONNX model", where=where, remedy=remedy)
 
 
+def confined(named_in: Path, location: str) -> str:
+    """`location`, if as it is written it stays in the folder of the model or manifest that names it."""
+    written = PureWindowsPath(location)  # splits at both kinds of slash
+    if "\0" in location or written.anchor or ".." in written.parts:
+        raise _outside(named_in, location)
+    return location
+
+
 def data_file(named_in: Path, location: str, end: int) -> Path:
     """The file of at least `end` bytes that a model or manifest calls `location`, which must lie in its folder."""
     where = str(named_in)
-    path = named_in.absolute().parent / location
-    written = PureWindowsPath(location)  # splits at both kinds of slash
+    path = named_in.absolute().parent / confined(named_in, location)
     # In a Hugging Face cache, a model and its data are both links into one other folder.
     folders = (named_in.parent.resolve(), named_in.resolve().parent)
     try:
-        escapes = "\0" in location or written.anchor or ".." in written.parts
-        if escapes or not any(path.resolve().is_relative_to(folder) for folder in folders):
-            cause = f"it names the data file {location!r}, which lies outside its folder"
-            raise ModelError(cause, where=where, remedy="keep the data in the same folder, under a relative name")
+        if not any(path.resolve().is_relative_to(folder) for folder in folders):
+            raise _outside(named_in, location)
         found = path.is_file()
     except (OSError, RuntimeError):  # a name that is too long, or a loop of links
         found = False
@@ -62,6 +67,11 @@ def data_file(named_in: Path, location: str, end: int) -> Path:
         cause = f"its data file {location!r} is cut off: it has {size:,} bytes of at least {end:,}"
         raise ModelError(cause, where=where, remedy="download or export it again")
     return path
+
+
+def _outside(named_in: Path, location: str) -> ModelError:
+    cause = f"it names the data file {location!r}, which lies outside its folder"
+    return ModelError(cause, where=str(named_in), remedy="keep the data in the same folder, under a relative name")
 
 
 def _head(path: Path) -> bytes:

@@ -17,11 +17,21 @@ from webgpu_compile.runtime.errors import ModelError
 from ..ir import recipes
 from ..ir.recipes import Array, Recipe
 from . import bits, wire
-from .input_files import check_model_file, data_file
+from .input_files import check_model_file, confined, data_file
 from .param_files import open_params
 from .stored import Place, Source, Sources, describe, is_inline, read_source, reader, spill_array, stand_in, store_array
 
-__all__ = ["OpenedModel", "Source", "Sources", "open_model", "open_params", "reader", "rebuild_model", "store_array"]
+__all__ = [
+    "OpenedModel",
+    "Source",
+    "Sources",
+    "external_files",
+    "open_model",
+    "open_params",
+    "reader",
+    "rebuild_model",
+    "store_array",
+]
 
 _DAMAGED = "download or export the model again"
 _PAGE = 65536  # onnxruntime maps external data into memory only from offsets that are multiples of this
@@ -69,7 +79,7 @@ def open_model(model: Path | str | onnx.ModelProto, spill: Path) -> OpenedModel:
 
 
 def rebuild_model(skeleton: onnx.ModelProto, sources: Sources, folder: Path, stand_ins: bool = False) -> Path:
-    """Write a whole model into `folder`, with the weights or stand-ins that `export-params` takes, and return its path."""
+    """Write a whole model into `folder`, with the weights or stand-ins that `export-params` takes."""
     model = onnx.ModelProto()
     model.CopyFrom(skeleton)
     folder.mkdir(parents=True, exist_ok=True)
@@ -88,6 +98,13 @@ def rebuild_model(skeleton: onnx.ModelProto, sources: Sources, folder: Path, sta
     path = folder / "model.onnx"
     path.write_bytes(model.SerializeToString())
     return path
+
+
+def external_files(path: Path) -> list[str]:
+    """The data files that a model names, which need not exist yet."""
+    entries = (entry for tensor in _tensors(_parse(path)) for entry in tensor.external_data)
+    locations = {str(entry.value) for entry in entries if entry.key == "location"} - {wire.OWN_FILE}
+    return sorted(confined(path, location) for location in locations)
 
 
 def _parse(path: Path) -> onnx.ModelProto:

@@ -57,10 +57,12 @@ class Source:
     high: float
     mean: float
     spread: float
+    finite: bool  # all of them are
 
     @property
     def recipe(self) -> Recipe:
-        return recipes.source(self.content_hash, self.shape, self.dtype, self.low, self.high)
+        bounds = (self.low, self.high) if self.finite else (-np.inf, np.inf)
+        return recipes.source(self.content_hash, self.shape, self.dtype, *bounds)
 
 
 Sources: TypeAlias = dict[str, Source]  # by content hash
@@ -142,22 +144,22 @@ def _content_hash(array: Array) -> str:
     return digest.hexdigest()
 
 
-def _statistics(array: Array) -> tuple[float, float, float, float]:
-    """The exact range, and the mean and standard deviation of a sample."""
+def _statistics(array: Array) -> tuple[float, float, float, float, bool]:
+    """The exact range, the mean and standard deviation of a sample, and whether every element is finite."""
     flat = array.reshape(-1)
-    low, high = np.inf, -np.inf
+    low, high, finite = np.inf, -np.inf, True
     for start in range(0, flat.size, 2**20):
         part = flat[start : start + 2**20]
         if part.dtype.name not in ("float32", "float64", "int8", "uint8", "int32", "int64"):
             part = part.real.astype(np.float64 if part.dtype.itemsize > 2 else np.float32)
         if part.dtype.kind == "f" and not np.isfinite([part.min(), part.max()]).all():
-            part = part[np.isfinite(part)]
+            part, finite = part[np.isfinite(part)], False
         if part.size:
             low, high = min(low, float(part.min())), max(high, float(part.max()))
     if low > high:
-        return 0.0, 0.0, 0.0, 0.0
+        return 0.0, 0.0, 0.0, 0.0, False
     with np.errstate(all="ignore"):
         sample = flat[:: flat.size // _SAMPLE | 1].real.astype(np.float64)
         sample = np.where(np.isfinite(sample), sample, low)
         mean, spread = np.nan_to_num([sample.mean(), sample.std()])
-    return low, high, float(mean), float(spread)
+    return low, high, float(mean), float(spread), finite
