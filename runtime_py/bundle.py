@@ -1,0 +1,207 @@
+"""`model.json`, and reading a bundle's files with their checks. docs/formats.md is the specification."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeAlias, TypeVar
+
+import msgspec
+
+from .errors import BundleError
+
+FORMAT = "webgpu-compile"
+VERSION = 1
+DESCRIPTION_FILE = "model.json"
+REBUILD = "run `webgpu-compile build` again, or copy the whole bundle again"
+
+_MAX_JSON_BYTES = 256 << 20
+_PATH = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*", re.ASCII)
+
+Count: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=1 << 53)]
+BindingKind: TypeAlias = Literal["read", "read_write", "uniform"]
+BufferKind: TypeAlias = Literal["activation", "weight", "derived", "state"]
+Dtype: TypeAlias = Literal[
+    "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float16", "float32", "float64"
+]
+T = TypeVar("T")
+
+
+class Record(msgspec.Struct, rename="camel", frozen=True):
+    pass
+
+
+class File(Record, frozen=True):
+    path: str
+    sha256: str
+
+
+class Shader(File, frozen=True):
+    bindings: tuple[BindingKind, ...]
+    uniform_bytes: Count
+    features: tuple[str, ...]
+
+
+class Buffer(Record, frozen=True, omit_defaults=True):
+    kind: BufferKind
+    name: str = ""
+    bytes: Count | msgspec.UnsetType = msgspec.UNSET
+
+    @property
+    def size(self) -> int:
+        return self.bytes or 0
+
+
+class Fault(Record, frozen=True):
+    where: str
+    cause: str
+    remedy: str
+
+
+class Tensor(Record, frozen=True):
+    name: str
+    dtype: Dtype
+    shape: tuple[Count | str, ...]
+
+
+class Input(Tensor, frozen=True):
+    values: Count
+    index_limit: Count | None
+
+
+class Dimension(Record, frozen=True):
+    name: str
+    min: int
+    max: int | None
+    typical: int
+
+
+class Function(Record, frozen=True):
+    name: str
+    inputs: tuple[Input, ...]
+    outputs: tuple[Tensor, ...]
+    dimensions: tuple[Dimension, ...]
+    states: tuple[str, ...]
+    buffers: tuple[Count, ...]
+
+
+class Launch(Record, frozen=True):
+    kernel: Count
+    sources: tuple[str, ...]
+
+
+class Variant(Record, frozen=True):
+    family: str
+    knobs: dict[str, Any]
+    tuned: bool
+    shaders: tuple[Count, ...]
+
+
+class Kernel(Record, frozen=True):
+    kind: str
+    variants: tuple[Variant, ...]
+    declined: tuple[str, ...]
+
+
+class Description(Record, frozen=True):
+    format: str
+    version: int
+    wasm: File
+    weights_digest: str
+    limits: dict[str, Count]
+    unbounded: bool
+    features: tuple[str, ...]
+    traits: tuple[str, ...]
+    uniform_bytes: Count
+    shaders: tuple[Shader, ...]
+    buffers: tuple[Buffer, ...]
+    faults: tuple[Fault, ...]
+    functions: Annotated[tuple[Function, ...], msgspec.Meta(min_length=1)]
+    launches: tuple[Launch, ...] = ()
+    kernels: tuple[Kernel, ...] = ()
+    files: tuple[str, ...] = ()
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        """Every file that `build` wrote."""
+        return (DESCRIPTION_FILE, self.wasm.path, *(shader.path for shader in self.shaders), *self.files)
+
+
+class Stamp(Record, frozen=True):
+    """What every version of a format has."""
+
+    format: str = ""
+    version: int = 0
+
+
+def read_description(folder: Path) -> Description:
+    remedy = "give the folder that `webgpu-compile build` wrote, or run that command first"
+    text = read_json_file(folder, DESCRIPTION_FILE, remedy)
+    where = str(folder / DESCRIPTION_FILE)
+    check_stamp(decode(text, Stamp, where, REBUILD), FORMAT, where, remedy)
+    description = decode(text, Description, where, REBUILD)
+    for path in description.paths:
+        check_path(path, where, REBUILD)
+    references = [
+        (len(description.buffers), [index for function in description.functions for index in function.buffers]),
+        (len(description.kernels), [launch.kernel for launch in description.launches]),
+        (len(description.shaders), [i for kernel in description.kernels for v in kernel.variants for i in v.shaders]),
+    ]
+    if any(index >= count for count, indices in references for index in indices):
+        raise BundleError("it is damaged: an index is out of range", where=where, remedy=REBUILD)
+    return description
+
+
+def check_stamp(stamp: Stamp, expected: str, where: str, remedy: str) -> None:
+    if stamp.format != expected or stamp.version < 1:
+        raise BundleError("it was not written by webgpu-compile", where=where, remedy=remedy)
+    if stamp.version > VERSION:
+        raise BundleError(
+            f"it has format version {stamp.version}, but this runtime reads only up to version {VERSION}",
+            where=where,
+            remedy="upgrade webgpu-compile",
+        )
+
+
+def is_bundle_path(path: str) -> bool:
+    return _PATH.fullmatch(path) is not None
+
+
+def check_path(path: str, where: str, remedy: str) -> None:
+    if not is_bundle_path(path):
+        raise BundleError(f"the path {path!r} is not a plain path inside the bundle", where=where, remedy=remedy)
+
+
+def decode(text: bytes, kind: type[T], where: str, remedy: str) -> T:
+    try:
+        return msgspec.json.decode(text, type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise BundleError(f"it is damaged: {error}", where=where, remedy=remedy) from error
+
+
+def read_json_file(folder: Path, path: str, remedy: str) -> bytes:
+    return _read(folder / path, _MAX_JSON_BYTES, remedy)
+
+
+def read_checked(folder: Path, path: str, sha256: str, remedy: str, size: int | None = None) -> bytes:
+    data = _read(folder / path, _MAX_JSON_BYTES if size is None else size, remedy)
+    if size is not None and len(data) != size:
+        cause = f"it is cut off or from another build: it has {len(data):,} bytes, not {size:,}"
+        raise BundleError(cause, where=str(folder / path), remedy=remedy)
+    if hashlib.sha256(data).hexdigest() != sha256:
+        cause = "it is damaged or from another build: its checksum does not match"
+        raise BundleError(cause, where=str(folder / path), remedy=remedy)
+    return data
+
+
+def _read(path: Path, limit: int, remedy: str) -> bytes:
+    try:
+        if not path.is_file():
+            raise BundleError("the file is missing", where=str(path), remedy=remedy)
+        if (size := path.stat().st_size) > limit:
+            cause = f"it is damaged or from another build: it has {size:,} bytes, more than {limit:,}"
+            raise BundleError(cause, where=str(path), remedy=remedy)
+        return path.read_bytes()
+    except OSError as error:
+        raise BundleError(f"it cannot be read: {error.strerror}", where=str(path), remedy=remedy) from error

@@ -1,0 +1,153 @@
+"""Runs command lists on the GPU. It knows nothing about operators."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from . import native, tensors
+from .bundle import Description, Function
+from .commands import CommandList
+from .device import Device
+from .host import HostProgram
+from .profiling import DispatchTime, submit_timed
+from .recording import Recording, Span, Staging
+from .resources import Resources
+from .tensors import GpuTensor
+
+_MAX_RECORDINGS = 32
+# A later submission is encoded while the earlier ones run, so only the first few gain from being ready.
+_SUBMISSIONS_ENCODED_AHEAD = 2
+
+
+@dataclass
+class Run:
+    """One call of a function: what it takes, and what it has given so far."""
+
+    function: Function
+    inputs: Sequence[np.ndarray | GpuTensor] = ()
+    to_host: tuple[int, ...] = ()
+    to_keep: tuple[int, ...] = ()
+    profile: list[DispatchTime] | None = None
+    outputs: dict[int, np.ndarray | GpuTensor] = field(default_factory=dict)
+
+
+class Executor:
+    def __init__(self, device: Device, description: Description, host: HostProgram) -> None:
+        self._device = device
+        self._host = host
+        self._staging = Staging(device)
+        self._recordings = collections.OrderedDict[tuple[bytes, tuple[int, ...]], Recording]()
+        self.resources = Resources(device, description, self._recordings.clear)
+
+    def execute(self, commands: CommandList, run: Run) -> CommandList:
+        """Run a first list and all that follow it, and return the last."""
+        resumed = False
+        while True:
+            words = self._execute_list(commands, run, resumed)
+            if commands.is_last:
+                return commands
+            commands = self._host.resume(words)
+            resumed = True
+
+    def close(self) -> None:
+        self._recordings.clear()
+        self._staging.clear()
+        self.resources.close()
+
+    def _execute_list(self, commands: CommandList, run: Run, resumed: bool) -> bytes:
+        try:
+            self.resources.reserve(commands.sizes, keep=resumed)
+            recording = self._recording(commands.commands, run.to_host)
+            before = self._upload(recording, run)
+            after = self._keep_outputs(recording, run) if commands.is_last else []
+        except (LookupError, ValueError, TypeError) as error:
+            raise self._host.damaged(f"a command is invalid ({error!r})") from error
+        self.resources.write_uniforms(commands.uniforms)
+        if run.profile is None:
+            self._submit(recording, before, after)
+        else:
+            self._device.run(before)
+            run.profile += submit_timed(self._device, recording)
+            self._device.run(after)
+        return self._collect(recording, run, commands.is_last)
+
+    def _recording(self, commands: bytes, to_host: tuple[int, ...]) -> Recording:
+        key = (commands, to_host)
+        recording = self._recordings.get(key)
+        if recording is None:
+            recording = self._recordings[key] = Recording(commands, self.resources, self._staging, to_host)
+            if len(self._recordings) > _MAX_RECORDINGS:
+                self._recordings.popitem(last=False)
+        else:
+            self._recordings.move_to_end(key)
+        recording.uses += 1
+        return recording
+
+    def _upload(self, recording: Recording, run: Run) -> list[native.Work]:
+        """Write the inputs that are on the host, and return the copies of those on the GPU."""
+        copies: list[native.Work] = []
+        for index, buffer, offset in recording.inputs:
+            value = run.inputs[index]
+            if not isinstance(value, GpuTensor):
+                if value.size:
+                    self._device.queue.write(buffer, offset, tensors.to_words(value, run.function.inputs[index]))
+            elif size := tensors.word_bytes(value.shape):
+                copies.append((tensors.buffer_of(value), 0, buffer, offset, size))
+        return copies
+
+    def _keep_outputs(self, recording: Recording, run: Run) -> list[native.Work]:
+        if len(recording.outputs) != len(run.function.outputs) and (run.to_host or run.to_keep):
+            raise ValueError("the outputs differ")
+        copies: list[native.Work] = []
+        for index in run.to_keep:
+            output = recording.outputs[index]
+            kept = run.outputs[index] = GpuTensor(self._device, output.shape, run.function.outputs[index].dtype)
+            if size := tensors.word_bytes(output.shape):
+                copies.append((self.resources.buffers[output.buffer], output.offset, tensors.buffer_of(kept), 0, size))
+        return copies
+
+    def _submit(self, recording: Recording, before: list[native.Work], after: list[native.Work]) -> None:
+        queue = self._device.queue
+        ready, recording.encoded = recording.encoded, []
+        last = len(recording.submissions) - 1
+        for number, work in enumerate(recording.submissions):
+            command_buffers = [ready[number] if number < len(ready) else queue.encode(work)]
+            if before and number == 0:
+                command_buffers.insert(0, queue.encode(before))
+            if after and number == last:
+                command_buffers.append(queue.encode(after))
+            queue.submit(command_buffers)
+
+    def _collect(self, recording: Recording, run: Run, is_last: bool) -> bytes:
+        """Wait for what the list reads back. Store its outputs in `run`, and return the words for `resume`."""
+        queue = self._device.queue
+        words: list[bytes] = []
+
+        def encode_ahead() -> None:
+            # A command buffer runs only once. Commands that came twice will likely come again, and the CPU is idle.
+            if recording.uses > 1 and not recording.encoded:
+                recording.encoded = [queue.encode(work) for work in recording.submissions[:_SUBMISSIONS_ENCODED_AHEAD]]
+
+        def consume(pages: list[memoryview]) -> None:
+            def view(span: Span | None) -> memoryview:
+                return pages[span.page][span.start : span.end] if span else memoryview(b"")
+
+            for span in recording.checks:
+                if status := int.from_bytes(view(span), "little"):
+                    raise self._host.fault(status - 1)
+            words.extend(bytes(view(span)) for span in recording.reads)
+            for index in run.to_host if is_last else ():
+                output = recording.outputs[index]
+                run.outputs[index] = tensors.from_words(
+                    view(output.span), output.shape, run.function.outputs[index].dtype
+                )
+
+        if recording.pages or not is_last:  # waiting at each pause keeps a long loop from flooding the queue
+            queue.read(recording.pages, consume, encode_ahead)
+        else:
+            consume([])
+        return b"".join(words)

@@ -1,0 +1,97 @@
+"""Runs `model.wasm`, the host program. It needs no GPU."""
+
+from __future__ import annotations
+
+import functools
+import struct
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import wasmtime
+
+from .bundle import REBUILD, Description, Fault, read_checked
+from .commands import HEADER, CommandList, Ending
+from .errors import BundleError, InputError
+
+
+class HostProgram:
+    def __init__(
+        self, folder: Path, description: Description, has_trait: Callable[[str], bool] = lambda trait: False
+    ) -> None:
+        self._faults = description.faults
+        self._where = str(folder / description.wasm.path)
+        code = read_checked(folder, description.wasm.path, description.wasm.sha256, REBUILD)
+        self._store = wasmtime.Store(_engine())
+        try:
+            instance = wasmtime.Instance(self._store, wasmtime.Module(_engine(), code), [])
+        except (wasmtime.WasmtimeError, wasmtime.Trap) as error:
+            raise self.damaged("it is not a host program") from error
+        exports = instance.exports(self._store)
+        memory = exports.get("memory")
+        functions = {name: exports.get(name) for name in ("configure", "prepare", "start", "resume")}
+        self._functions = {name: item for name, item in functions.items() if isinstance(item, wasmtime.Func)}
+        if not isinstance(memory, wasmtime.Memory) or len(self._functions) < len(functions):
+            raise self.damaged("it is not a host program")
+        self._memory = memoryview(memory.get_buffer_ptr(self._store)).cast("B")  # it never grows, so it never moves
+        self._call("configure", pack_integers([has_trait(trait) for trait in description.traits]))
+
+    def prepare(self, function: int) -> CommandList:
+        return self._list_at(self._call("prepare", b"", function))
+
+    def start(self, function: int, arguments: bytes) -> CommandList:
+        return self._list_at(self._call("start", arguments, function))
+
+    def resume(self, words: bytes) -> CommandList:
+        return self._list_at(self._call("resume", words))
+
+    def fault(self, index: int, values: Sequence[float] = ()) -> BundleError | InputError:
+        if index >= len(self._faults):
+            return self.damaged(f"there is no fault {index}")
+        return _error(self._faults[index], values)
+
+    def damaged(self, detail: str) -> BundleError:
+        return BundleError(f"it does not match model.json: {detail}", where=self._where, remedy=REBUILD)
+
+    def _call(self, name: str, arguments: bytes, *operands: int) -> int:
+        try:
+            self._memory[: len(arguments)] = arguments
+            address = self._functions[name](self._store, *operands)
+        except (wasmtime.WasmtimeError, wasmtime.Trap, ValueError) as error:
+            raise self.damaged(f"{name} failed") from error
+        return address if isinstance(address, int) else 0
+
+    def _list_at(self, address: int) -> CommandList:
+        memory = self._memory
+        try:
+            ending, fault, *spans = HEADER.unpack_from(memory, address)
+            commands, uniforms, sizes, values = (memory[spans[i] : spans[i] + spans[i + 1]] for i in (0, 2, 4, 6))
+            numbers = struct.unpack(f"<{len(values) // 8}d", values)
+            if ending == Ending.FAULT:
+                raise self.fault(fault, numbers)
+            return CommandList(
+                ending == Ending.COMPLETE,
+                bytes(commands),
+                bytes(uniforms),
+                struct.unpack(f"<{len(sizes) // 4}I", sizes),
+                tuple(map(int, numbers)),
+            )
+        except struct.error as error:
+            raise self.damaged("its command list is malformed") from error
+
+
+def pack_integers(values: Sequence[int]) -> bytes:
+    return struct.pack(f"<{len(values)}q", *values)
+
+
+def _error(fault: Fault, values: Sequence[float]) -> InputError:
+    cause = fault.cause
+    for value in values:
+        cause = cause.replace("{}", str(int(value)) if value.is_integer() else f"{value:g}", 1)
+    return InputError(cause, where=fault.where or None, remedy=fault.remedy or None)
+
+
+@functools.cache
+def _engine() -> wasmtime.Engine:
+    config = wasmtime.Config()
+    config.cranelift_opt_level = "none"  # the program runs for microseconds, so only its compile time shows
+    return wasmtime.Engine(config)

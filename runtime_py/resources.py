@@ -1,0 +1,116 @@
+"""A loaded model's GPU buffers, pipelines and bind groups, under the numbers that commands use."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+import wgpu
+
+from .bundle import Description
+from .device import UNIFORM, Device, Pipeline
+from .errors import DeviceError
+
+# Bindings at offsets that depend on the shapes would otherwise fill the cache without end.
+_MAX_BIND_GROUPS = 1 << 15
+_SMALL_BUFFER_BYTES = 1 << 20
+
+
+class Resources:
+    def __init__(self, device: Device, description: Description, on_change: Callable[[], None]) -> None:
+        """`on_change` is called before a buffer or bind group goes away."""
+        self.device = device
+        self.buffers: dict[int, wgpu.GPUBuffer] = {}
+        self.pipelines: dict[int, Pipeline] = {}
+        self._description = description
+        self._on_change = on_change
+        self._largest = min(device.limits["maxBufferSize"], device.limits["maxStorageBufferBindingSize"]) & ~15
+        self._uniforms = device.buffer(description.uniform_bytes, UNIFORM)
+        self._written_uniforms = b""
+        self._reserved: tuple[int, ...] = ()
+        self._bind_groups: dict[tuple[int, tuple[int, ...]], wgpu.GPUBindGroup] = {}
+
+    def create(self, index: int, size: int) -> wgpu.GPUBuffer:
+        self._check_size(size)
+        self.buffers[index] = self.device.buffer(size)
+        return self.buffers[index]
+
+    def reserve(self, sizes: tuple[int, ...], *, keep: bool) -> None:
+        """Replace each buffer that is smaller than its size. States keep their content, and with `keep` all do."""
+        if len(self._bind_groups) > _MAX_BIND_GROUPS:
+            self._on_change()
+            self._bind_groups.clear()
+        if sizes == self._reserved:
+            return
+        buffers = self.buffers
+        small = {i: size for i, size in enumerate(sizes) if size and (i not in buffers or buffers[i].size < size)}
+        if small:
+            self._check_size(max(small.values()))
+            self._forget(small.keys() & buffers.keys())
+        for index, size in small.items():
+            self._grow(index, size, keep or self._description.buffers[index].kind == "state")
+        self._reserved = sizes
+
+    def release(self, indices: Iterable[int]) -> None:
+        present = self.buffers.keys() & indices
+        self._forget(present)
+        for index in present:
+            self.buffers.pop(index).destroy()
+
+    def close(self) -> None:
+        self.release(list(self.buffers))
+        self.pipelines.clear()
+        self._uniforms.destroy()
+
+    def write_uniforms(self, uniforms: bytes) -> None:
+        if uniforms and uniforms != self._written_uniforms:
+            self._written_uniforms = b""
+            self.device.queue.write(self._uniforms, 0, uniforms)
+            self._written_uniforms = uniforms
+
+    def bind_group(self, shader: int, operands: tuple[int, ...]) -> wgpu.GPUBindGroup:
+        """`operands` holds a buffer, an offset and a size for each binding but the uniform one."""
+        group = self._bind_groups.get((shader, operands))
+        if group is None:
+            pipeline = self.pipelines[shader]
+            bindings = [
+                (self.buffers[operands[i]], operands[i + 1], operands[i + 2]) for i in range(0, len(operands), 3)
+            ]
+            if "uniform" in pipeline.bindings:
+                size = self._description.shaders[shader].uniform_bytes
+                bindings.insert(pipeline.bindings.index("uniform"), (self._uniforms, 0, size))
+            group = self._bind_groups[shader, operands] = self.device.bind_group(pipeline, bindings)
+        return group
+
+    def _grow(self, index: int, size: int, keep: bool) -> None:
+        old = self.buffers.get(index)
+        if old is None:
+            self.create(index, size)
+            return
+        # A buffer that grew once tends to grow again, and each time costs bind groups.
+        roomy = 2 * old.size if old.size < _SMALL_BUFFER_BYTES else old.size + old.size // 4
+        size = max(size, min(roomy, self._largest))
+        if keep:
+            new = self.device.buffer(size)
+            self.device.run([(old, 0, new, 0, old.size)])
+            self.buffers[index] = new
+            old.destroy()
+        else:
+            self.buffers.pop(index).destroy()
+            self.create(index, size)
+
+    def _forget(self, indices: set[int]) -> None:
+        self._reserved = ()
+        if indices:
+            self._on_change()
+            self._bind_groups = {
+                key: group for key, group in self._bind_groups.items() if indices.isdisjoint(key[1][::3])
+            }
+
+    def _check_size(self, size: int) -> None:
+        if size > self._largest:
+            raise DeviceError(
+                f"a tensor needs {size:,} bytes, but a buffer here holds at most {self._largest:,} "
+                "(maxStorageBufferBindingSize)",
+                where=f"adapter {self.device.adapter}",
+                remedy="use smaller inputs, or an adapter with larger limits (see `webgpu-compile devices`)",
+            )

@@ -1,0 +1,151 @@
+"""Tensors as callers see them, and their conversion to and from the GPU's 32-bit words."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+import wgpu
+from numpy.typing import ArrayLike
+
+from .bundle import Input
+from .device import Device
+from .errors import InputError
+
+_WORD_TYPES: dict[str, np.dtype] = {
+    name: np.dtype(word)
+    for word, names in [
+        ("float32", ["float16", "float32", "float64"]),
+        ("int32", ["bool", "int8", "int16", "int32", "int64", "uint8", "uint16"]),
+        ("uint32", ["uint32", "uint64"]),
+    ]
+    for name in names
+}
+_TYPES: dict[str, np.dtype] = {name: np.dtype(name) for name in _WORD_TYPES}
+
+
+class GpuTensor:
+    """An output that stayed on the GPU. It belongs to the caller, and is a valid input."""
+
+    def __init__(self, device: Device, shape: tuple[int, ...], dtype: str) -> None:
+        self.shape = shape
+        self.dtype = _TYPES[dtype]
+        self._device = device
+        self._buffer: wgpu.GPUBuffer | None = device.buffer(word_bytes(shape))
+
+    def read(self) -> np.ndarray:
+        words = self._device.read(buffer_of(self), word_bytes(self.shape))
+        return from_words(memoryview(words), self.shape, self.dtype.name)
+
+    def dispose(self) -> None:
+        """Free its memory now, without waiting for the garbage collector."""
+        with self._device.lock:
+            if self._buffer is not None:
+                self._buffer.destroy()
+                self._buffer = None
+
+    def __repr__(self) -> str:
+        return f"GpuTensor(shape={self.shape}, dtype={self.dtype.name})"
+
+
+def buffer_of(tensor: GpuTensor, where: str | None = None) -> wgpu.GPUBuffer:
+    if tensor._buffer is None:
+        raise InputError("the tensor was disposed", where=where, remedy="dispose of it only after its last use")
+    return tensor._buffer
+
+
+def word_bytes(shape: tuple[int, ...]) -> int:
+    return 4 * math.prod(shape)
+
+
+def accept(value: ArrayLike | GpuTensor, signature: Input, device: Device) -> np.ndarray | GpuTensor:
+    """`value` in the model's own type and rank, if that keeps its values."""
+    dtype = _TYPES[signature.dtype]
+    if isinstance(value, GpuTensor):
+        buffer_of(value, _place(signature))
+        if value._device is device and value.dtype == dtype and not signature.values:
+            _check_rank(value.shape, signature)
+            return value
+        value = value.read()
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"it is not an array: {error}", where=_place(signature), remedy=_give(signature)) from error
+    if array.dtype.kind not in "biuf":
+        cause = f"it has the type {array.dtype}, but the model takes {dtype}"
+        raise InputError(cause, where=_place(signature), remedy=_give(signature))
+    _check_rank(array.shape, signature)
+    if array.dtype == dtype:
+        return array
+    converted, lost = _convert(array, dtype)
+    if lost is not None:
+        cause = f"it has the type {array.dtype.name}, but the model takes {dtype}, which cannot hold its value {lost}"
+        raise InputError(cause, where=_place(signature), remedy=_give(signature))
+    return converted
+
+
+def host_values(array: np.ndarray, signature: Input) -> bytes:
+    """The elements of an input that steers shapes or branches, as the host program takes them."""
+    if array.size != signature.values:
+        cause = f"it has the shape {list(array.shape)}, but the model takes {_shape_text(signature)}"
+        raise InputError(cause, where=_place(signature), remedy=_give(signature))
+    converted, lost = _convert(array, _TYPES["float64" if array.dtype.kind == "f" else "int64"])
+    if lost is not None:
+        raise InputError(f"its value {lost} is too large", where=_place(signature), remedy="keep it below 2**63")
+    return converted.tobytes()
+
+
+def to_words(array: np.ndarray, signature: Input) -> np.ndarray:
+    word = _WORD_TYPES[signature.dtype]
+    if array.dtype == word or array.itemsize < 4:
+        return np.ascontiguousarray(array, word)
+    words, lost = _convert(array, word)
+    if lost is not None:
+        raise InputError(
+            f"its value {lost} does not fit {word}, which is how the GPU holds {signature.dtype}",
+            where=_place(signature),
+            remedy=f"keep its values within the range of {word}",
+        )
+    return words
+
+
+def from_words(words: memoryview, shape: tuple[int, ...], dtype: str) -> np.ndarray:
+    """A new array, which does not refer to `words`."""
+    array = np.frombuffer(words, _WORD_TYPES[dtype]).reshape(shape)
+    if dtype == "float16":
+        with np.errstate(over="ignore"):  # infinity is the right answer
+            return array.astype(np.float16)
+    return array.astype(_TYPES[dtype])
+
+
+def _convert(array: np.ndarray, dtype: np.dtype) -> tuple[np.ndarray, object]:
+    """The array as contiguous `dtype`, and its first value that this loses, or None. Floats may round."""
+    if array.dtype.kind == "i" and dtype.kind == "i":  # token ids come this way on every run
+        converted = array.astype(dtype, order="C")
+        if converted.astype(array.dtype).tobytes() == array.tobytes():
+            return converted, None
+    with np.errstate(all="ignore"):
+        converted = array.astype(dtype, order="C")
+        if array.dtype.kind == "f" and dtype.kind == "f":
+            lost = np.isinf(converted) & np.isfinite(array)
+        else:
+            lost = (converted != array) | (converted.astype(array.dtype) != array)
+    return converted, array[lost].flat[0] if lost.any() else None
+
+
+def _check_rank(shape: tuple[int, ...], signature: Input) -> None:
+    if len(shape) != len(signature.shape):
+        cause = f"it has the shape {list(shape)}, but the model takes {_shape_text(signature)}"
+        raise InputError(cause, where=_place(signature), remedy=_give(signature))
+
+
+def _place(signature: Input) -> str:
+    return f"input {signature.name!r}"
+
+
+def _shape_text(signature: Input) -> str:
+    return f"[{', '.join(map(str, signature.shape))}]"
+
+
+def _give(signature: Input) -> str:
+    return f"give an array of {signature.dtype} with the shape {_shape_text(signature)}"
