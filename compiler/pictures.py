@@ -1,0 +1,131 @@
+"""Picture files as tensors, and tensors as picture files. `runtime_js/image.js` does the same on the GPU."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+from PIL import Image, ImageOps
+
+from webgpu_compile.runtime.errors import InputError
+
+FORMATS = {".jpg": "JPEG", ".jpeg": "JPEG", ".png": "PNG", ".webp": "WEBP"}
+CHANNEL_COUNTS = (1, 3, 4)
+LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R BT.601
+
+
+@dataclass(frozen=True)
+class PictureOptions:
+    """A float tensor holds `(level - mean) / std`, with levels from 0 to 1. An integer tensor holds 0 to 255."""
+
+    resize: Literal["stretch", "crop"] = "stretch"
+    mean: tuple[float, ...] = (0.0,)
+    std: tuple[float, ...] = (1.0,)
+
+
+def is_picture(path: Path | str) -> bool:
+    return Path(path).suffix.lower() in FORMATS
+
+
+def read_picture(path: Path, shape: Sequence[int | None], dtype: DTypeLike, options: PictureOptions) -> NDArray[Any]:
+    """The picture as a tensor of `shape`, where None stands for a free dimension, which the picture decides."""
+    channels_first = _has_channels_first(shape, str(path))
+    channels, height, width = shape[-3:] if channels_first else (shape[-1], shape[-3], shape[-2])
+    levels = _with_channels(_decode(path), channels or 3)
+    levels = _resize(levels, width or levels.shape[1], height or levels.shape[0], options.resize)
+    if np.issubdtype(dtype, np.floating):
+        mean, std = _statistics(options, levels.shape[-1])
+        values = (levels - mean) / std
+    else:
+        values = np.rint(levels * 255)
+    if channels_first:
+        values = values.transpose(2, 0, 1)
+    return np.ascontiguousarray(values.reshape((1,) * (len(shape) - 3) + values.shape), dtype)
+
+
+def describe_reading(tensor: NDArray[Any], options: PictureOptions) -> str:
+    """What `read_picture` did to give `tensor`, for the user."""
+    size = "x".join(map(str, tensor.shape))
+    if not np.issubdtype(tensor.dtype, np.floating):
+        return f"{size} ({options.resize}, bilinear), levels 0 to 255"
+    mean, std = (",".join(f"{value:g}" for value in values) for values in (options.mean, options.std))
+    return f"{size} ({options.resize}, bilinear), levels 0 to 1, mean {mean}, deviation {std}"
+
+
+def write_picture(path: Path, tensor: NDArray[Any], options: PictureOptions) -> None:
+    """The reverse of `read_picture`. Levels outside the range are clipped."""
+    values = tensor[None] if tensor.ndim == 2 else tensor
+    channels_first = _has_channels_first(values.shape, str(path))
+    if not values.size or np.isnan(values).any():
+        raise InputError("the output is empty or holds NaN", where=str(path), remedy="write it to an .npz file")
+    values = values.reshape(values.shape[-3:])
+    if channels_first:
+        values = values.transpose(1, 2, 0)
+    if np.issubdtype(values.dtype, np.floating):
+        mean, std = _statistics(options, values.shape[-1])
+        values = (values * std + mean) * 255
+    elif values.dtype == np.bool_:
+        values = values * 255
+    pixels = np.rint(np.clip(values.astype(np.float32), 0, 255)).astype(np.uint8)
+    file_format = FORMATS[path.suffix.lower()]
+    if pixels.shape[-1] == 4 and file_format == "JPEG":
+        raise InputError("JPEG has no alpha channel", where=str(path), remedy="write a .png or .webp file")
+    Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels).save(path, file_format, quality=95)
+
+
+def _has_channels_first(shape: Sequence[int | None], where: str) -> bool:
+    if len(shape) >= 3 and all(size in (1, None) for size in shape[:-3]):
+        if shape[-3] in CHANNEL_COUNTS:
+            return True
+        if shape[-1] in CHANNEL_COUNTS:
+            return False
+        if shape[-3] is None:
+            return True
+    sizes = ", ".join("?" if size is None else str(size) for size in shape)
+    raise InputError(
+        f"a tensor of shape [{sizes}] is not one picture",
+        where=where,
+        remedy="a picture is [1, C, H, W] or [1, H, W, C] with 1, 3 or 4 channels; use a .npy or .npz file otherwise",
+    )
+
+
+def _decode(path: Path) -> NDArray[np.float32]:
+    """Upright RGBA levels, [height, width, 4]."""
+    try:
+        with Image.open(path, formats=sorted(set(FORMATS.values()))) as file:
+            picture = ImageOps.exif_transpose(file)
+            if picture.mode.startswith("I"):  # Pillow's own conversion clips 16-bit grey
+                grey = np.asarray(picture, np.float32) / 65535
+                return np.stack([grey, grey, grey, np.ones_like(grey)], axis=-1)
+            return np.asarray(picture.convert("RGBA"), np.float32) / np.float32(255)
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        remedy = "give a whole JPEG, PNG or WebP file"
+        raise InputError(f"cannot read the picture: {error}", where=str(path), remedy=remedy) from error
+
+
+def _with_channels(rgba: NDArray[np.float32], channels: int) -> NDArray[np.float32]:
+    if channels == 4:
+        return rgba
+    alpha = rgba[..., 3:]
+    on_white: NDArray[np.float32] = rgba[..., :3] * alpha + (1 - alpha)
+    return on_white if channels == 3 else (on_white @ LUMA)[..., None]
+
+
+def _resize(levels: NDArray[np.float32], width: int, height: int, mode: str) -> NDArray[np.float32]:
+    full_height, full_width, _ = levels.shape
+    scale = min(full_width / width, full_height / height)
+    left = max(full_width - width * scale, 0) / 2 if mode == "crop" else 0
+    top = max(full_height - height * scale, 0) / 2 if mode == "crop" else 0
+    box = (left, top, full_width - left, full_height - top)
+    planes = (Image.fromarray(np.ascontiguousarray(plane)) for plane in levels.transpose(2, 0, 1))
+    return np.stack([plane.resize((width, height), Image.Resampling.BILINEAR, box) for plane in planes], axis=-1)
+
+
+def _statistics(options: PictureOptions, channels: int) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    for flag, values in (("--mean", options.mean), ("--std", options.std)):
+        if len(values) not in (1, channels):
+            cause = f"it has {len(values)} numbers, and the picture has {channels} channels"
+            raise InputError(cause, where=flag, remedy="give one number, or one a channel")
+    return np.array(options.mean, np.float32), np.array(options.std, np.float32)

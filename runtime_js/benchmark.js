@@ -1,0 +1,20 @@
+// @ts-self-types="./benchmark.d.ts"
+/** @type {typeof import("./benchmark.js").benchmark} */
+export async function benchmark(model, inputs, { runs = 20, warmup = 3, ...options } = {}) {
+  if (!(runs >= 1)) throw new RangeError(`runs must be at least 1, not ${runs}`);
+  const name = options.function ?? "main";
+  const timesMs = [];
+  for (let run = -warmup; run < runs; run++) {
+    // A function with state would otherwise do more work in each run.
+    if (model.functions[name]?.states.length) await model.reset(name);
+    const start = performance.now();
+    const outputs = await model.run(inputs, options);
+    if (options.keepOnGpu) await model.device.queue.onSubmittedWorkDone();
+    if (run >= 0) timesMs.push(performance.now() - start);
+    for (const output of Object.values(outputs)) if ("dispose" in output) output.dispose();
+  }
+  const sorted = [...timesMs].sort((a, b) => a - b);
+  const last = sorted.length - 1;
+  const medianMs = (sorted[Math.floor(last / 2)] + sorted[Math.ceil(last / 2)]) / 2;
+  return { medianMs, minMs: sorted[0], maxMs: sorted[last], timesMs };
+}

@@ -1,0 +1,126 @@
+// Opening a device, counting its users, and turning its errors into exceptions.
+import { DeviceError, messageOf } from "./errors.js";
+/** @import { Description } from "./formats.js" */
+
+/** @type {GPUErrorFilter[]} Popped from the end: running out of memory causes validation errors, so it goes first. */
+const FILTERS = ["validation", "internal", "out-of-memory"];
+
+/** @type {WeakMap<GPUDevice, { users: number, gpu?: GPU, lost?: GPUDeviceLostInfo }>} */
+const records = new WeakMap();
+
+/** @param {GPUDevice} device */
+function recordOf(device) {
+  const known = records.get(device);
+  const record = known ?? { users: 0 };
+  if (!known) {
+    records.set(device, record);
+    device.lost.then((info) => (record.lost = info));
+  }
+  return record;
+}
+
+/** A device that we opened lasts as long as a model, tensor or canvas uses it. @param {GPUDevice} device */
+export function retain(device) {
+  recordOf(device).users++;
+}
+
+/** @param {GPUDevice} device */
+export function release(device) {
+  const record = recordOf(device);
+  if (!--record.users && record.gpu) device.destroy();
+}
+
+/** A retained device, and which of the bundle's traits hold on it. @param {Description} needs @param {import("./index.js").LoadOptions} options */
+export async function openDevice(needs, { device, gpu = globalThis.navigator?.gpu }) {
+  let info = device?.adapterInfo;
+  if (device) {
+    requireOf(device, needs, "request it in requestDevice(), or let load() open the device");
+  } else {
+    if (!gpu) {
+      const remedy = "use a browser with WebGPU, on https or localhost; in Node, pass { gpu } from the webgpu package";
+      throw new DeviceError("WebGPU", "it is not available here", remedy);
+    }
+    const adapter = await gpu.requestAdapter({ powerPreference: "high-performance" });
+    if (!adapter) throw new DeviceError("WebGPU", "there is no adapter", "check that the GPU is enabled");
+    requireOf(adapter, needs, "use another device, or build for a smaller target or smaller shapes");
+    const { maxBufferSize, maxStorageBufferBindingSize } = adapter.limits;
+    const requiredLimits = { ...needs.limits, ...(needs.unbounded && { maxBufferSize, maxStorageBufferBindingSize }) };
+    const requiredFeatures = /** @type {GPUFeatureName[]} */ (
+      [...adapter.features].filter((name) => needs.features.includes(name) || needs.traits.includes(`feature:${name}`))
+    );
+    info = adapter.info;
+    device = await adapter.requestDevice({ requiredLimits, requiredFeatures }).catch((error) => {
+      throw new DeviceError("WebGPU", `the device could not be opened: ${messageOf(error)}`);
+    });
+    recordOf(device).gpu = gpu; // Dawn under Node crashes if this is collected first
+  }
+  retain(device);
+  const vendor = `adapter:${slug(info?.vendor)}`;
+  const held = [vendor, `${vendor}/${slug(info?.architecture)}`, ...[...device.features].map((f) => `feature:${f}`)];
+  return { device, traits: needs.traits.map((trait) => held.includes(trait)) };
+}
+
+function slug(name = "") {
+  return (name.toLowerCase().match(/[a-z0-9]+/g) ?? []).join("-");
+}
+
+/** @param {GPUAdapter | GPUDevice} offer @param {Description} needs @param {string} remedy */
+function requireOf(offer, needs, remedy) {
+  const lacking = needs.features.filter((name) => !offer.features.has(name)).map((name) => `the feature ${name}`);
+  for (const [name, needed] of Object.entries(needs.limits)) {
+    const limit = Reflect.get(offer.limits, name);
+    if (!(limit >= needed)) lacking.push(`${name} of ${needed} (the device has ${limit})`);
+  }
+  if (lacking.length) throw new DeviceError("WebGPU", `the bundle needs ${lacking.join(" and ")}`, remedy);
+}
+
+/** @param {GPUDevice} device */
+export function checkAlive(device) {
+  const { lost } = recordOf(device);
+  if (lost) throw new DeviceError("GPU", `the device was lost: ${lost.message || lost.reason}`, "load the model again");
+}
+
+/**
+ * Call `work`, which must not wait, and reject if the GPU objects to any of it.
+ * @template T @param {GPUDevice} device @param {string} where @param {() => T} work @returns {[T, Promise<void>]}
+ */
+export function watched(device, where, work) {
+  checkAlive(device);
+  for (const filter of FILTERS) device.pushErrorScope(filter);
+  let result, verdict;
+  try {
+    result = work();
+  } finally {
+    verdict = Promise.all(FILTERS.map(() => device.popErrorScope().catch((error) => error))).then((errors) => {
+      checkAlive(device);
+      const error = errors.find(Boolean);
+      if (errors[0]) throw new DeviceError(where, "the GPU is out of memory", "use smaller inputs or weights");
+      if (error) throw new DeviceError(where, `the GPU reported: ${error.message}`);
+    });
+    verdict.catch(() => {}); // the caller may wait for something else first
+  }
+  return [result, verdict];
+}
+
+/** @param {GPUDevice} device @param {number} size */
+export function storageBuffer(device, size) {
+  const usage = GPUBufferUsage.STORAGE | GPUBufferUsage.COPY_SRC | GPUBufferUsage.COPY_DST;
+  return device.createBuffer({ size: Math.ceil(size / 16) * 16 || 16, usage });
+}
+
+/** @param {GPUDevice} device @param {number} size */
+export function stagingBuffer(device, size) {
+  return device.createBuffer({ size, usage: GPUBufferUsage.MAP_READ | GPUBufferUsage.COPY_DST });
+}
+
+/** The start of a staging buffer, once the GPU has filled it. @param {GPUDevice} device @param {GPUBuffer} buffer @param {number} size @param {Promise<unknown>} verdict */
+export async function mapped(device, buffer, size, verdict) {
+  try {
+    await Promise.all([buffer.mapAsync(GPUMapMode.READ, 0, size), verdict]);
+    return buffer.getMappedRange(0, size);
+  } catch (error) {
+    await verdict;
+    checkAlive(device);
+    throw new DeviceError("GPU", `the device was lost while reading: ${messageOf(error)}`, "load the model again");
+  }
+}

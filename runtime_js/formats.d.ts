@@ -1,0 +1,102 @@
+// The bundle's files and the command list, as docs/formats.md specifies them. Private to the runtime.
+import type { DType, GpuTensor, InputTensor, Signature, TensorSpec } from "./index.js";
+
+export type Binding = "read" | "read_write" | "uniform";
+
+export interface FileEntry {
+  path: string;
+  sha256: string;
+}
+
+export interface Shader extends FileEntry {
+  bindings: Binding[];
+  uniformBytes: number;
+  features: string[];
+}
+
+export interface FunctionEntry extends Signature {
+  inputs: (TensorSpec & { values: number })[];
+  buffers: number[];
+}
+
+export interface Description {
+  wasm: FileEntry;
+  weightsDigest: string;
+  limits: Record<string, number>;
+  unbounded: boolean;
+  features: string[];
+  traits: string[];
+  uniformBytes: number;
+  shaders: Shader[];
+  buffers: { kind: "activation" | "weight" | "derived" | "state"; name?: string; bytes?: number }[];
+  faults: { where: string; cause: string; remedy?: string }[];
+  functions: FunctionEntry[];
+}
+
+export interface WeightRecord {
+  dtype: string;
+  format: "raw" | "f32-to-bf16";
+  nbytes: number;
+  byteOffset: number;
+  tensor: string;
+  tensorOffset: number;
+}
+
+export interface Shard {
+  dataPath: string;
+  nbytes: number;
+  sha256: string;
+  records: WeightRecord[];
+}
+
+export interface Manifest {
+  metadata: { digest: string; standIn?: boolean };
+  records: Shard[];
+}
+
+export interface CommandList {
+  resumed: boolean;
+  complete: boolean;
+  commands: Uint32Array;
+  uniforms: Uint8Array<ArrayBuffer>;
+  sizes: Uint32Array;
+  values: Float64Array;
+}
+
+export interface Pipeline {
+  pipeline: GPUComputePipeline;
+  layout: GPUBindGroupLayout;
+}
+
+/** Encodes a copy or a clear, or holds a dispatch. */
+export type Step =
+  | ((encoder: GPUCommandEncoder) => void)
+  | { pipeline: GPUComputePipeline; group: GPUBindGroup; offsets: number[]; x: number; y: number; z: number };
+
+/** A decoded list. All but `submissions` hold the commands' operands. */
+export interface Plan {
+  commands: Uint32Array;
+  submissions: Step[][];
+  inputs: number[][];
+  outputs: number[][];
+  reads: number[][];
+  checks: number[][];
+}
+
+export type Numbers = InputTensor["data"];
+
+/** A checked input: its numbers, or the tensor that holds them on the GPU. */
+export interface Argument {
+  where: string;
+  dtype: DType;
+  shape: readonly number[];
+  data?: Numbers;
+  gpu?: GpuTensor;
+}
+
+export interface Call {
+  inputs: Argument[];
+  /** By index. One that is not wanted is absent. */
+  outputs: (undefined | { name: string; dtype: DType; keep: boolean })[];
+  signal?: AbortSignal;
+}

@@ -1,0 +1,97 @@
+// model.wasm, the host program: given shapes and small values, it writes command lists.
+import { entry } from "./bundle.js";
+import { InputError, damaged, messageOf } from "./errors.js";
+import { elementCount, isFloat } from "./tensors.js";
+/** @import { Argument, CommandList, Description } from "./formats.js" */
+
+const [COMPLETE, PAUSED, FAULT] = [0, 1, 2];
+
+/** @param {Description} description @param {number} index @param {ArrayLike<number>} [values] */
+export function faultError({ faults }, index, values = []) {
+  const { where, cause, remedy } = entry(faults, index);
+  let next = 0;
+  const reason = cause.replaceAll("{}", (gap) => `${values[next++] ?? gap}`);
+  return new InputError(where, reason, `${remedy ?? ""}`);
+}
+
+export class Host {
+  #exports;
+  #description;
+
+  /** @param {BufferSource} wasm @param {Description} description @param {boolean[]} traits */
+  static async create(wasm, description, traits) {
+    try {
+      const host = new Host((await WebAssembly.instantiate(wasm)).instance.exports, description);
+      new BigInt64Array(host.#exports.memory.buffer).set(traits.map(BigInt));
+      host.#exports.configure();
+      return host;
+    } catch (error) {
+      throw damaged(description.wasm.path, `it cannot be started: ${messageOf(error)}`);
+    }
+  }
+
+  /** @param {any} exports @param {Description} description */
+  constructor(exports, description) {
+    this.#exports = exports;
+    this.#description = description;
+  }
+
+  /** @param {number} index */
+  prepare(index) {
+    return this.#list(() => this.#exports.prepare(index));
+  }
+
+  /** @param {number} index @param {Argument[]} inputs @param {number[]} stateLengths */
+  start(index, inputs, stateLengths) {
+    const specs = this.#description.functions[index].inputs;
+    /** @type {(number | bigint)[]} */
+    const values = [];
+    inputs.forEach(({ where, shape, dtype, data = [] }, position) => {
+      const count = specs[position].values;
+      if (count && count !== elementCount(shape)) {
+        throw new InputError(where, `it has ${elementCount(shape)} elements, and the model needs ${count}`);
+      }
+      values.push(...shape.map(BigInt));
+      const convert = dtype === "float64" ? Number : isFloat(dtype) ? (x = 0) => Math.fround(Number(x)) : BigInt;
+      for (let i = 0; i < count; i++) values.push(convert(/** @type {number} */ (data[i])));
+    });
+    values.push(...stateLengths.map(BigInt));
+    return this.#list((memory) => {
+      const view = new DataView(memory);
+      values.forEach((value, i) =>
+        typeof value === "bigint" ? view.setBigInt64(8 * i, value, true) : view.setFloat64(8 * i, value, true),
+      );
+      return this.#exports.start(index);
+    });
+  }
+
+  /** @param {Uint32Array} words */
+  resume(words) {
+    return this.#list((memory) => (new Uint32Array(memory).set(words), this.#exports.resume()), true);
+  }
+
+  /** @param {(memory: ArrayBuffer) => number} call @returns {CommandList} */
+  #list(call, resumed = false) {
+    let ending, fault, list;
+    try {
+      /** @type {ArrayBuffer} */
+      const memory = this.#exports.memory.buffer;
+      const header = new Uint32Array(memory, call(memory), 10);
+      const part = (/** @type {number} */ word) => memory.slice(header[word], header[word] + header[word + 1]);
+      [ending, fault] = header;
+      list = {
+        resumed,
+        complete: ending === COMPLETE,
+        commands: new Uint32Array(part(2)),
+        uniforms: new Uint8Array(part(4)),
+        sizes: new Uint32Array(part(6)),
+        values: new Float64Array(part(8)),
+      };
+    } catch (error) {
+      throw damaged("model.wasm", `it failed: ${messageOf(error)}`);
+    }
+    if (ending === FAULT) throw faultError(this.#description, fault, list.values);
+    if (ending > PAUSED) throw damaged("model.wasm", `its list has the unknown ending ${ending}`);
+    return list;
+  }
+}

@@ -1,0 +1,160 @@
+import type { Functions } from "./signature.js";
+
+export type { Functions };
+
+/** The array that holds each type. Where the platform has `Float16Array`, float16 outputs come in that. */
+export interface ArrayOf {
+  float16: Float32Array | (typeof globalThis extends { Float16Array: { prototype: infer Half } } ? Half : never);
+  float32: Float32Array<ArrayBuffer>;
+  float64: Float64Array<ArrayBuffer>;
+  bool: Uint8Array<ArrayBuffer>;
+  int8: Int8Array<ArrayBuffer>;
+  int16: Int16Array<ArrayBuffer>;
+  int32: Int32Array<ArrayBuffer>;
+  int64: BigInt64Array<ArrayBuffer>;
+  uint8: Uint8Array<ArrayBuffer>;
+  uint16: Uint16Array<ArrayBuffer>;
+  uint32: Uint32Array<ArrayBuffer>;
+  uint64: BigUint64Array<ArrayBuffer>;
+}
+
+export type DType = keyof ArrayOf;
+
+/** Row-major numbers on the host. */
+export interface Tensor<T extends DType = DType> {
+  data: ArrayOf[T];
+  shape: number[];
+  dtype: T;
+}
+
+type Floats = Float32Array | Float64Array | ArrayOf["float16"];
+type Integers =
+  | Int8Array
+  | Int16Array
+  | Int32Array
+  | BigInt64Array
+  | Uint8Array
+  | Uint8ClampedArray
+  | Uint16Array
+  | Uint32Array
+  | BigUint64Array;
+
+/** Any array of the right kind will do, if its values fit. A `Uint16Array` given for float16 holds its bits. */
+export interface InputTensor<T extends DType = DType> {
+  data: T extends `float${string}`
+    ? Floats | readonly number[] | (T extends "float16" ? Uint16Array : never)
+    : Integers | readonly (number | bigint | boolean)[];
+  shape: readonly number[];
+  dtype?: T;
+}
+
+/** A tensor on the GPU. It belongs to the caller, who must dispose of it, and is an input for any model on its device. */
+export interface GpuTensor<T extends DType = DType> {
+  readonly shape: number[];
+  readonly dtype: T;
+  /** Row-major, one `f32`, `i32` or `u32` an element, for the caller's own shaders. */
+  readonly buffer: GPUBuffer;
+  read(): Promise<Tensor<T>>;
+  dispose(): void;
+}
+
+export interface TensorSpec {
+  name: string;
+  dtype: DType;
+  /** A size, a dimension's name, or a description of a computed size. */
+  shape: (number | string)[];
+  /** The model indexes with this input, so its values must stay below the limit. */
+  indexLimit?: number | null;
+}
+
+export interface Signature {
+  name: string;
+  inputs: TensorSpec[];
+  outputs: TensorSpec[];
+  dimensions: { name: string; min: number; max: number | null; typical: number }[];
+  /** The model's inputs that became caches on the GPU. */
+  states: string[];
+}
+
+export interface Transfer {
+  /** Called with the bytes of weights that have arrived, and the bytes in all. */
+  onProgress?: (progress: { loaded: number; total: number }) => void;
+  signal?: AbortSignal;
+}
+
+export interface LoadOptions extends Transfer {
+  /** Where to ask for an adapter: `navigator.gpu` by default. */
+  gpu?: GPU;
+  /** Use this device, which must have the bundle's limits and features. */
+  device?: GPUDevice;
+  /** The functions whose weights to load now: all by default. Others load when they first run. */
+  functions?: readonly string[];
+}
+
+export interface RunOptions<Name = string, Output = string, Keep = boolean | readonly string[]> {
+  /** `main` by default. */
+  function?: Name;
+  /** The outputs to return: all by default. */
+  outputs?: readonly Output[];
+  /** Leave all outputs on the GPU, or the named ones. */
+  keepOnGpu?: Keep;
+  signal?: AbortSignal;
+}
+
+/** The types of each function's inputs and outputs, by name. */
+export type FunctionTypes = Record<string, { inputs: Record<string, DType>; outputs: Record<string, DType> }>;
+
+type Inputs<Types extends Record<string, DType>> = {
+  [Name in keyof Types]: InputTensor<Types[Name]> | GpuTensor<Types[Name]>;
+};
+
+type Placed<T extends DType, Name, Keep> = Keep extends true
+  ? GpuTensor<T>
+  : Keep extends readonly (infer Kept)[]
+    ? string extends Name | Kept
+      ? GpuTensor<T> | Tensor<T>
+      : Name extends Kept
+        ? GpuTensor<T>
+        : Tensor<T>
+    : Tensor<T>;
+
+export interface Model<F extends FunctionTypes = Functions> {
+  readonly device: GPUDevice;
+  readonly functions: Readonly<Record<string, Signature>>;
+
+  /** Calls may overlap; they run in the order made. */
+  run<
+    Name extends keyof F = "main",
+    Output extends keyof F[Name]["outputs"] = keyof F[Name]["outputs"],
+    const Keep extends boolean | readonly (keyof F[Name]["outputs"])[] = false,
+  >(
+    inputs: Inputs<F[NoInfer<Name>]["inputs"]>,
+    options?: RunOptions<Name, Output, Keep>,
+  ): Promise<{ [Key in Output]: Placed<F[Name]["outputs"][Key], Key, Keep> }>;
+
+  /** Empty the caches of one function, or of all. */
+  reset(name?: keyof F): Promise<void>;
+  loadFunction(name: keyof F, options?: Transfer): Promise<void>;
+  /** Free the weights and caches that no other loaded function uses. */
+  releaseFunction(name: keyof F): Promise<void>;
+  /** Free everything. Calls under way reject. */
+  dispose(): void;
+}
+
+/** Load the bundle in a folder, given by its URL or, in Deno and Node, by its path. */
+export function load(folder: string | URL, options?: LoadOptions): Promise<Model>;
+
+/** Remove one bundle's shards from the Cache API, or all bundles'. */
+export function clearCache(folder?: string | URL): Promise<void>;
+
+export class WebGpuCompileError extends Error {
+  where: string;
+  reason: string;
+  remedy: string;
+}
+/** An input or an option does not fit the model. */
+export class InputError extends WebGpuCompileError {}
+/** A file of the bundle is missing, damaged or from another build. */
+export class BundleError extends WebGpuCompileError {}
+/** There is no adapter, it lacks something that the bundle needs, or the GPU reported a failure. */
+export class DeviceError extends WebGpuCompileError {}

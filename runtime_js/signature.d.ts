@@ -1,0 +1,4 @@
+// In a bundle, `build` replaces this file with the names and types of that model.
+import type { FunctionTypes } from "./index.js";
+
+export type Functions = FunctionTypes;

@@ -1,0 +1,157 @@
+// Tensors as callers see them, and the 32-bit words that the GPU holds.
+import { mapped, release, retain, stagingBuffer, watched } from "./device.js";
+import { InputError } from "./errors.js";
+/** @import { DType, Tensor, TensorSpec } from "./index.js" */
+/** @import { Argument, Numbers } from "./formats.js" */
+
+export const ARRAYS = {
+  float16: globalThis.Float16Array ?? Float32Array,
+  float32: Float32Array,
+  float64: Float64Array,
+  bool: Uint8Array,
+  int8: Int8Array,
+  int16: Int16Array,
+  int32: Int32Array,
+  int64: BigInt64Array,
+  uint8: Uint8Array,
+  uint16: Uint16Array,
+  uint32: Uint32Array,
+  uint64: BigUint64Array,
+};
+
+export class GpuTensor {
+  #disposed = false;
+
+  /** Takes over `buffer`. @param {GPUDevice} device @param {GPUBuffer} buffer @param {number[]} shape @param {DType} dtype */
+  constructor(device, buffer, shape, dtype) {
+    retain(device);
+    this.device = device;
+    this.buffer = buffer;
+    this.shape = shape;
+    this.dtype = dtype;
+  }
+
+  /** @param {GPUDevice} device @param {string} where */
+  bufferOn(device, where) {
+    if (this.#disposed) throw new InputError(where, "the tensor has been disposed of");
+    if (device === this.device) return this.buffer;
+    throw new InputError(where, "the tensor is on another device", "pass the same device to each load()");
+  }
+
+  async read() {
+    const { device, dtype, shape } = this;
+    const source = this.bufferOn(device, "read()");
+    const [staging, verdict] = watched(device, "read()", () => {
+      const target = stagingBuffer(device, source.size);
+      const encoder = device.createCommandEncoder();
+      encoder.copyBufferToBuffer(source, 0, target, 0, source.size);
+      device.queue.submit([encoder.finish()]);
+      return target;
+    });
+    retain(device);
+    try {
+      return fromWords(await mapped(device, staging, source.size, verdict), 0, [...shape], dtype);
+    } finally {
+      staging.destroy();
+      release(device);
+    }
+  }
+
+  dispose() {
+    if (this.#disposed) return;
+    this.#disposed = true;
+    this.buffer.destroy();
+    release(this.device);
+  }
+}
+
+/** @param {readonly number[]} shape */
+export const elementCount = (shape) => shape.reduce((count, size) => count * size, 1);
+
+/** @param {DType} dtype */
+export const isFloat = (dtype) => dtype.startsWith("float");
+
+/** @param {DType} dtype */
+const wordsOf = (dtype) => (isFloat(dtype) ? Float32Array : /^uint(32|64)/.test(dtype) ? Uint32Array : Int32Array);
+
+/** The number of elements. @param {string} where @param {readonly number[]} shape */
+export function checkShape(where, shape) {
+  if (Array.isArray(shape) && shape.every((size) => Number.isSafeInteger(size) && size >= 0))
+    return elementCount(shape);
+  throw new InputError(where, "its shape is not an array of whole numbers");
+}
+
+/** @param {TensorSpec} spec @param {any} value @returns {Argument} */
+export function checkInput({ name, dtype, shape: axes }, value) {
+  const where = `input '${name}'`;
+  /** @param {string} reason */
+  const refusal = (reason) =>
+    new InputError(where, reason, `give { data, shape } with ${dtype} data and the shape [${axes.join(", ")}]`);
+  if (!value) throw refusal("it is missing");
+  const count = checkShape(where, value.shape);
+  const shape = [...value.shape];
+  if (shape.length !== axes.length) throw refusal(`it has ${shape.length} axes, and the model needs ${axes.length}`);
+  if ((value.dtype ?? dtype) !== dtype) throw refusal(`it is ${value.dtype}, and the model needs ${dtype}`);
+  // By its method, since two bundles bring two copies of the class.
+  if (value.bufferOn) return { where, dtype, shape, gpu: value };
+
+  let { data } = value;
+  const kind = Array.isArray(data) ? "" : (data?.[Symbol.toStringTag] ?? typeof data);
+  if (dtype === "float16" && kind === "Uint16Array") data = Float32Array.from(data, fromHalfBits);
+  else if (kind && !(isFloat(dtype) ? /^Float/ : /int\d/i).test(kind)) throw refusal(`its data is a ${kind}`);
+  if (data.length !== count) throw refusal(`it has ${data.length} elements, and its shape has ${count}`);
+  if (!kind || (!isFloat(dtype) && (dtype === "bool" || !(data instanceof ARRAYS[dtype])))) {
+    const bits = dtype === "bool" ? 1 : ARRAYS[dtype].BYTES_PER_ELEMENT * 8;
+    const low = dtype[0] === "i" ? -(2 ** (bits - 1)) : 0;
+    for (const item of data) {
+      const isNumber = ["number", "bigint", "boolean"].includes(typeof item);
+      const fits =
+        isFloat(dtype) || (isNumber && Number.isInteger(Number(item)) && item >= low && item < low + 2 ** bits);
+      if (!isNumber || !fits) throw refusal(`its value ${String(item)} is not ${dtype}`);
+    }
+  }
+  return { where, dtype, shape, data };
+}
+
+/** @param {Numbers} data @param {Argument} input */
+export function toWords(data, { dtype, where }) {
+  const Words = wordsOf(dtype);
+  if (data instanceof Words && dtype !== "float16") return /** @type {Int32Array<ArrayBuffer>} */ (data);
+  const words = new Words(data.length);
+  const float = isFloat(dtype);
+  for (let i = 0; i < words.length; i++) {
+    const value = Number(data[i]);
+    words[i] = dtype === "float16" ? roundToHalf(value) : value;
+    if (float ? Number.isFinite(value) && !Number.isFinite(words[i]) : words[i] !== value) {
+      const bits = dtype === "float16" ? 16 : 32;
+      throw new InputError(where, `its value ${data[i]} does not fit ${bits} bits, as it must on the GPU`);
+    }
+  }
+  return words;
+}
+
+/** A copy. @param {ArrayBuffer} memory @param {number} offset @param {number[]} shape @param {DType} dtype @returns {Tensor} */
+export function fromWords(memory, offset, shape, dtype) {
+  const words = new (wordsOf(dtype))(memory, offset, elementCount(shape));
+  const data = new ARRAYS[dtype](words.length);
+  if (dtype.endsWith("int64")) words.forEach((word, i) => (data[i] = BigInt(word)));
+  else if (dtype === "float16") words.forEach((word, i) => (data[i] = roundToHalf(word)));
+  else /** @type {Int32Array} */ (data).set(words);
+  return { data, shape, dtype };
+}
+
+const roundToHalf =
+  Math.f16round ??
+  function (/** @type {number} */ value) {
+    if (Math.abs(value) >= 65520) return value * Infinity;
+    // Adding and taking away 2^52 units rounds to a whole unit, with ties to even.
+    const large = 2 ** (Math.max(Math.floor(Math.log2(Math.abs(value))), -14) - 10 + 52);
+    return Math.sign(value) * (Math.abs(value) + large - large);
+  };
+
+/** @param {number} bits */
+function fromHalfBits(bits) {
+  const [exponent, fraction] = [(bits >> 10) & 31, bits & 1023];
+  const finite = exponent ? (1024 + fraction) * 2 ** (exponent - 25) : fraction * 2 ** -24;
+  return (bits >> 15 ? -1 : 1) * (exponent < 31 ? finite : fraction ? NaN : Infinity);
+}
