@@ -17,8 +17,8 @@ import click
 class Chain(click.Group):
     """Each command is the `command` of the module with its name, which is imported only when the line names it."""
 
-    def __init__(self, *args: Any, summaries: dict[str, str], **kwargs: Any) -> None:
-        super().__init__(*args, chain=True, invoke_without_command=True, no_args_is_help=True, **kwargs)
+    def __init__(self, *, summaries: dict[str, str], **kwargs: Any) -> None:
+        super().__init__(chain=True, invoke_without_command=True, no_args_is_help=True, **kwargs)
         self.summaries = summaries
 
     def list_commands(self, ctx: click.Context) -> list[str]:

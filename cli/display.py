@@ -33,11 +33,3 @@ def table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) 
     for row in rows:
         result.add_row(*(cell if isinstance(cell, Text) else text(cell) for cell in row))
     return result
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" + ("" if number == 1 else "s")
-
-
-def tensor_type(dtype: object, shape: Iterable[object]) -> str:
-    return f"{dtype}[{', '.join(map(str, shape))}]"

@@ -23,7 +23,7 @@ def compiled(model, **keywords):
         try:
             yield loaded
         finally:
-            loaded.dispose()
+            loaded.close()
 
 
 def reference_outputs(model, inputs):
@@ -31,6 +31,7 @@ def reference_outputs(model, inputs):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
+    options.add_session_config_entry("session.x64quantprecision", "1")  # its default 8-bit product saturates
     options.log_severity_level = 4
     source = str(model) if isinstance(model, str | Path) else model.SerializeToString()
     session = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])

@@ -1,0 +1,36 @@
+"""The `build` command."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import click
+
+if TYPE_CHECKING:
+    from .session import Session
+
+EXAMPLES = """\b
+Examples:
+  webgpu-compile import model.onnx build export-params
+  webgpu-compile --target desktop --db h100.jsonl build
+"""
+
+
+@click.command("build", epilog=EXAMPLES)
+@click.pass_obj
+def command(session: Session) -> None:
+    """Write model.wasm, model.json, shaders/ and runtime/, with the database's kernels where it has any."""
+    from webgpu_compile.compiler.stages import build
+    from webgpu_compile.compiler.wording import count
+
+    from .display import summary
+
+    workspace = session.workspace
+    with session.progress("Building"):
+        built, skipped = build(workspace)
+    state = "is up to date" if skipped else f"has {count(built.shaders, 'shader')}"
+    session.report(
+        {"skipped": skipped, "kernels": built.kernels, "tuned": built.tuned, "shaders": built.shaders},
+        summary("build", f"{workspace.output} {state}; {built.tuned} of {count(built.kernels, 'kernel')} tuned"),
+        summary=True,
+    )

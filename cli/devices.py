@@ -1,0 +1,51 @@
+"""The `devices` command."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import click
+
+if TYPE_CHECKING:
+    from .session import Session
+
+EXAMPLES = """\b
+Examples:
+  webgpu-compile devices
+  webgpu-compile devices --json > gpu.json && webgpu-compile --target gpu.json build
+"""
+
+
+@click.command("devices", epilog=EXAMPLES)
+@click.pass_obj
+def command(session: Session) -> None:
+    """List this machine's adapters, the default one first. With --json, the output is a file for --target."""
+    from webgpu_compile.runtime.adapters import choose_adapter, list_adapters
+
+    from .display import table
+
+    choose_adapter()  # with no adapter at all, this says what to install
+    adapters = list_adapters()
+    devices = [
+        {
+            "name": adapter.name,
+            "key": adapter.key,
+            "backend": adapter.backend,
+            "software": adapter.is_software,
+            "features": sorted(adapter.features),
+            "limits": adapter.limits,
+        }
+        for adapter in adapters
+    ]
+    tables = [
+        table(
+            f"{number}: {adapter}" + ", software" * adapter.is_software,
+            ["property", "value"],
+            [
+                ("features", ", ".join(sorted(adapter.features))),
+                *((name, f"{n:,}") for name, n in adapter.limits.items()),
+            ],
+        )
+        for number, adapter in enumerate(adapters)
+    ]
+    session.report({"devices": devices}, *tables)

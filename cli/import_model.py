@@ -1,0 +1,106 @@
+"""The `import` command."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, get_args
+
+import click
+
+from webgpu_compile.compiler.options import ImportOptions, Precision, Quantization
+
+from .options import assignments, parse_shape, parse_size_or_range
+
+if TYPE_CHECKING:
+    from .session import Session
+
+EXAMPLES = """\b
+Examples:
+  webgpu-compile import model.onnx --dim batch=1 --dim sequence=1..512
+  webgpu-compile import hf://Xenova/whisper-tiny/onnx/encoder_model.onnx --keep-output last_hidden_state
+  webgpu-compile import text.onnx --function text import unet.onnx --add --function unet
+"""
+
+
+@click.command("import", epilog=EXAMPLES)
+@click.argument("model", type=click.Path(readable=False))
+@click.option("--function", default="main", metavar="NAME", help="The name to run it by.")
+@click.option("--add", is_flag=True, help="Keep the functions that were imported before.")
+@click.option(
+    "--dim",
+    "dims",
+    multiple=True,
+    metavar="NAME=N|MIN..MAX",
+    callback=assignments(parse_size_or_range),
+    help="Fix or bound a dynamic dimension. An unnamed one is called INPUT:AXIS.",
+)
+@click.option(
+    "--shape",
+    "shapes",
+    multiple=True,
+    metavar="INPUT=1x3x224x224",
+    callback=assignments(parse_shape),
+    help="Fix an input's whole shape.",
+)
+@click.option(
+    "--const",
+    "consts",
+    multiple=True,
+    metavar="INPUT=FILE",
+    callback=assignments(Path, value_is_path=True),
+    help="Make an input a constant, from .npy, .npz, .pb or .json.",
+)
+@click.option(
+    "--keep-output",
+    "keep_outputs",
+    multiple=True,
+    metavar="NAME",
+    help="Compute only these outputs, which may be any values of the graph.",
+)
+@click.option("--params", type=click.Path(path_type=Path), metavar="FILE.npz|DIR", help="A Relax module's weights.")
+@click.option("--precision", type=click.Choice(get_args(Precision)), default="f32", help="How weights are stored.")
+@click.option("--quantize", type=click.Choice(get_args(Quantization)), help="Quantise large weights, block by block.")
+@click.option("--dump-ir", type=click.Path(path_type=Path), metavar="DIR", help="Keep each phase as text there.")
+@click.pass_obj
+def command(
+    session: Session,
+    model: str,
+    function: str,
+    add: bool,
+    dims: dict[str, int | tuple[int, int]],
+    shapes: dict[str, tuple[int, ...]],
+    consts: dict[str, Path],
+    keep_outputs: tuple[str, ...],
+    params: Path | None,
+    precision: Precision,
+    quantize: Quantization | None,
+    dump_ir: Path | None,
+) -> None:
+    """Read MODEL into the work folder: an ONNX file, hf://OWNER/REPO/FILE.onnx, or a Relax module saved as JSON."""
+    from webgpu_compile.compiler.importing import import_model
+    from webgpu_compile.compiler.tensor_files import read_array
+    from webgpu_compile.compiler.wording import byte_size, count, tensor_type
+
+    from .display import summary, text
+
+    constants = {name: read_array(path, name) for name, path in consts.items()}
+    options = ImportOptions(dims, shapes, constants, keep_outputs, params, precision, quantize, dump_ir)
+    with session.progress(f"Importing {Path(model).name}"):
+        imported, skipped = import_model(session.workspace, model, options, function=function, add=add)
+
+    weights = byte_size(imported.stored_bytes)
+    if quantize or precision != "f32":
+        weights = f"{byte_size(imported.original_bytes)} reduced to {weights}"
+    work = f"{count(imported.kernels, 'kernel')} in {count(imported.launches, 'step')}, weights of {weights}"
+    signature = [
+        text(f"  {side:3} {tensor.name}: {tensor_type(tensor.dtype, tensor.shape)}")
+        for side, tensors in (("in", imported.inputs), ("out", imported.outputs))
+        for tensor in tensors
+    ]
+    fields = ("inputs", "outputs", "kernels", "launches", "original_bytes", "stored_bytes")
+    session.report(
+        {"function": function, "skipped": skipped, **{name: getattr(imported, name) for name in fields}},
+        summary("import", f"{function} is up to date" if skipped else f"{function} has {work}"),
+        *([] if skipped else signature),
+        summary=True,
+    )

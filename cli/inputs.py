@@ -1,0 +1,89 @@
+"""The inputs of `run` and `bench`, from `--function`, `--input` and `--at`."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import click
+
+from webgpu_compile.compiler import pictures
+from webgpu_compile.compiler.ir.recipes import Array
+from webgpu_compile.compiler.sample_inputs import choose_sizes, random_inputs
+from webgpu_compile.compiler.tensor_files import UNNAMED, read_array, read_arrays
+from webgpu_compile.runtime.bundle import Description, Function, Input
+from webgpu_compile.runtime.errors import InputError
+from webgpu_compile.runtime.names import listed, suggest
+
+log = logging.getLogger(__name__)
+
+
+def gather_inputs(
+    description: Description,
+    function_name: str | None,
+    files: Sequence[str],
+    at: Mapping[str, int],
+    picture_options: pictures.PictureOptions | None = None,
+) -> tuple[str, dict[str, Array]]:
+    """The function's name and its inputs: those in `files`, or else seeded random ones at the sizes `at`."""
+    function = choose_function(description, function_name)
+    sizes = choose_sizes(function, at)
+    if not files:
+        if function.inputs:
+            place = ", ".join(f"{name}={size}" for name, size in sizes.items())
+            log.info("the inputs are seeded random ones%s", place and f", at {place}")
+        return function.name, random_inputs(function, sizes)
+    named = [_split(argument, function) for argument in files]
+    if at and not any(pictures.is_picture(path) for _, path in named):
+        raise click.UsageError("--at sizes random inputs and pictures; the arrays of --input have sizes of their own.")
+    inputs: dict[str, Array] = {}
+    for name, path in named:
+        for key, array in _read(path, name, function, at, picture_options or pictures.PictureOptions()).items():
+            if key in inputs:
+                raise InputError("it is given twice", where=f"input {key!r}")
+            inputs[key] = array
+    return function.name, inputs
+
+
+def choose_function(description: Description, name: str | None) -> Function:
+    functions = {function.name: function for function in description.functions}
+    if name is None:
+        name = next(iter(functions)) if len(functions) == 1 else "main"
+    if name not in functions:
+        raise InputError(f"the model has no function {name!r}", remedy=suggest("function", name, functions))
+    return functions[name]
+
+
+def _split(argument: str, function: Function) -> tuple[str, Path]:
+    """`NAME=FILE` or `FILE`, where both may hold `=` themselves."""
+    for tensor in sorted(function.inputs, key=lambda tensor: -len(tensor.name)):
+        if argument.startswith(f"{tensor.name}="):
+            return tensor.name, Path(argument[len(tensor.name) + 1 :]).expanduser()
+    name, equals, path = argument.partition("=")
+    return (name, Path(path).expanduser()) if equals and not Path(argument).exists() else (UNNAMED, Path(argument))
+
+
+def _read(
+    path: Path, name: str, function: Function, at: Mapping[str, int], options: pictures.PictureOptions
+) -> dict[str, Array]:
+    if pictures.is_picture(path):
+        tensor = _input(function, name, path)
+        shape = [at.get(axis) if isinstance(axis, str) else axis for axis in tensor.shape]
+        picture = pictures.read_picture(path, shape, tensor.dtype, options)
+        log.info("%s is read as %s", path, pictures.describe_reading(picture, options))
+        return {tensor.name: picture}
+    if name != UNNAMED:
+        return {name: read_array(path, name)}
+    return {key or _input(function, key, path).name: array for key, array in read_arrays(path).items()}
+
+
+def _input(function: Function, name: str, path: Path) -> Input:
+    """The input called `name`, or the only one."""
+    tensors = {tensor.name: tensor for tensor in function.inputs}
+    if name in tensors or (name == UNNAMED and len(tensors) == 1):
+        return tensors.get(name, function.inputs[0])
+    if name != UNNAMED:
+        raise InputError(f"the model has no input {name!r}", remedy=suggest("input", name, tensors))
+    remedy = f"write --input NAME={path}, with one of {listed(tensors)}"
+    raise InputError("the file does not say which input it is for", where=str(path), remedy=remedy)

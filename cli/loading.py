@@ -1,0 +1,53 @@
+"""Load a bundle on the device that the user named: a local adapter or a browser."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .browser import BrowserOptions
+    from .session import Session
+
+BROWSERS = ("browser", "chromium")
+
+Loader = Callable[[Path], AbstractContextManager[Any]]
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def open_device(device: str | None, browser: BrowserOptions) -> Iterator[Loader]:
+    """Gives a function that loads a bundle's folder for the length of a `with` block."""
+    if device in BROWSERS:
+        from .browser import open_browser
+
+        with open_browser(device, browser) as page:
+            yield lambda folder: closing(page.load(folder))
+    else:
+        from webgpu_compile.runtime import load
+
+        yield lambda folder: closing(load(folder, device=device))
+
+
+@contextmanager
+def open_bundle(session: Session, device: str | None, browser: BrowserOptions) -> Iterator[Any]:
+    """The workspace's bundle, loaded, unless it is stale."""
+    from webgpu_compile.compiler.stages import check_bundle_is_current
+
+    check_bundle_is_current(session.workspace)
+    with open_device(device, browser) as loader, loader(session.workspace.output) as model:
+        announce(model.adapter)
+        yield model
+
+
+def announce(adapter: Any) -> None:
+    if adapter.is_software:
+        log.warning(
+            "using %s, a software adapter: its answers hold, but its timings say nothing of a GPU", adapter.name
+        )
+    else:
+        log.info("using %s", adapter.name)

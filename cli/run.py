@@ -1,0 +1,173 @@
+"""The `run` command."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from .browser import browser_options
+from .loading import announce, open_device
+from .options import at_option, device_option, function_option, input_option
+from .pictures import picture_options
+
+if TYPE_CHECKING:
+    from rich.table import Table
+
+    from webgpu_compile.compiler.checking.verdict import Verdict
+    from webgpu_compile.compiler.ir.recipes import Array
+    from webgpu_compile.compiler.pictures import PictureOptions
+
+    from .browser import BrowserOptions
+    from .session import Session
+
+EXAMPLES = """\b
+Examples:
+  webgpu-compile run --check
+  webgpu-compile run --input inputs.npz --output outputs.npz
+  webgpu-compile run --input x=photo.jpg --output out.png --device chromium
+"""
+SHOWN_VALUES = 4
+TOLERANCE = click.FloatRange(min=0, max=1e30)
+
+
+@click.command("run", epilog=EXAMPLES)
+@function_option
+@input_option
+@at_option
+@click.option(
+    "--output", type=click.Path(path_type=Path), metavar="FILE", help="Write .npz, or one output as a picture."
+)
+@device_option
+@click.option("--check", is_flag=True, help="Compare with onnxruntime, and name the first node that departs.")
+@click.option("--reference", metavar="MODEL", help="The ONNX file to check against.  [default: the imported one]")
+@click.option("--rtol", type=TOLERANCE, metavar="R", help="Allow this share of an output's largest value.")
+@click.option("--atol", type=TOLERANCE, metavar="A", help="Allow this much more.")
+@click.option(
+    "--save-case", type=click.Path(path_type=Path), metavar="DIR", help="Write the node that departs as a model."
+)
+@picture_options
+@browser_options
+@click.pass_obj
+def command(
+    session: Session,
+    function: str | None,
+    input_files: tuple[str, ...],
+    at: dict[str, int],
+    output: Path | None,
+    device: str | None,
+    check: bool,
+    reference: str | None,
+    rtol: float | None,
+    atol: float | None,
+    save_case: Path | None,
+    picture: PictureOptions,
+    browser: BrowserOptions,
+) -> None:
+    """Run the bundle on the GPU."""
+    from webgpu_compile.compiler.pictures import is_picture
+    from webgpu_compile.compiler.stages import check_bundle_is_current
+    from webgpu_compile.runtime.bundle import read_description
+
+    from .inputs import gather_inputs
+
+    if not check and any(value is not None for value in (reference, rtol, atol, save_case)):
+        raise click.UsageError("--reference, --rtol, --atol and --save-case need --check.")
+    if output and output.suffix.lower() != ".npz" and not is_picture(output):
+        raise click.UsageError("--output takes a file that ends in .npz, .png, .jpg or .webp.")
+    workspace = session.workspace
+    check_bundle_is_current(workspace)
+    function, inputs = gather_inputs(read_description(workspace.output), function, input_files, at, picture)
+
+    verdict = None
+    with open_device(device, browser) as loader:
+        with loader(workspace.output) as model:
+            adapter = model.adapter
+            announce(adapter)
+            start = time.perf_counter()
+            outputs = model.run(inputs, function=function)
+            elapsed_ms = (time.perf_counter() - start) * 1e3
+        if output:
+            _write(output, outputs, picture)
+        if check:
+            from webgpu_compile.compiler.checking.verdict import Check
+
+            verdict = Check(workspace, function, loader, reference, rtol, atol, save_case).judge(inputs, outputs)
+
+    fields = {
+        "function": function,
+        "adapter": adapter.name,
+        "software": adapter.is_software,
+        "first_run_ms": elapsed_ms,
+        "outputs": {name: {"dtype": value.dtype.name, "shape": value.shape} for name, value in outputs.items()},
+    }
+    if verdict is None:
+        session.report(fields, _table(outputs, None), summary=output is not None)
+    else:
+        _report_check(session, fields, outputs, verdict, save_case)
+
+
+def _write(path: Path, outputs: Mapping[str, Array], options: PictureOptions) -> None:
+    from webgpu_compile.compiler.pictures import is_picture, write_picture
+    from webgpu_compile.compiler.tensor_files import write_npz
+    from webgpu_compile.runtime.errors import InputError
+
+    if not is_picture(path):
+        write_npz(path, outputs)
+    elif len(outputs) == 1:
+        write_picture(path, next(iter(outputs.values())), options)
+    else:
+        remedy = "write an .npz file, or import with --keep-output"
+        raise InputError(
+            f"a picture holds one output, and the model has {len(outputs)}", where=str(path), remedy=remedy
+        )
+
+
+def _report_check(
+    session: Session, fields: Mapping[str, object], outputs: Mapping[str, Array], verdict: Verdict, case: Path | None
+) -> None:
+    from webgpu_compile.runtime.errors import Error
+
+    from .display import summary
+
+    departure = verdict.departure
+    first = departure and {"node": departure.node.name, "op": departure.node.op_type, "value": departure.value}
+    check = {
+        "passed": verdict.passed,
+        "tolerance": str(verdict.tolerance),
+        "outputs": verdict.outputs,
+        "departure": first,
+    }
+    passed = [summary("check", f"passed, within {verdict.tolerance}")] if verdict.passed else []
+    session.report({**fields, "check": check}, _table(outputs, verdict), *passed, summary=verdict.passed)
+    if verdict.passed:
+        return
+    name, fault = next((name, each.fault) for name, each in verdict.outputs.items() if each.fault)
+    cause = f"it does not match onnxruntime within {verdict.tolerance}: {fault}"
+    if departure is None:
+        remedy = "no node departs when compiled again; check that the bundle comes from this model and these weights"
+    elif case:
+        remedy = f"that node and its inputs are in {case}, for a bug report"
+    else:
+        remedy = "add --save-case DIR to write that node as a small model for a bug report"
+    raise Error(f"{cause}\n  {departure}" if departure else cause, where=f"output {name!r}", remedy=remedy)
+
+
+def _table(outputs: Mapping[str, Array], verdict: Verdict | None) -> Table:
+    from webgpu_compile.compiler.wording import tensor_type
+
+    from .display import table
+
+    rows = []
+    for name, value in outputs.items():
+        first = [f"{each:.5g}" if isinstance(each, float) else str(each) for each in value.flat[:SHOWN_VALUES].tolist()]
+        row = [name, tensor_type(value.dtype, value.shape), ", ".join(first + ["..."] * (value.size > SHOWN_VALUES))]
+        if verdict:
+            found = verdict.outputs[name]
+            cosine = "" if found.cosine is None else f", cosine {found.cosine:.6f}"
+            row.append(f"{found.error:.2g} of {found.largest:.3g}{cosine}")
+        rows.append(row)
+    return table("", ["output", "type", "values", *(["largest error"] if verdict else [])], rows)

@@ -1,0 +1,81 @@
+"""`compile_model`: the chain `import build export-params` as one call."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import get_args
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from webgpu_compile.runtime.errors import InputError
+
+from . import stages
+from .importing import Model, import_model
+from .options import ImportOptions, Precision, Quantization
+from .workspace import StrPath, Workspace
+
+
+def compile_model(
+    model: Model,
+    output: StrPath = "dist",
+    *,
+    function: str = "main",
+    add: bool = False,
+    dims: Mapping[str, int | tuple[int, int]] | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    consts: Mapping[str, ArrayLike] | None = None,
+    keep_outputs: Sequence[str] = (),
+    params: StrPath | None = None,
+    precision: Precision = "f32",
+    quantize: Quantization | None = None,
+    dump_ir: StrPath | None = None,
+    encoding: stages.Encoding = "raw",
+    shard_mb: int = stages.DEFAULT_SHARD_MB,
+    work_dir: StrPath | None = None,
+    db: StrPath = "tuning.jsonl",
+    target: StrPath = "default",
+) -> Path:
+    """Compile a path, an `hf://` address, an `onnx.ModelProto` or a Relax `IRModule` into the folder `output`.
+
+    The keywords mirror the command line's flags, and a repeated flag is a plural. Returns the bundle's folder.
+    """
+    _check_choice("precision", precision, get_args(Precision))
+    _check_choice("quantize", quantize, (*get_args(Quantization), None))
+    _check_choice("encoding", encoding, get_args(stages.Encoding))
+    options = ImportOptions(
+        dims={name: _size_or_range(name, size) for name, size in (dims or {}).items()},
+        shapes={name: tuple(_size(name, size) for size in shape) for name, shape in (shapes or {}).items()},
+        consts={name: np.asarray(value) for name, value in (consts or {}).items()},
+        keep_outputs=(keep_outputs,) if isinstance(keep_outputs, str) else tuple(keep_outputs),
+        params=Path(params) if params else None,
+        precision=precision,
+        quantize=quantize,
+        dump_ir=Path(dump_ir) if dump_ir else None,
+    )
+    workspace = Workspace.at(output, work_dir, db, target)
+    with workspace.locked():
+        import_model(workspace, model, options, function=function, add=add)
+        stages.build(workspace)
+        stages.export_params(workspace, encoding=encoding, shard_mb=shard_mb)
+    return workspace.output
+
+
+def _check_choice(keyword: str, value: object, choices: tuple[object, ...]) -> None:
+    if value not in choices:
+        raise InputError(f"{value!r} is not one of {', '.join(map(repr, choices))}", where=keyword)
+
+
+def _size(name: str, size: object) -> int:
+    if not isinstance(size, int | np.integer) or size < 0:
+        raise InputError(f"{size!r} is not a size", where=repr(name), remedy="give a whole number from 0 up")
+    return int(size)
+
+
+def _size_or_range(name: str, size: int | tuple[int, int]) -> int | tuple[int, int]:
+    if not isinstance(size, tuple | list):
+        return _size(name, size)
+    if len(size) != 2 or _size(name, size[0]) > _size(name, size[1]):
+        raise InputError(f"{size!r} is not a range", where=repr(name), remedy="give (lowest, highest)")
+    return int(size[0]), int(size[1])

@@ -1,0 +1,120 @@
+"""What `import` leaves in the work folder, and how later stages read it.
+
+    import.json          the program's functions, each with the key of its folder
+    functions/KEY/       function.json, program.json, sources.json, skeleton.onnx, spill/
+
+A key stands for everything that was asked of `import` but the files' content, which `function.json` watches. Each
+function is compiled alone and merged when read, so a chain of imports skips every function that has not changed.
+"""
+
+from __future__ import annotations
+
+import importlib.metadata
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from webgpu_compile.runtime.errors import BundleError
+
+from .fingerprints import WatchedFile, digest
+from .options import Precision, Quantization
+from .workspace import Workspace, read_record
+
+if TYPE_CHECKING:
+    from .ir.program import Program
+    from .params.sources import Sources
+
+IMPORT_AGAIN = "run `import` again"
+
+
+@dataclass(frozen=True)
+class Signature:
+    name: str
+    dtype: str
+    shape: tuple[int | str, ...]
+
+
+@dataclass(frozen=True)
+class ImportedFunction:
+    name: str
+    key: str
+    version: str
+    program_digest: str
+    watched: tuple[WatchedFile, ...]
+    inputs: tuple[Signature, ...]
+    outputs: tuple[Signature, ...]
+    kernels: int
+    launches: int
+    original_bytes: int
+    stored_bytes: int
+    dims: dict[str, int | tuple[int, int]]
+    shapes: dict[str, tuple[int, ...]]
+    precision: Precision
+    quantize: Quantization | None
+
+
+def tool_version() -> str:
+    return importlib.metadata.version("webgpu-compile")
+
+
+def function_folder(workspace: Workspace, key: str) -> Path:
+    return workspace.work / "functions" / key
+
+
+def read_function(workspace: Workspace, key: str) -> ImportedFunction | None:
+    return read_record(function_folder(workspace, key) / "function.json", ImportedFunction)
+
+
+def function_keys(workspace: Workspace) -> dict[str, str]:
+    """By function name. Empty if nothing has been imported."""
+    return read_record(workspace.work / "import.json", dict[str, str]) or {}
+
+
+def current_functions(workspace: Workspace) -> dict[str, ImportedFunction]:
+    """The program's functions by name, refused if stale. A model's file may be absent, as it is on a GPU host."""
+    where = str(workspace.work)
+    keys = function_keys(workspace)
+    if not keys:
+        raise BundleError("no model has been imported here", where=where, remedy="run `import MODEL` first")
+    functions = {}
+    for name in sorted(keys):
+        function = read_function(workspace, keys[name])
+        if function is None:
+            raise BundleError(f"the last import of {name!r} did not finish", where=where, remedy=IMPORT_AGAIN)
+        if function.version != tool_version():
+            raise BundleError(f"version {function.version} imported this program", where=where, remedy=IMPORT_AGAIN)
+        for file in function.watched:
+            if file.path.exists() and not file.is_unchanged():
+                raise BundleError("this file has changed since import", where=str(file.path), remedy=IMPORT_AGAIN)
+        functions[name] = function
+    return functions
+
+
+def program_digest(functions: dict[str, ImportedFunction]) -> str:
+    return digest(*(function.program_digest for function in functions.values()))
+
+
+def load_program(workspace: Workspace) -> Program:
+    from .ir import codec
+    from .ir.merge import merge_programs
+
+    programs = []
+    for function in current_functions(workspace).values():
+        path = function_folder(workspace, function.key) / "program.json"
+        if not path.is_file() or digest(data := path.read_bytes()) != function.program_digest:
+            raise BundleError("this file is missing or damaged", where=str(path), remedy=IMPORT_AGAIN)
+        programs.append(codec.loads(data))
+    return merge_programs(programs)
+
+
+def load_sources(workspace: Workspace) -> Sources:
+    """Where the weights of all functions lie."""
+    from .params.sources import Source
+
+    sources: Sources = {}
+    for key in function_keys(workspace).values():
+        path = function_folder(workspace, key) / "sources.json"
+        if (found := read_record(path, dict[str, Source])) is None:
+            raise BundleError("this file is missing or damaged", where=str(path), remedy=IMPORT_AGAIN)
+        sources |= found
+    return sources

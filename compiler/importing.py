@@ -1,0 +1,148 @@
+"""The `import` stage: a model becomes a function of the program in the work folder."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+import shutil
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from webgpu_compile.runtime.errors import ModelError
+
+from .fingerprints import WatchedFile, compiler_digest, digest
+from .hub import locate_model
+from .imported import ImportedFunction, Signature, function_folder, function_keys, read_function, tool_version
+from .options import ImportOptions
+from .workspace import Workspace, write_record
+
+if TYPE_CHECKING:
+    from .ir.graph import Graph
+    from .ir.program import Input, Output
+    from .params.sources import Sources
+
+# A path, an `hf://` address, an `onnx.ModelProto` or a Relax `IRModule`.
+Model: TypeAlias = Any
+
+# A chain of imports replaces the program and then adds to it. Keeping unused functions for a while lets it skip each.
+SPARE_FUNCTIONS = 8
+
+
+def import_model(
+    workspace: Workspace, model: Model, options: ImportOptions, *, function: str = "main", add: bool = False
+) -> tuple[ImportedFunction, bool]:
+    """Returns the function, and whether it was up to date. `add` keeps the program's other functions."""
+    if not function or not function.isprintable():
+        raise ModelError(f"{function!r} cannot be a function's name", remedy="use printable characters")
+    if isinstance(model, str) or hasattr(model, "__fspath__"):
+        model = locate_model(model).absolute()
+    key = _key(model, options, function)
+    imported = read_function(workspace, key)
+    skipped = isinstance(model, Path) and not options.dump_ir and _is_whole(workspace, imported)
+    if imported is None or not skipped:
+        imported = _compile(workspace, model, options, function, key)
+    (function_folder(workspace, key) / "function.json").touch()
+    keys = (function_keys(workspace) if add else {}) | {function: key}
+    write_record(workspace.work / "import.json", keys)
+    _remove_unused(workspace, set(keys.values()))
+    workspace.touch("import")
+    return imported, skipped
+
+
+def _key(model: Model, options: ImportOptions, function: str) -> str:
+    constants = [
+        digest(name, str(array.dtype), str(array.shape), array.tobytes()) for name, array in options.consts.items()
+    ]
+    params = options.params and options.params.absolute()
+    plain = dataclasses.replace(options, consts={}, dump_ir=None, params=params)
+    origin = str(model) if isinstance(model, Path) else "in memory"
+    return digest(compiler_digest(), origin, function, repr(plain), *constants)
+
+
+def _is_whole(workspace: Workspace, imported: ImportedFunction | None) -> bool:
+    if imported is None or not all(file.is_unchanged() for file in imported.watched):
+        return False
+    program, sources = (function_folder(workspace, imported.key) / name for name in ("program.json", "sources.json"))
+    return sources.is_file() and program.is_file() and digest(program.read_bytes()) == imported.program_digest
+
+
+def _compile(workspace: Workspace, model: Model, options: ImportOptions, name: str, key: str) -> ImportedFunction:
+    from .ir import codec
+    from .ir.program import Launch, Program, walk
+    from .params.sizes import original_bytes, stored_bytes
+    from .passes import lower
+
+    folder = function_folder(workspace, key)
+    (folder / "function.json").unlink(missing_ok=True)  # written last, so it marks a folder as whole
+    shutil.rmtree(folder, ignore_errors=True)
+    files = [model] if isinstance(model, Path) else []
+    if options.params:
+        files += sorted(options.params.glob("*-cache.json")) if options.params.is_dir() else [options.params]
+    watched = {path.absolute(): WatchedFile.of(path) for path in files if path.is_file()}
+
+    graph, sources, reference = _read(model, options, folder / "spill")
+    program = lower(graph, name, Program(), options)
+
+    for path in sorted({Path(source.place.path) for source in sources.values()} - set(watched)):
+        watched[path] = WatchedFile.of(path)
+    data = codec.dumps(program)
+    write_record(folder / "sources.json", sources)
+    (folder / "program.json").write_bytes(data)
+    if reference is not None:
+        (folder / "skeleton.onnx").write_bytes(reference)
+    function = program.functions[name]
+    imported = ImportedFunction(
+        name=name,
+        key=key,
+        version=tool_version(),
+        program_digest=digest(data),
+        watched=tuple(watched.values()),
+        inputs=tuple(map(_signature, function.inputs)),
+        outputs=tuple(map(_signature, function.outputs)),
+        kernels=len(program.kernels),
+        launches=sum(isinstance(step, Launch) for step in walk(function.steps)),
+        original_bytes=original_bytes(program.parameters),
+        stored_bytes=stored_bytes(program.parameters),
+        dims=options.dims,
+        shapes=options.shapes,
+        precision=options.precision,
+        quantize=options.quantize,
+    )
+    write_record(folder / "function.json", imported)
+    return imported
+
+
+def _read(model: Model, options: ImportOptions, spill: Path) -> tuple[Graph, Sources, bytes | None]:
+    """Also returns an ONNX model's skeleton, edited as the options say, for `run --check`."""
+    import onnx
+
+    from .onnx_edit import with_constants, with_outputs
+    from .params.sources import open_model
+
+    is_onnx = isinstance(model, onnx.ModelProto) or (isinstance(model, Path) and not is_relax_file(model))
+    opened = open_model(model, spill) if is_onnx else None  # a bad file is refused before TVM takes seconds to load
+
+    from . import frontend
+
+    graph, sources = frontend.import_model(opened or model, options, spill)
+    if opened is None:
+        return graph, sources, None
+    reference = with_constants(opened.skeleton, options.consts)
+    return graph, sources, with_outputs(reference, [output.name for output in graph.outputs]).SerializeToString()
+
+
+def is_relax_file(path: Path) -> bool:
+    return path.suffix.lower() == ".json"
+
+
+def _signature(tensor: Input | Output) -> Signature:
+    return Signature(tensor.name, tensor.dtype, tuple(s if isinstance(s, int) else str(s) for s in tensor.shape))
+
+
+def _remove_unused(workspace: Workspace, used: set[str]) -> None:
+    folders = [path for path in (workspace.work / "functions").iterdir() if re.fullmatch("[0-9a-f]{32}", path.name)]
+    unused = [folder for folder in folders if folder.name not in used]
+    whole = [folder for folder in unused if (folder / "function.json").exists()]
+    whole.sort(key=lambda folder: (folder / "function.json").stat().st_mtime_ns)
+    for folder in set(unused) - set(whole[-SPARE_FUNCTIONS:]):
+        shutil.rmtree(folder)
