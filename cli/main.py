@@ -22,6 +22,7 @@ COMMANDS = {
 }
 # These hold no lock: `serve` goes on while the bundle is built again, and `devices` reads neither folder.
 UNLOCKED = ("serve", "devices")
+STAGES = ("import", "tune", "build", "export-params")
 
 EXAMPLES = """\b
 Examples:
@@ -75,6 +76,7 @@ def main(
     from .session import Session
 
     session = Session(Workspace.at(output, work_dir, db, target), as_json=as_json, quiet=quiet, verbose=verbose)
+    writing = any(context.info_name in STAGES for context in ctx.meta["commands"])
     # One lock spans the chain, so that `run` meets the bundle that its own `build` wrote.
     with session.logging(), ExitStack() as lock:
         locked = False
@@ -83,7 +85,7 @@ def main(
                 if context.info_name in UNLOCKED:
                     lock.close()
                 elif not locked:
-                    lock.enter_context(session.workspace.locked())
+                    lock.enter_context(session.workspace.locked(writing=writing))
                 locked = context.info_name not in UNLOCKED
                 context.obj = session
                 context.command.invoke(context)

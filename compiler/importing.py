@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 import re
 import shutil
 from pathlib import Path
@@ -14,7 +15,7 @@ from .fingerprints import WatchedFile, compiler_digest, digest
 from .hub import locate_model
 from .imported import ImportedFunction, Signature, function_folder, function_keys, read_function, tool_version
 from .options import ImportOptions
-from .workspace import Workspace, write_record
+from .workspace import SCRATCH, Workspace, write_record
 
 if TYPE_CHECKING:
     from .ir.graph import Graph
@@ -34,13 +35,13 @@ def import_model(
     """Returns the function, and whether it was up to date. `add` keeps the program's other functions."""
     if not function or not function.isprintable():
         raise ModelError(f"{function!r} cannot be a function's name", remedy="use printable characters")
-    if isinstance(model, str) or hasattr(model, "__fspath__"):
-        model = locate_model(model).absolute()
-    key = _key(model, options, function)
+    is_file = isinstance(model, str | os.PathLike)
+    # Finding a hub model's external data means parsing it, which a skipped import has no time for.
+    key = _key(str(locate_model(model, with_data=False).absolute()) if is_file else "in memory", options, function)
     imported = read_function(workspace, key)
-    skipped = isinstance(model, Path) and not options.dump_ir and _is_whole(workspace, imported)
+    skipped = is_file and not options.dump_ir and _is_whole(workspace, imported)
     if imported is None or not skipped:
-        imported = _compile(workspace, model, options, function, key)
+        imported = _compile(workspace, locate_model(model) if is_file else model, options, function, key)
     (function_folder(workspace, key) / "function.json").touch()
     keys = (function_keys(workspace) if add else {}) | {function: key}
     write_record(workspace.work / "import.json", keys)
@@ -49,13 +50,12 @@ def import_model(
     return imported, skipped
 
 
-def _key(model: Model, options: ImportOptions, function: str) -> str:
+def _key(origin: str, options: ImportOptions, function: str) -> str:
     constants = [
         digest(name, str(array.dtype), str(array.shape), array.tobytes()) for name, array in options.consts.items()
     ]
     params = options.params and options.params.absolute()
     plain = dataclasses.replace(options, consts={}, dump_ir=None, params=params)
-    origin = str(model) if isinstance(model, Path) else "in memory"
     return digest(compiler_digest(), origin, function, repr(plain), *constants)
 
 
@@ -146,3 +146,4 @@ def _remove_unused(workspace: Workspace, used: set[str]) -> None:
     whole.sort(key=lambda folder: (folder / "function.json").stat().st_mtime_ns)
     for folder in set(unused) - set(whole[-SPARE_FUNCTIONS:]):
         shutil.rmtree(folder)
+    shutil.rmtree(workspace.work / SCRATCH, ignore_errors=True)  # what a killed `run --check` left

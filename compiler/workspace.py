@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import logging
 import os
 import tempfile
@@ -17,12 +16,15 @@ from filelock import FileLock, Timeout
 
 from webgpu_compile.runtime.errors import BundleError
 
+from .fingerprints import digest
+
 if TYPE_CHECKING:
     from .kernels.target import Target
 
 Stage = Literal["import", "tune", "build", "export-params"]
 RecordT = TypeVar("RecordT")
 StrPath = str | os.PathLike[str]
+SCRATCH = "reference.tmp"  # in the work folder
 
 log = logging.getLogger(__name__)
 
@@ -53,13 +55,19 @@ class Workspace:
         return read_target(self.target_name)
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Wait until no other command uses either folder. The system frees the locks of a killed process."""
+    def locked(self, *, writing: bool = True) -> Iterator[None]:
+        """Wait until no other command uses the folders. The system frees the locks of a killed process."""
+        for folder in (self.output, self.work):
+            if folder.exists() and not folder.is_dir():
+                raise BundleError("this is a file, not a folder", where=str(folder), remedy="name another folder")
+        # The bundle's lock lies outside it, since a bundle holds only what is deployed and may be read-only.
+        name = digest(str(self.output.resolve()), os.path.expanduser("~"))  # noqa: PTH111 (there may be no home)
+        locks = {Path(tempfile.gettempdir(), f"webgpu-compile-{name}.lock"): self.output}
+        if writing:
+            locks[self.work / "work.lock"] = self.work
         with ExitStack() as held:
-            for folder in sorted({self.output.resolve(), self.work.resolve()}):  # one order, so no deadlock
-                if folder.exists() and not folder.is_dir():
-                    raise BundleError("this is a file, not a folder", where=str(folder), remedy="name another folder")
-                lock = FileLock(_lock_file(folder))
+            for path, folder in locks.items():
+                lock = FileLock(path)
                 try:
                     held.enter_context(lock.acquire(blocking=False))
                 except Timeout:
@@ -71,12 +79,6 @@ class Workspace:
         """Tell Make that `stage` has succeeded."""
         self.work.mkdir(parents=True, exist_ok=True)
         (self.work / f"{stage}.done").touch()
-
-
-def _lock_file(folder: Path) -> Path:
-    """Locks lie outside the folders, since a bundle holds only what is deployed and may be read-only."""
-    name = hashlib.sha256(os.fsencode(folder)).hexdigest()[:24]
-    return Path(tempfile.gettempdir(), f"webgpu-compile-{name}.lock")
 
 
 def read_record(path: Path, kind: type[RecordT]) -> RecordT | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -20,7 +21,7 @@ from ..ir.recipes import Array
 from ..onnx_edit import with_outputs
 from ..params.sources import open_model, rebuild_model
 from ..stages import exported_weights
-from ..workspace import StrPath, Workspace
+from ..workspace import SCRATCH, StrPath, Workspace
 
 _NAME_IT = "name the ONNX file with --reference"
 
@@ -86,8 +87,11 @@ def has_imported_model(workspace: Workspace, function: str) -> bool:
 @contextmanager
 def open_reference(workspace: Workspace, function: str, model: StrPath | None = None) -> Iterator[Reference]:
     """`model`, or else the function's own as it was imported. Its weights are stand-ins if the bundle's are."""
-    scratch = workspace.work if workspace.work.is_dir() else None  # the system's temporary folder may be small
-    with tempfile.TemporaryDirectory(prefix="reference-", dir=scratch) as name:
+    scratch = None
+    if os.access(workspace.work, os.W_OK):  # the system's temporary folder may be too small for the weights
+        scratch = workspace.work / SCRATCH
+        scratch.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=scratch, ignore_cleanup_errors=True) as name:
         folder = Path(name)
         if model is not None:
             opened = open_model(locate_model(model), folder / "spill")

@@ -1,0 +1,91 @@
+"""A failed `run --check` names the first node that departs."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+from tests.support import assert_close, model_from_text, random_array, reference_outputs, run_cli
+from tests.support.samples import LAYERS, layer_weights, layers, save
+from webgpu_compile.compiler.checking.comparison import Tolerance
+from webgpu_compile.compiler.checking.departure import find_departure
+from webgpu_compile.compiler.checking.reference import open_reference
+from webgpu_compile.compiler.workspace import Workspace
+
+BUILD = ["import", "model.onnx", "build", "export-params"]
+
+
+@pytest.mark.parametrize(
+    "other, node",
+    [
+        (layers(text=LAYERS.replace("Tanh", "Sigmoid")), "activation"),
+        (layers(w2=layer_weights()["w2"] * 1.01), "second"),
+        (layers(bias=np.full(64, np.nan, "float32")), "bias"),
+    ],
+)
+def test_names_the_node_and_writes_it_as_a_model(folder, other, node):
+    save(layers())
+    flags = ["--check", "--reference", save(other, "other.onnx"), "--save-case", "case"]
+    result = run_cli("--json", *BUILD, "run", *flags, status=1)
+    assert f"the first to depart is node '{node}'" in result.stderr
+    assert result.reports[-1]["check"]["departure"]["node"] == node
+
+    case = onnx.load("case/model.onnx")
+    onnx.checker.check_model(case)
+    assert [each.name for each in case.graph.node] == [node]
+    for name, value in reference_outputs(case, np.load("case/inputs.npz")).items():
+        assert_close(value, np.load("case/expected.npz")[name])
+
+
+def test_finds_a_fault_in_a_kernel(folder, monkeypatch):
+    """A device whose tanh is wrong."""
+    import wgpu
+
+    create = wgpu.backends.wgpu_native.GPUDevice.create_shader_module
+    monkeypatch.setattr(
+        wgpu.backends.wgpu_native.GPUDevice,
+        "create_shader_module",
+        lambda device, *, code, **keywords: create(device, code=code.replace("sin(", "cos("), **keywords),
+    )
+    save(layers(text=LAYERS.replace("Tanh", "Sin")))
+    assert "node 'activation' (Sin)" in run_cli(*BUILD, "run", "--check", status=1).stderr
+
+
+def test_bisects_a_fault_that_needs_fusion(folder):
+    inputs = {"x": random_array((2, 32))}
+    with open_reference(Workspace.at("dist"), "main", save(layers())) as reference:
+
+        def probe(names):
+            """Wrong from `c` on, unless `b` is stored."""
+            values = reference.run(inputs, names)
+            return {name: value + ("b" not in names and name in "cy") for name, value in values.items()}
+
+        departure = find_departure(reference, inputs, probe, reference.values(), Tolerance())
+    assert (departure.node.name, departure.only_when_fused) == ("second", True)
+
+
+def test_tolerances_are_the_users_to_set(folder):
+    save(layers())
+    flags = ["run", "--check", "--reference", save(layers(bias=layer_weights()["bias"] + 0.1), "other.onnx")]
+    run_cli(*BUILD, *flags, "--atol", 0.11)
+    run_cli(*flags, "--rtol", 0.2)
+    run_cli(*flags, "--atol", 0.09, status=1)
+
+
+def test_lossy_weights_are_judged_by_cosine(folder):
+    save(layers())
+    check = run_cli("--json", *BUILD, "--encoding", "f32-to-bf16", "run", "--check").reports[-1]["check"]
+    assert 0.999 < check["outputs"]["y"]["cosine"] < 1
+
+
+def test_names_the_node_where_the_model_itself_makes_nan(folder):
+    save(model_from_text("(float[9] x) => (y) { a = Neg(x)  [root] b = Sqrt(a)  y = Neg(b) }"))
+    assert "first at node 'root' (Sqrt)" in run_cli(*BUILD, "run", "--check").stderr
+
+
+def test_a_case_overwrites_nothing(folder):
+    before = save(layers()).read_bytes()
+    flags = ["--check", "--reference", save(layers(seed=1), "other.onnx"), "--save-case", "."]
+    assert "exists already" in run_cli(*BUILD, "run", *flags, status=1).stderr
+    assert Path("model.onnx").read_bytes() == before

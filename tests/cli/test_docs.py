@@ -1,0 +1,81 @@
+"""The recipes in the docs, run as they are written."""
+
+import json
+import os
+import re
+import subprocess
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+from tests.support import run_cli
+from tests.support.samples import layers, save
+from webgpu_compile.cli.main import COMMANDS, main
+
+ROOT = Path(__file__).parents[2]
+
+
+def blocks(page, language):
+    text = (ROOT / page).read_text(encoding="utf-8")
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+
+
+def execute(*command):
+    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("MAKE")} | {"PATH": path}
+    result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def test_the_makefile(folder):
+    save(layers())
+    Path("Makefile").write_text(*blocks("docs/ci.md", "make"))
+
+    def stages(*arguments):
+        return sorted(re.findall(r"^webgpu-compile (\S+)", execute("make", "-j2", *arguments), re.MULTILINE))
+
+    assert stages() == ["build", "export-params", "import"]
+    assert stages() == []
+    assert stages("tune", "TUNE_FLAGS=--max-trials 4") == ["tune"]
+    assert stages() == ["build"]
+    Path("model.onnx").touch()
+    assert stages() == ["build", "export-params", "import"]
+    assert stages() == []
+    run_cli("run", "--check")
+
+
+def test_the_ci_recipes(folder):
+    save(layers())
+    for script in blocks("docs/ci.md", "sh"):
+        execute("sh", "-ec", script)
+    assert json.loads(Path("check.json").read_text())["check"]["passed"]
+    assert Path("report.html").exists()
+    assert Path("host/tuning.jsonl").read_text()
+
+
+def test_the_reference_examples(folder):
+    save(layers())
+    for script in blocks("docs/cli.md", "sh"):
+        for line in script.splitlines():
+            command, _, file = line.partition(" > ")
+            printed = run_cli(*command.split()[1:]).stdout
+            if file:
+                Path(file).write_text(printed)
+    namespace = {}
+    exec(*blocks("docs/cli.md", "python"), namespace)
+    assert namespace["outputs"]["y"].shape == (4, 64)
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_option_is_documented(name):
+    pages = " ".join(page.read_text(encoding="utf-8") for page in ROOT.glob("docs/*.md"))
+    options = [parameter.opts[0] for parameter in main.get_command(None, name).params if parameter.opts[0][0] == "-"]
+    assert [option for option in options if option not in pages] == []
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!\w+:)([^)#]+)", page.read_text(encoding="utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
