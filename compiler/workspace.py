@@ -6,7 +6,7 @@ import logging
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeVar
@@ -60,25 +60,31 @@ class Workspace:
         for folder in (self.output, self.work):
             if folder.exists() and not folder.is_dir():
                 raise BundleError("this is a file, not a folder", where=str(folder), remedy="name another folder")
-        # The bundle's lock lies outside it, since a bundle holds only what is deployed and may be read-only.
-        name = digest(str(self.output.resolve()), os.path.expanduser("~"))  # noqa: PTH111 (there may be no home)
-        locks = {Path(tempfile.gettempdir(), f"webgpu-compile-{name}.lock"): self.output}
-        if writing:
-            locks[self.work / "work.lock"] = self.work
-        with ExitStack() as held:
-            for path, folder in locks.items():
-                lock = FileLock(path)
-                try:
-                    held.enter_context(lock.acquire(blocking=False))
-                except Timeout:
-                    log.warning("waiting for another command to finish with %s", folder)
-                    held.enter_context(lock.acquire())
+        with lock_on(self.output), _holding(self.work / "work.lock", self.work) if writing else nullcontext():
             yield
 
     def touch(self, stage: Stage) -> None:
         """Tell Make that `stage` has succeeded."""
         self.work.mkdir(parents=True, exist_ok=True)
         (self.work / f"{stage}.done").touch()
+
+
+def lock_on(path: Path) -> AbstractContextManager[None]:
+    """A lock that lies elsewhere, for what is deployed or committed, and may be read-only."""
+    name = digest(str(path.resolve()), os.path.expanduser("~"))  # noqa: PTH111 (Path.home() fails where there is none)
+    return _holding(Path(tempfile.gettempdir(), f"webgpu-compile-{name}.lock"), path)
+
+
+@contextmanager
+def _holding(lock_file: Path, subject: Path) -> Iterator[None]:
+    lock = FileLock(lock_file)
+    try:
+        held = lock.acquire(blocking=False)
+    except Timeout:
+        log.warning("waiting for another command to finish with %s", subject)
+        held = lock.acquire()
+    with held:
+        yield
 
 
 def read_record(path: Path, kind: type[RecordT]) -> RecordT | None:
