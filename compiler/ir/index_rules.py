@@ -88,15 +88,20 @@ def recombine(term: Term) -> Term:
     if not isinstance(term, Expr) or term.op != "poly":
         return term
     for digit in term.args:
-        if digit.op != "floormod" or digit.args[1].op != "const" and not digit.args[1].on_host:
+        if digit.op != "floormod" or not digit.args[1].on_host:
             continue
         number, divisor = (arg + 0 for arg in digit.args)
         weight = {rest: c for monomial, c in terms(term).items() if (rest := without(monomial, (digit,))) is not None}
         spelled_out = terms(number - number // divisor * divisor - digit)
         candidate = build(add(terms(term), multiply(weight, spelled_out)))
-        if _divisions(candidate) < _divisions(term):
+        if _divisions(candidate) < _divisions(term) and _subtractions(candidate) <= _subtractions(term):
             return recombine(candidate)
     return term
+
+
+def _subtractions(term: Term) -> int:
+    """Subtracted divisions, which hide that a sum cannot be negative."""
+    return sum(c < 0 and any(map(_divisions, monomial)) for monomial, c in terms(term).items())
 
 
 def _divisions(term: Term) -> int:

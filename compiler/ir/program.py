@@ -44,7 +44,7 @@ class Write:
 
 @dataclass(frozen=True)
 class Kernel:
-    """Work for one kernel family. Identical kernels stand once in a program; `kinds.py` says what each kind means.
+    """Work for one kernel family. Identical kernels stand once in a program; `kinds.py` defines the main kinds.
 
     Hooks load from `buffers` by flat offset, under names local to the kernel. `expr.checked` faults in them are
     numbered from zero, and each launch says what they mean.
@@ -55,6 +55,7 @@ class Kernel:
     writes: dict[str, Write]
     attrs: dict[str, Attribute]
     buffers: dict[str, Storage]
+    parameters: tuple[str, ...] = ()  # the buffers that are weights, and so the same in every run
 
 
 @dataclass(frozen=True)

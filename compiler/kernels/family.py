@@ -1,0 +1,113 @@
+"""A kernel family: knobs, the constraints on them, and a way from a kernel and its knobs to WGSL."""
+
+from __future__ import annotations
+
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, TypeAlias
+
+from ..ir import expr
+from ..ir.evaluate import evaluate
+from ..ir.expr import Term
+from ..ir.program import Kernel
+from .target import Target
+
+Knobs: TypeAlias = dict[str, int]
+
+STATUS = "status"  # the binding through which a kernel reports a fault
+# A uniform that the host program fills: the status word for the launch's first fault.
+FIRST_FAULT = expr.symbol("<first fault>")
+UNKNOWN_SIZE = 128  # the guess for a size that only a run can tell
+
+
+@dataclass(frozen=True)
+class Binding:
+    buffer: str  # one of the kernel's buffers, the plan's scratch or derived buffers, or STATUS
+    writable: bool
+
+
+@dataclass(frozen=True)
+class Dispatch:
+    """One shader, with the entry point `main`. A grid with a zero in it is skipped."""
+
+    name: str
+    source: str
+    bindings: tuple[Binding, ...]  # @group(0) @binding(0), (1), ...
+    uniforms: tuple[Term, ...]  # if any, the next binding: a word each, float32 as its bits and all else as an integer
+    grid: tuple[Term, Term, Term]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How to run a kernel, right at every size that its symbols can take."""
+
+    dispatches: tuple[Dispatch, ...]
+    scratch: dict[str, Term] = field(default_factory=dict)  # name -> words; undefined at the start of each launch
+    derived: dict[str, int] = field(default_factory=dict)  # name -> words; `setup` fills them from parameters alone
+    setup: tuple[Dispatch, ...] = ()  # run once, at load
+    features: tuple[str, ...] = ()  # WebGPU's names; the runtimes add the `enable subgroups;` that only some need
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One of the plans for a kernel. The host program takes the first that applies; the last always does."""
+
+    family: str
+    knobs: Knobs
+    plan: Plan
+    when: Term = True  # a condition on sizes
+    adapter: str | None = None  # only on this adapter
+    tuned: bool = False
+
+
+@dataclass(frozen=True)
+class Workload:
+    """A kernel, the limits that it must keep, and the sizes at which it should be fast."""
+
+    kernel: Kernel
+    target: Target
+    sizes: Mapping[str, int] = field(default_factory=dict)
+
+    def size(self, term: Term) -> int:
+        return evaluate(term, self.sizes, UNKNOWN_SIZE)
+
+    def shape(self, hook: str) -> tuple[int, ...]:
+        """The extents of a read or write hook."""
+        found = self.kernel.reads.get(hook) or self.kernel.writes[hook]
+        return tuple(map(self.size, found.shape))
+
+
+class Family(ABC):
+    """Subclass it in a module under `kernels/` and mark it `@registered`; the registry finds it there."""
+
+    name: ClassVar[str]
+    kinds: ClassVar[tuple[str, ...]]
+    version: ClassVar[int] = 1  # raise it when earlier timings no longer say anything
+    knobs: ClassVar[Mapping[str, Sequence[int]]] = {}  # a knob named `subgroups`, when set, needs that feature
+    is_plain: ClassVar[bool] = False  # the slow and evident kernel that others must agree with
+
+    def declines(self, work: Workload) -> str | None:
+        """Why this family cannot serve the kernel at all, as a sentence for `inspect`."""
+        return None
+
+    def refusals(self, work: Workload, knobs: Knobs) -> Iterator[str]:
+        """Why these knobs would be wrong or over the target's limits."""
+        yield from ()
+
+    def cost(self, work: Workload, knobs: Knobs) -> float:
+        """Estimated microseconds on a large GPU, across families: the least is the untuned choice and is tried first."""
+        return 0.0
+
+    def settings(self, work: Workload) -> Iterator[Knobs]:
+        """The knobs worth considering; a family with very many may leave out the hopeless ones."""
+        for values in itertools.product(*self.knobs.values()):
+            yield dict(zip(self.knobs, values, strict=True))
+
+    def features(self, knobs: Knobs) -> tuple[str, ...]:
+        """The optional WebGPU features that these knobs need."""
+        return ("subgroups",) if knobs.get("subgroups") else ()
+
+    @abstractmethod
+    def plan(self, work: Workload, knobs: Knobs) -> Plan: ...
