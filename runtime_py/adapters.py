@@ -13,21 +13,8 @@ from dataclasses import dataclass, field
 import wgpu
 from wgpu.backends.wgpu_native.extras import set_instance_extras
 
+from .bundle import DEFAULT_LIMITS as DEFAULT_LIMITS
 from .errors import DeviceError
-
-# What WebGPU guarantees. wgpu grants the adapter's own limits unless asked for less, which would hide browser failures.
-DEFAULT_LIMITS = {
-    "maxBufferSize": 256 << 20,
-    "maxStorageBufferBindingSize": 128 << 20,
-    "maxStorageBuffersPerShaderStage": 8,
-    "maxUniformBufferBindingSize": 64 << 10,
-    "maxComputeWorkgroupStorageSize": 16 << 10,
-    "maxComputeInvocationsPerWorkgroup": 256,
-    "maxComputeWorkgroupSizeX": 256,
-    "maxComputeWorkgroupSizeY": 256,
-    "maxComputeWorkgroupSizeZ": 64,
-    "maxComputeWorkgroupsPerDimension": 65535,
-}
 
 # PCI vendor ids, under the names that browsers report.
 _VENDORS = {

@@ -16,6 +16,21 @@ VERSION = 1
 DESCRIPTION_FILE = "model.json"
 REBUILD = "run `webgpu-compile build` again, or copy the whole bundle again"
 
+# What WebGPU guarantees. wgpu grants the adapter's own limits unless asked for less, which would hide browser failures.
+DEFAULT_LIMITS = {
+    "maxBufferSize": 256 << 20,
+    "maxStorageBufferBindingSize": 128 << 20,
+    "maxStorageBuffersPerShaderStage": 8,
+    "maxUniformBufferBindingSize": 64 << 10,
+    "maxComputeWorkgroupStorageSize": 16 << 10,
+    "maxComputeInvocationsPerWorkgroup": 256,
+    "maxComputeWorkgroupSizeX": 256,
+    "maxComputeWorkgroupSizeY": 256,
+    "maxComputeWorkgroupSizeZ": 64,
+    "maxComputeWorkgroupsPerDimension": 65535,
+}
+LARGEST_BUFFER_BYTES = (1 << 32) - 16  # sizes in a command list are words
+
 _MAX_JSON_BYTES = 256 << 20
 _PATH = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*", re.ASCII)
 

@@ -13,7 +13,8 @@ import numpy as np
 import wgpu
 
 from . import native
-from .adapters import DEFAULT_LIMITS, Adapter, choose_adapter, list_adapters
+from .adapters import Adapter, choose_adapter, list_adapters
+from .bundle import DEFAULT_LIMITS
 from .errors import DeviceError
 
 __all__ = ["Adapter", "Binding", "Device", "Pipeline", "choose_adapter", "list_adapters", "open_device"]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,12 +13,13 @@ from numpy.typing import ArrayLike
 
 from . import tensors
 from .adapters import Adapter, choose_adapter
-from .bundle import REBUILD, Description, Function, read_checked, read_description
+from .bundle import LARGEST_BUFFER_BYTES, REBUILD, Description, Function, read_checked, read_description
 from .commands import CommandList, Opcode, split_commands
 from .device import Device, Pipeline, open_device
 from .errors import DeviceError, Error, InputError
 from .executor import Executor, Run
 from .host import HostProgram, pack_integers
+from .names import listed, suggest
 from .profiling import DispatchTime
 from .tensors import GpuTensor
 from .weights import read_manifest, upload_weights
@@ -27,7 +27,6 @@ from .weights import read_manifest, upload_weights
 Inputs = Mapping[str, ArrayLike | GpuTensor]
 
 _CACHED_STARTS = 64
-_LARGEST_BUFFER_BYTES = (1 << 32) - 16  # sizes in a command list are words
 
 
 def load(folder: str | os.PathLike[str], *, device: str | None = None, functions: Iterable[str] | None = None) -> Model:
@@ -246,7 +245,7 @@ def _open_device_for(description: Description, name: str | None) -> Device:
     limits = dict(description.limits)
     if description.unbounded:
         for limit in ("maxBufferSize", "maxStorageBufferBindingSize"):
-            limits[limit] = max(limits.get(limit, 0), min(adapter.limits[limit], _LARGEST_BUFFER_BYTES))
+            limits[limit] = max(limits.get(limit, 0), min(adapter.limits[limit], LARGEST_BUFFER_BYTES))
     optional = {trait.removeprefix("feature:") for trait in description.traits} | {"timestamp-query"}
     return open_device(adapter, limits, {*description.features, *(optional & adapter.features)})
 
@@ -263,7 +262,7 @@ def _arguments(function: Function, inputs: Sequence[np.ndarray | GpuTensor]) -> 
 def _check_input_names(function: Function, inputs: Inputs) -> None:
     names = [item.name for item in function.inputs]
     if not isinstance(inputs, Mapping):
-        raise InputError("the inputs are not a dictionary", remedy=f"give an array for each of: {_listed(names)}")
+        raise InputError("the inputs are not a dictionary", remedy=f"give an array for each of: {listed(names)}")
     for name in inputs:
         if name in function.states:
             cause = "it is a cache that stays on the GPU between runs"
@@ -273,11 +272,9 @@ def _check_input_names(function: Function, inputs: Inputs) -> None:
     if len(inputs) < len(names):
         missing = [name for name in names if name not in inputs]
         cause = (
-            f"the input {missing[0]!r} is missing"
-            if len(missing) == 1
-            else f"the inputs {_listed(missing)} are missing"
+            f"the input {missing[0]!r} is missing" if len(missing) == 1 else f"the inputs {listed(missing)} are missing"
         )
-        raise InputError(cause, remedy=f"give an array for each of: {_listed(names)}")
+        raise InputError(cause, remedy=f"give an array for each of: {listed(names)}")
 
 
 def _output_indices(function: Function, wanted: Iterable[str]) -> tuple[int, ...]:
@@ -294,11 +291,4 @@ def _names(names: Iterable[str]) -> list[str]:
 
 
 def _unknown(kind: str, name: str, names: list[str]) -> InputError:
-    close = difflib.get_close_matches(str(name), names, n=1)
-    suggestion = f"did you mean {close[0]!r}? " if close else ""
-    return InputError(f"the model has no {kind} {name!r}", remedy=f"{suggestion}its {kind}s are: {_listed(names)}")
-
-
-def _listed(names: list[str], limit: int = 12) -> str:
-    more = f" and {len(names) - limit} more" if len(names) > limit else ""
-    return (", ".join(map(repr, names[:limit])) or "none") + more
+    return InputError(f"the model has no {kind} {name!r}", remedy=suggest(kind, name, names))

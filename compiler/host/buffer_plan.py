@@ -140,5 +140,7 @@ def _is_free(taken: list[tuple[int, int]], life: Lifetime) -> bool:
 
 
 def _peak(lifetimes: Iterable[Lifetime]) -> int:
-    changes = sorted(change for life in lifetimes for change in ((life.first, life.words), (life.last + 1, -life.words)))
+    changes = sorted(
+        change for life in lifetimes for change in ((life.first, life.words), (life.last + 1, -life.words))
+    )
     return max(itertools.accumulate(words for _, words in changes), default=0)

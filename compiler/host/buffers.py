@@ -1,0 +1,119 @@
+"""Numbers a bundle's GPU buffers: the status word, the activation slots, states, derived buffers, then weights."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from webgpu_compile.runtime.bundle import Buffer
+
+from ..ir import expr
+from ..ir.evaluate import evaluate
+from ..ir.expr import Term
+from ..ir.program import Copy, Function, Launch, Program, ReadBack, walk
+from ..kernels.family import UNKNOWN_SIZE, Plan, Variant
+from ..params.sizes import parameter_bytes
+from .buffer_plan import BufferPlan, plan_buffers
+
+Variants: TypeAlias = Sequence[Sequence[Variant]]  # for each kernel of a program
+
+
+@dataclass(frozen=True)
+class FunctionBuffers:
+    """The numbers of one function's buffers, by name, `Scratch` or `derived_key`."""
+
+    numbers: dict[Hashable, int]
+    states: frozenset[str]
+    lasting: tuple[int, ...]  # those that are not activations
+
+
+class BufferTable:
+    def __init__(self, program: Program, variants: Variants) -> None:
+        plans = {name: plan_function(program, function, variants) for name, function in program.functions.items()}
+        # Every plan has its largest slots first, so functions that share slots by number waste little.
+        self.entries = [Buffer("activation")] * (1 + max(len(plan.slot_words) for plan in plans.values()))
+        lasting: dict[str, dict[Hashable, int]] = {name: {} for name in program.functions}
+        shared: dict[Hashable, int] = {}
+
+        def share(function: str, key: Hashable, entry: Buffer) -> None:
+            if key not in shared:
+                shared[key] = self._add(entry)
+            lasting[function][key] = shared[key]
+
+        for name, function in program.functions.items():
+            for state in function.states:
+                lasting[name][state.buffer] = self._add(Buffer("state", state.name))
+            for key in _derived_keys(function, variants):
+                share(name, key, Buffer("derived"))
+        self.sized = len(self.entries)  # the command list gives the sizes of the buffers up to here
+        for name, function in program.functions.items():
+            for weight in filter(program.parameters.__contains__, _buffer_names(function)):
+                share(name, weight, Buffer("weight", weight, parameter_bytes(program.parameters[weight])))
+
+        self.functions = {
+            name: FunctionBuffers(
+                {key: 1 + slot for key, slot in plans[name].slots.items()} | lasting[name],
+                frozenset(state.buffer for state in function.states),
+                tuple(sorted(lasting[name].values())),
+            )
+            for name, function in program.functions.items()
+        }
+
+    def _add(self, entry: Buffer) -> int:
+        self.entries.append(entry)
+        return len(self.entries) - 1
+
+
+def plan_function(
+    program: Program, function: Function, variants: Variants, sizes: Mapping[str, int] | None = None
+) -> BufferPlan:
+    """The plan at `sizes`, or at the function's typical ones."""
+    states = {state.buffer for state in function.states}
+    known: dict[Term, int] = {}
+
+    def typical(words: Term) -> int:
+        if words not in known:
+            known[words] = evaluate(words, {**function.typical, **(sizes or {})}, UNKNOWN_SIZE)
+        return known[words]
+
+    def scratch(launch: Launch) -> list[int]:
+        each = [[typical(words) for words in variant.plan.scratch.values()] for variant in variants[launch.kernel]]
+        return [max(words[i] for words in each if i < len(words)) for i in range(max(map(len, each)))]
+
+    return plan_buffers(
+        function.steps,
+        {item.buffer: expr.product(item.shape) for item in function.inputs},
+        [output.buffer for output in function.outputs],
+        fixed=lambda name: name in states or name in program.parameters,
+        scratch=scratch,
+        typical=typical,
+    )
+
+
+def derived_key(launch: Launch, plan: Plan, name: str) -> Hashable:
+    """The same for all launches that derive the same content."""
+    steps = tuple(
+        (step.source, step.uniforms, step.grid, tuple(launch.buffers.get(each.buffer) for each in step.bindings))
+        for step in plan.setup
+    )
+    return name, plan.derived[name], steps
+
+
+def _derived_keys(function: Function, variants: Variants) -> list[Hashable]:
+    launches = [step for step in walk(function.steps) if isinstance(step, Launch)]
+    plans = [(launch, variant.plan) for launch in launches for variant in variants[launch.kernel]]
+    return [derived_key(launch, plan, name) for launch, plan in plans for name in plan.derived]
+
+
+def _buffer_names(function: Function) -> list[str]:
+    names: list[str] = []
+    for step in walk(function.steps):
+        match step:
+            case Launch():
+                names += step.buffers.values()
+            case Copy():
+                names.append(step.source)
+            case ReadBack():
+                names.append(step.buffer)
+    return names + [output.buffer for output in function.outputs]

@@ -1,0 +1,199 @@
+"""Kernels in the host program: the choice among variants, their dispatches, and their work at load.
+
+Each kernel is one function, however often it is launched. Its argument is the address of the launch's own table: the
+launch's number, its first fault, and the numbers of its buffers, scratch buffers and derived buffers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+
+from webgpu_compile.runtime import bundle
+from webgpu_compile.runtime.commands import Opcode
+
+from ..ir import expr
+from ..ir.expr import Term
+from ..ir.program import Fault, Kernel, Launch
+from ..kernels.family import FIRST_FAULT, STATUS, Dispatch, Variant
+from .arithmetic import constant, word
+from .buffer_plan import Scratch
+from .buffers import FunctionBuffers, Variants, derived_key
+from .module import STATUS_BUFFER, UNIFORM_ALIGNMENT, Block, Module
+from .shaders import ShaderTable, uniform_bytes
+from .work import operations
+
+_MOST_WORKGROUPS = 65535
+_GRID_FAULT = Fault(
+    "", "at these inputs a kernel needs {} workgroups along an axis, more than WebGPU allows", "use smaller inputs"
+)
+_LAUNCH_FIELD, _FAULT_FIELD, _FIRST_BUFFER_FIELD = range(3)
+
+
+@dataclass(frozen=True)
+class _Routine:
+    name: str
+    body: Block
+
+    def call(self, block: Block, table: str, launch: int) -> None:
+        block.add(f"(call {self.name} {table})")
+        block.command_words += self.body.command_words
+        for key, size in self.body.uniform_bytes.items():
+            block.uniform_bytes[key if _is_shared(key) else (launch, key)] = size
+
+
+class Launcher:
+    def __init__(self, module: Module, kernels: Sequence[Kernel], variants: Variants) -> None:
+        self.shaders = ShaderTable()
+        self.traits: list[str] = []
+        self.launches: list[bundle.Launch] = []
+        self._module = module
+        self._kernels = kernels
+        self._variants = variants
+        self._runs: dict[int, _Routine] = {}
+        self._setups: dict[int, _Routine] = {}
+        self._memos: dict[tuple[Term, ...], str] = {}
+        self._prepared: set[Hashable] = set()
+
+    def begin_function(self, buffers: FunctionBuffers, prepare: Block) -> None:
+        """The launches that follow belong to one function, whose `prepare` gets what they need at load."""
+        self._buffers = buffers
+        self._prepare = prepare
+        self._first_launch = len(self.launches)
+        self._prepared.clear()
+
+    def launch(self, block: Block, step: Launch) -> None:
+        kernel, number = step.kernel, len(self.launches)
+        self.launches.append(bundle.Launch(kernel, step.sources))
+        variants = self._variants[kernel]
+        derived = [derived_key(step, variant.plan, name) for variant in variants for name in variant.plan.derived]
+        keys = [
+            *(step.buffers[name] for name in self._kernels[kernel].buffers),
+            *(Scratch(number - self._first_launch, i) for i in range(self._scratch_count(kernel))),
+            *derived,
+        ]
+        first_fault = self._module.fault(*step.faults) + 1
+        table = self._module.table([number, first_fault, *(self._buffers.numbers[key] for key in keys)])
+
+        if kernel not in self._runs:
+            self._runs[kernel] = self._run_routine(kernel)
+        self._runs[kernel].call(block, table, number)
+
+        if kernel not in self._prepared:
+            self._compile_shaders(kernel)
+        if not self._prepared.issuperset(derived):
+            if kernel not in self._setups:
+                self._setups[kernel] = self._setup_routine(kernel)
+            self._setups[kernel].call(self._prepare, table, number)
+        self._prepared.update([kernel, *derived])
+
+    def _run_routine(self, kernel: int) -> _Routine:
+        body = Block(self._module.symbols, -1)
+        body.add(f"(call $spend {body.value(operations(self._kernels[kernel]))})")
+        body.command_words += 1
+        for variant, fields, on_device in self._choices(kernel):
+            with body.when(f"(i32.and {on_device} {body.value(expr.cast(variant.when, 'bool'))})"):
+                for name, words in variant.plan.scratch.items():
+                    body.add(f"(call $need {fields[name]} {body.value(words)})")
+                for dispatch in variant.plan.dispatches:
+                    self._dispatch(body, dispatch, variant, fields)
+                body.add("(return)")
+        return _Routine(self._module.add_function(body, "(param $table i32)"), body)
+
+    def _setup_routine(self, kernel: int) -> _Routine:
+        body = Block(self._module.symbols, -1)
+        for variant, fields, on_device in self._choices(kernel):
+            with body.when(on_device):
+                for name, words in variant.plan.derived.items():
+                    body.add(f"(call $need {fields[name]} {constant(words)})")
+                for dispatch in variant.plan.setup:
+                    self._dispatch(body, dispatch, variant, fields)
+                if variant.when is True:
+                    body.add("(return)")
+        return _Routine(self._module.add_function(body, "(param $table i32)"), body)
+
+    def _compile_shaders(self, kernel: int) -> None:
+        """Only the variants that this device can reach: up to the first that serves it at every size."""
+        block = self._prepare
+        block.add("(block $served")
+        for variant, _, on_device in self._choices(kernel):
+            with block.when(on_device):
+                for dispatch in (*variant.plan.setup, *variant.plan.dispatches):
+                    block.command(Opcode.COMPILE, word(self.shaders.number(dispatch, variant.plan.features)))
+                if variant.when is True:
+                    block.add("(br $served)")
+        block.add(")")
+
+    def _choices(self, kernel: int) -> Iterator[tuple[Variant, dict[str, str], str]]:
+        """Each variant, the instructions that give its buffers' numbers, and the one that says if the device suits."""
+        names = self._kernels[kernel].buffers
+        common = {name: _field(_FIRST_BUFFER_FIELD + i) for i, name in enumerate(names)} | {STATUS: word(STATUS_BUFFER)}
+        first_scratch = _FIRST_BUFFER_FIELD + len(names)
+        first_derived = first_scratch + self._scratch_count(kernel)
+        for variant in self._variants[kernel]:
+            fields = common | {name: _field(first_scratch + i) for i, name in enumerate(variant.plan.scratch)}
+            fields |= {name: _field(first_derived + i) for i, name in enumerate(variant.plan.derived)}
+            first_derived += len(variant.plan.derived)
+            yield variant, fields, self._suits_device(variant)
+
+    def _scratch_count(self, kernel: int) -> int:
+        return max(len(variant.plan.scratch) for variant in self._variants[kernel])
+
+    def _suits_device(self, variant: Variant) -> str:
+        traits = [f"feature:{feature}" for feature in variant.plan.features]
+        traits += [f"adapter:{variant.adapter}"] if variant.adapter else []
+        test = word(1)
+        for trait in traits:
+            if trait not in self.traits:
+                self.traits.append(trait)
+            test = f"(i32.and {test} (i32.load offset={8 * self.traits.index(trait)} (global.get $TRAITS)))"
+        return test
+
+    def _dispatch(self, body: Block, dispatch: Dispatch, variant: Variant, fields: dict[str, str]) -> None:
+        with body.when(body.value(expr.all_of(expr.apply("lt", 0, size) for size in dispatch.grid))):
+            limits = f"{constant(1)} {constant(_MOST_WORKGROUPS)} {word(self._module.fault(_GRID_FAULT))}"
+            grid = [
+                word(size) if isinstance(size, int) and size <= _MOST_WORKGROUPS
+                else f"(call $narrow {body.value(size)} {limits})"
+                for size in dispatch.grid
+            ]  # fmt: skip
+            offset = self._write_uniforms(body, dispatch) if dispatch.uniforms else word(0)
+            operands = [
+                word(self.shaders.number(dispatch, variant.plan.features)),
+                _field(_LAUNCH_FIELD),
+                *grid,
+                offset,
+            ]
+            count = len(operands) + 3 * len(dispatch.bindings)
+            body.add(f"(call $command {word(Opcode.DISPATCH)} {word(count)})")
+            body.add(*(f"(call $word {operand})" for operand in operands))
+            body.add(*(f"(call $binding {fields[binding.buffer]})" for binding in dispatch.bindings))
+            body.command_words += 1 + count
+
+    def _write_uniforms(self, body: Block, dispatch: Dispatch) -> str:
+        """Returns the instruction that gives their offset."""
+        uniforms = dispatch.uniforms
+        if uniforms not in self._memos:
+            self._memos[uniforms] = self._module.table([0, 0, 0])
+        memo = self._memos[uniforms]
+        size = uniform_bytes(dispatch)
+        key = uniforms if _is_shared(uniforms) else (*uniforms, len(body.lines))
+        body.uniform_bytes[key] = size + -size % UNIFORM_ALIGNMENT
+        if not _is_shared(uniforms):
+            body.add(f"(i64.store {memo} {constant(0)})")
+        with body.when(f"(call $open_uniforms {memo})"):
+            if not _is_shared(uniforms):
+                body.set(FIRST_FAULT, f"(i64.extend_i32_u {_field(_FAULT_FIELD)})")
+            for term in uniforms:
+                as_word = {"index": "(call $signed {})", "bool": "{}", "float32": "(i32.reinterpret_f32 {})"}
+                body.add(f"(call $uniform {as_word[expr.dtype_of(term)].format(body.value(term))})")
+        return f"(i32.load offset=8 {memo})"
+
+
+def _is_shared(uniforms: tuple[object, ...]) -> bool:
+    """Whether launches can share these uniforms, which they cannot if one tells the launch's faults."""
+    return FIRST_FAULT not in uniforms
+
+
+def _field(number: int) -> str:
+    return f"(i32.load offset={4 * number} (local.get $table))"
