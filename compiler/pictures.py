@@ -56,7 +56,7 @@ def describe_reading(tensor: NDArray[Any], options: PictureOptions) -> str:
 
 def write_picture(path: Path, tensor: NDArray[Any], options: PictureOptions) -> None:
     """The reverse of `read_picture`. Levels outside the range are clipped."""
-    values = tensor[None] if tensor.ndim == 2 else tensor
+    values: NDArray[Any] = tensor[None] if tensor.ndim == 2 else tensor
     channels_first = _has_channels_first(values.shape, str(path))
     if not values.size or np.isnan(values).any():
         raise InputError("the output is empty or holds NaN", where=str(path), remedy="write it to an .npz file")
@@ -68,7 +68,7 @@ def write_picture(path: Path, tensor: NDArray[Any], options: PictureOptions) -> 
         values = (values * std + mean) * 255
     elif values.dtype == np.bool_:
         values = values * 255
-    pixels = np.rint(np.clip(values.astype(np.float32), 0, 255)).astype(np.uint8)
+    pixels: NDArray[np.uint8] = np.rint(np.clip(values.astype(np.float32), 0, 255)).astype(np.uint8)
     file_format = FORMATS[path.suffix.lower()]
     if pixels.shape[-1] == 4 and file_format == "JPEG":
         raise InputError("JPEG has no alpha channel", where=str(path), remedy="write a .png or .webp file")
@@ -120,7 +120,8 @@ def _resize(levels: NDArray[np.float32], width: int, height: int, mode: str) -> 
     top = max(full_height - height * scale, 0) / 2 if mode == "crop" else 0
     box = (left, top, full_width - left, full_height - top)
     planes = (Image.fromarray(np.ascontiguousarray(plane)) for plane in levels.transpose(2, 0, 1))
-    return np.stack([plane.resize((width, height), Image.Resampling.BILINEAR, box) for plane in planes], axis=-1)
+    resized = (plane.resize((width, height), Image.Resampling.BILINEAR, box) for plane in planes)
+    return np.stack([np.asarray(plane) for plane in resized], axis=-1)
 
 
 def _statistics(options: PictureOptions, channels: int) -> tuple[NDArray[np.float32], NDArray[np.float32]]:

@@ -2,11 +2,10 @@
 /** @type {typeof import("./benchmark.js").benchmark} */
 export async function benchmark(model, inputs, { runs = 20, warmup = 3, ...options } = {}) {
   if (!(runs >= 1)) throw new RangeError(`runs must be at least 1, not ${runs}`);
-  const name = options.function ?? "main";
   const timesMs = [];
   for (let run = -warmup; run < runs; run++) {
     // A function with state would otherwise do more work in each run.
-    if (model.functions[name]?.states.length) await model.reset(name);
+    await model.reset(options.function);
     const start = performance.now();
     const outputs = await model.run(inputs, options);
     if (options.keepOnGpu) await model.device.queue.onSubmittedWorkDone();

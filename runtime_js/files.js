@@ -11,8 +11,9 @@ const CONTENT_KEY = "https://sha256.invalid/";
 
 export class Files {
   /** @param {string | URL} folder */
-  constructor(folder) {
+  constructor(folder, useCache = true) {
     this.base = folderUrl(folder);
+    this.useCache = useCache && this.base.protocol !== "file:";
   }
 
   /** A file that is revalidated on every load. @param {string} path @param {AbortSignal} [signal] */
@@ -68,7 +69,7 @@ export class Files {
 
   async #cache() {
     try {
-      return this.base.protocol === "file:" ? undefined : await caches.open(CACHE_PREFIX + this.base.href);
+      return this.useCache ? await caches.open(CACHE_PREFIX + this.base.href) : undefined;
     } catch {
       return undefined;
     }

@@ -89,10 +89,12 @@ export interface LoadOptions extends Transfer {
   device?: GPUDevice;
   /** The functions whose weights to load now: all by default. Others load when they first run. */
   functions?: readonly string[];
+  /** Keep shards in the Cache API: true by default. */
+  cache?: boolean;
 }
 
 export interface RunOptions<Name = string, Output = string, Keep = boolean | readonly string[]> {
-  /** `main` by default. */
+  /** By default the only one, or else `main`. */
   function?: Name;
   /** The outputs to return: all by default. */
   outputs?: readonly Output[];
@@ -124,7 +126,7 @@ export interface Model<F extends FunctionTypes = Functions> {
 
   /** Calls may overlap; they run in the order made. */
   run<
-    Name extends keyof F = "main",
+    Name extends keyof F = "main" extends keyof F ? "main" : keyof F,
     Output extends keyof F[Name]["outputs"] = keyof F[Name]["outputs"],
     const Keep extends boolean | readonly (keyof F[Name]["outputs"])[] = false,
   >(
@@ -134,7 +136,7 @@ export interface Model<F extends FunctionTypes = Functions> {
 
   /** Empty the caches of one function, or of all. */
   reset(name?: keyof F): Promise<void>;
-  loadFunction(name: keyof F, options?: Transfer): Promise<void>;
+  loadFunction(name: keyof F | readonly (keyof F)[], options?: Transfer): Promise<void>;
   /** Free the weights and caches that no other loaded function uses. */
   releaseFunction(name: keyof F): Promise<void>;
   /** Free everything. Calls under way reject. */

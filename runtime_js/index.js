@@ -11,7 +11,7 @@ export { clearCache } from "./files.js";
 /** @type {typeof import("./index.js").load} */
 export async function load(folder, options = {}) {
   const { signal } = options;
-  const files = new Files(folder);
+  const files = new Files(folder, options.cache);
   const description = readDescription(await files.json("model.json", signal));
   const { device, traits } = await openDevice(description, options);
   let model;

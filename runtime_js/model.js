@@ -35,12 +35,20 @@ export class Model {
   }
 
   /** @param {Record<string, unknown>} inputs @param {RunOptions} [options] */
-  async run(inputs, { function: name = "main", outputs: wanted, keepOnGpu = false, signal } = {}) {
+  async run(inputs, { function: name = this.#defaultName(), outputs: wanted, keepOnGpu = false, signal } = {}) {
     const index = this.#indexOf(name);
     const { inputs: specs, outputs, states } = this.#description.functions[index];
     const given = new Map(Object.entries(inputs ?? {}));
     const kept = Array.isArray(keepOnGpu) ? keepOnGpu : undefined;
-    for (const key of given.keys()) find("input", specs, key);
+    for (const key of given.keys()) {
+      if (states.includes(key))
+        throw new InputError(
+          `input '${key}'`,
+          "it is a cache that stays on the GPU",
+          "leave it out; reset() empties it",
+        );
+      find("input", specs, key);
+    }
     for (const key of [wanted ?? [], kept ?? []].flat()) find("output", outputs, key);
     /** @type {Call} */
     const call = {
@@ -50,8 +58,10 @@ export class Model {
       ),
       signal,
     };
-    const steering = call.inputs.filter((input, position) => input.gpu && specs[position].values);
-    if (this.#lastTurn || !this.#loaded.has(index) || steering.length) {
+    const toRead = call.inputs.filter(
+      ({ gpu }, i) => gpu && (specs[i].values || Reflect.get(gpu, "device") !== this.device),
+    );
+    if (this.#lastTurn || !this.#loaded.has(index) || toRead.length) {
       // The upload comes later, when the caller may have reused the arrays.
       for (const input of call.inputs) input.data = input.data?.slice();
     }
@@ -59,7 +69,7 @@ export class Model {
     return this.#inTurn(async (endTurn) => {
       signal?.throwIfAborted();
       if (!this.#loaded.has(index)) await this.#load([index], { signal });
-      for (const input of steering) input.data = (await input.gpu?.read())?.data;
+      for (const input of toRead) Object.assign(input, await input.gpu?.read(), { gpu: undefined });
       const lengths = this.#loaded.get(index);
       if (!lengths) throw new DeviceError(`function '${name}'`, "its state was lost in a GPU error", "call reset()");
       try {
@@ -105,6 +115,11 @@ export class Model {
     this.#life.abort(new DeviceError("model", "it has been disposed of", "load it again"));
     this.#executor.buffers.dispose();
     release(this.device);
+  }
+
+  #defaultName() {
+    const { functions } = this.#description;
+    return functions.length === 1 ? functions[0].name : "main";
   }
 
   /** @param {string} name */

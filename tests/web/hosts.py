@@ -6,7 +6,7 @@ Fixtures:
   `site`: the web server behind them. `page.goto(site.url(folder) + "index.html")`.
 
     outputs = js.run(bundle, {"x": x})
-    total = js.call("async (url, x) => { const { load } = await import(url + 'runtime/index.js'); ... }", js.url(bundle), x)
+    total = js.call("async (url, x) => { await import(url + 'runtime/index.js'); ... }", js.url(bundle), x)
 
 Arrays cross as `{ data, shape, dtype }`, at any depth and in both directions.
 """
@@ -103,7 +103,8 @@ def _flatten(array):
 def _revive(value):
     if "base64" not in value:
         return value
-    return np.frombuffer(base64.b64decode(value["base64"]), value["dtype"]).reshape(value["shape"])
+    carrier = "float32" if value["dtype"] == "float16" else value["dtype"]
+    return np.frombuffer(base64.b64decode(value["base64"]), carrier).reshape(value["shape"]).astype(value["dtype"])
 
 
 def deno_binary():
@@ -142,7 +143,7 @@ def page(browser):
     context.set_default_timeout(120_000)
     page = context.new_page()
     errors = []
-    page.on("pageerror", lambda error: errors.append(error))
+    page.on("pageerror", lambda error: errors.append(error))  # noqa: PLW0108 (Playwright tags its handlers)
     yield page
     context.close()
     assert not errors

@@ -55,6 +55,12 @@ def assert_tint_accepts(shaders):
             pytest.fail(f"naga accepts this shader, but Tint does not:\n{complaint}\n{code}", pytrace=False)
 
 
+def check_compiled_shaders():
+    """Those that wgpu has accepted since the last check."""
+    shaders, _compiled[:] = list(_compiled), []
+    assert_tint_accepts(shaders)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _record_shaders():
     create = GPUDevice.create_shader_module
@@ -74,7 +80,7 @@ def _record_shaders():
 def pytest_runtest_call():
     try:
         result = yield
-        assert_tint_accepts(_compiled)
+        check_compiled_shaders()
         return result
     finally:
         _compiled.clear()

@@ -2,7 +2,7 @@
 const ARRAYS = {
   float32: Float32Array,
   float64: Float64Array,
-  float16: Uint16Array,
+  float16: Uint16Array, // its bits, on the way in
   int64: BigInt64Array,
   uint64: BigUint64Array,
   int32: Int32Array,
@@ -24,7 +24,8 @@ function revive(_, value) {
 
 function flatten(_, value) {
   if (!ArrayBuffer.isView(value?.data) || !value.shape) return value;
-  const bytes = new Uint8Array(value.data.buffer, value.data.byteOffset, value.data.byteLength);
+  const data = value.dtype === "float16" ? new Float32Array(value.data) : value.data;
+  const bytes = new Uint8Array(data.buffer, data.byteOffset, data.byteLength);
   let text = "";
   for (let i = 0; i < bytes.length; i += 8192) text += String.fromCharCode(...bytes.subarray(i, i + 8192));
   return { base64: btoa(text), shape: value.shape, dtype: value.dtype };

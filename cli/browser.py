@@ -1,0 +1,47 @@
+"""The options of the local server, and a browser as the device."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from webgpu_compile.compiler.browser.options import BrowserOptions
+
+if TYPE_CHECKING:
+    from webgpu_compile.compiler.browser.session import BrowserSession
+
+__all__ = ["BrowserOptions", "browser_options", "open_browser"]
+
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+def browser_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Give the command the keyword `browser`, a `BrowserOptions`."""
+
+    @click.option("--host", default=BrowserOptions.host, metavar="ADDRESS", help="Where a browser's page is served.")
+    @click.option("--port", type=click.IntRange(0, 65535), default=0, metavar="N", help="Its port, or 0 for any.")
+    @click.option("--url-host", metavar="NAME", help="The name that the browser reaches it by.  [default: --host]")
+    @click.option("--tls-cert", type=FILE, help="A PEM certificate. WebGPU needs https on all but localhost.")
+    @click.option("--tls-key", type=FILE, help="Its private key, unless the certificate's file holds it.")
+    @functools.wraps(command)
+    def with_browser(*arguments: Any, **keywords: Any) -> Any:
+        options = BrowserOptions(**{field.name: keywords.pop(field.name) for field in fields(BrowserOptions)})
+        if options.tls_key and not options.tls_cert:
+            raise click.UsageError("--tls-key needs --tls-cert.")
+        return command(*arguments, browser=options, **keywords)
+
+    return with_browser
+
+
+def open_browser(device: str, options: BrowserOptions) -> AbstractContextManager[BrowserSession]:
+    """`device` is `browser` or `chromium`."""
+    from webgpu_compile.compiler.browser.session import open_session
+
+    # Not logged, since nothing can go on without it, even under -q.
+    return open_session(device, options, lambda url: click.echo(f"Open this page in the browser: {url}", err=True))

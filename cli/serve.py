@@ -1,0 +1,41 @@
+"""The `serve` command."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from typing import TYPE_CHECKING
+
+import click
+
+from .browser import BrowserOptions, browser_options
+
+if TYPE_CHECKING:
+    from .session import Session
+
+EXAMPLES = """\b
+Examples:
+  webgpu-compile serve --open
+  webgpu-compile serve --host 0.0.0.0 --url-host laptop.local --tls-cert cert.pem --tls-key key.pem
+"""
+
+
+@click.command("serve", epilog=EXAMPLES)
+@click.option("--open", "launch", is_flag=True, help="Open the page in the default browser.")
+@browser_options
+@click.pass_obj
+def command(session: Session, launch: bool, browser: BrowserOptions) -> None:
+    """Try the bundle in a local page, until Ctrl-C."""
+    from webgpu_compile.compiler.browser.server import Server
+    from webgpu_compile.runtime.bundle import read_description
+
+    from .display import summary
+
+    read_description(session.workspace.output)
+    with Server("serve.html", browser) as server, contextlib.suppress(KeyboardInterrupt):
+        server.bundles["bundle"] = session.workspace.output
+        session.report({"url": server.url}, summary("serve", server.url))
+        if launch:
+            click.launch(server.url)
+        while True:
+            time.sleep(3600)

@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from webgpu_compile.compiler.pictures import PictureOptions, read_picture, write_picture
+from webgpu_compile.runtime.errors import InputError
+
+PLAIN = PictureOptions()
+PIXELS = np.random.default_rng(0).integers(0, 256, (6, 10, 3), "uint8")
+
+
+def saved(path, pixels, **keywords):
+    Image.fromarray(np.asarray(pixels)).save(path, **keywords)
+    return path
+
+
+@pytest.mark.parametrize(("suffix", "tolerance"), [(".png", 0), (".webp", 3), (".JPG", 3)])
+def test_formats(tmp_path, suffix, tolerance):
+    pixels = np.full((16, 16, 3), (200, 100, 50), "uint8")
+    path = tmp_path / f"picture{suffix}"
+    write_picture(path, pixels[None], PLAIN)
+    np.testing.assert_allclose(read_picture(path, [1, 16, 16, 3], "uint8", PLAIN)[0], pixels, atol=tolerance)
+
+
+def test_mean_and_deviation_apply_by_channel_and_writing_undoes_them(tmp_path):
+    options = PictureOptions(mean=(0.1, 0.2, 0.3), std=(0.5, 0.25, 2))
+    tensor = read_picture(saved(tmp_path / "a.png", PIXELS), [None, 3, None, None], "float32", options)
+    np.testing.assert_allclose(tensor[0].transpose(1, 2, 0), (PIXELS / 255 - options.mean) / options.std, atol=1e-6)
+    write_picture(tmp_path / "b.png", tensor, options)
+    np.testing.assert_array_equal(Image.open(tmp_path / "b.png"), PIXELS)
+
+
+def test_exif_rotation(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6  # turn it clockwise to view it
+    tensor = read_picture(saved(tmp_path / "a.png", PIXELS, exif=exif), [None, None, 3], "uint8", PLAIN)
+    np.testing.assert_array_equal(tensor, np.rot90(PIXELS, -1))
+
+
+@pytest.mark.parametrize(
+    ("pixel", "channels", "expected"),
+    [
+        (np.uint8(90), 3, [90, 90, 90]),
+        (np.uint16(90 * 257), 3, [90, 90, 90]),
+        (np.uint8([255, 0, 0]), 1, [76]),
+        (np.uint8([255, 0, 0]), 4, [255, 0, 0, 255]),
+        (np.uint8([0, 0, 255, 51]), 3, [204, 204, 255]),  # on white
+        (np.uint8([0, 0, 255, 51]), 4, [0, 0, 255, 51]),
+        (np.uint8([0, 51]), 1, [204]),
+    ],
+)
+def test_grey_and_alpha(tmp_path, pixel, channels, expected):
+    tensor = read_picture(saved(tmp_path / "a.png", [[pixel]]), [1, channels, 1, 1], "uint8", PLAIN)
+    assert tensor.ravel().tolist() == expected
+
+
+def test_crop_keeps_the_centre(tmp_path):
+    tensor = read_picture(saved(tmp_path / "a.png", PIXELS), [6, 6, 3], "uint8", PictureOptions("crop"))
+    np.testing.assert_array_equal(tensor, PIXELS[:, 2:8])
+
+
+@pytest.mark.parametrize(
+    ("keep", "shape", "options", "message"),
+    [
+        (100, [1, 3, 4, 4], PLAIN, "cannot read the picture"),
+        (0, [1, 3, 4, 4], PLAIN, "cannot read the picture"),
+        (None, [1, 128], PLAIN, "is not one picture"),
+        (None, [2, 3, 8, 8], PLAIN, "is not one picture"),
+        (None, [1, 3, 8, 8], PictureOptions(mean=(0, 0)), "2 numbers"),
+    ],
+)
+def test_refusals(tmp_path, keep, shape, options, message):
+    path = saved(tmp_path / "a.png", PIXELS)
+    path.write_bytes(path.read_bytes()[:keep])
+    with pytest.raises(InputError, match=message):
+        read_picture(path, shape, "float32", options)
