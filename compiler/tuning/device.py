@@ -5,6 +5,7 @@ A device knows nothing of kernels: filling, poisoning and comparing buffers are 
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol, TypeAlias
@@ -26,6 +27,12 @@ class Adapter:
     @property
     def name(self) -> str:
         return self.description or f"{self.vendor} {self.architecture}".strip()
+
+    @property
+    def key(self) -> str:
+        """`vendor/model`, as the database and a bundle's `adapter:` traits spell it."""
+        parts = (self.vendor, self.architecture)
+        return "/".join(re.sub("[^a-z0-9]+", "-", part.lower()).strip("-") for part in parts)
 
 
 @dataclass(frozen=True)

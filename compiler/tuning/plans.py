@@ -1,0 +1,91 @@
+"""Runs one plan on its own, without a host program."""
+
+from __future__ import annotations
+
+import functools
+import struct
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..ir import expr
+from ..ir.evaluate import evaluate, specialize
+from ..ir.expr import Term
+from ..ir.recipes import Array
+from ..kernels.family import FIRST_FAULT, STATUS, Dispatch, Plan
+from .device import BindingType, Call, Job, Pass, Shader, TrialDevice
+from .local import LocalDevice
+
+POISON = 0x7FC0DEAD  # a NaN that no arithmetic makes, and an unlikely integer
+
+
+@dataclass(frozen=True)
+class BoundPlan:
+    """A plan at known sizes. Its calls use the kernel's buffers and STATUS, and the buffers listed here."""
+
+    setup: tuple[Call, ...]
+    calls: tuple[Call, ...]
+    uniforms: dict[str, bytes]
+    temporaries: dict[str, int]  # scratch and derived buffers, in words
+
+    @property
+    def shaders(self) -> list[Shader]:
+        return [call.shader for call in (*self.setup, *self.calls)]
+
+
+def bind_plan(plan: Plan, sizes: Mapping[str, float], names: Mapping[str, str] | None = None) -> BoundPlan:
+    """`names` gives the device's names for the kernel's buffers. Symbols that `sizes` lacks count as 1."""
+    sizes = {**sizes, FIRST_FAULT.name: 1}
+    uniforms: dict[str, bytes] = {}
+
+    def calls(dispatches: Sequence[Dispatch]) -> tuple[Call, ...]:
+        result = []
+        for dispatch in dispatches:
+            x, y, z = (evaluate(extent, sizes, 1) for extent in dispatch.grid)
+            types: list[BindingType] = ["storage" if b.writable else "read-only-storage" for b in dispatch.bindings]
+            buffers = [(names or {}).get(binding.buffer, binding.buffer) for binding in dispatch.bindings]
+            if dispatch.uniforms:
+                types.append("uniform")
+                buffers.append(f"uniforms {len(uniforms)}")
+                words = b"".join(_word(term, sizes) for term in dispatch.uniforms)
+                uniforms[buffers[-1]] = words + bytes(-len(words) % 16)
+            if x * y * z:
+                result.append(Call(Shader(dispatch.source, tuple(types), plan.features), tuple(buffers), (x, y, z)))
+        return tuple(result)
+
+    temporaries = {name: evaluate(words, sizes, 1) for name, words in {**plan.scratch, **plan.derived}.items()}
+    return BoundPlan(calls(plan.setup), calls(plan.dispatches), uniforms, temporaries)
+
+
+def run_plan(
+    plan: Plan, arrays: Mapping[str, Array], sizes: Mapping[str, float] | None = None, device: TrialDevice | None = None
+) -> dict[str, Array]:
+    """Run `plan` with `arrays` as the first content of the kernel's buffers, its outputs included.
+
+    Returns those that it may write, in their shapes and types, and STATUS: 0, or 1 plus the number of a fault.
+    """
+    bound = bind_plan(plan, sizes or {})
+    arrays = {**arrays, STATUS: np.zeros(1, np.uint32)}
+    content = {name: array.tobytes() for name, array in arrays.items()}
+    content |= {name: struct.pack("<I", POISON) * words for name, words in bound.temporaries.items()}
+    writable = {binding.buffer for each in plan.dispatches for binding in each.bindings if binding.writable}
+    read = tuple(name for name in arrays if name in writable or name == STATUS)
+    job = Job(create={**content, **bound.uniforms}, passes=(Pass(bound.setup + bound.calls),), read=read)
+    data = (device or _default_device()).execute(job).data
+    return {
+        name: np.frombuffer(data[name], arrays[name].dtype, arrays[name].size).reshape(arrays[name].shape)
+        for name in read
+    }
+
+
+@functools.cache
+def _default_device() -> TrialDevice:
+    return LocalDevice()
+
+
+def _word(term: Term, sizes: Mapping[str, float]) -> bytes:
+    if expr.dtype_of(term) != "float32":
+        return struct.pack("<I", evaluate(term, sizes, 1) % 2**32)
+    value = expr.wrap(specialize(term, sizes))
+    return struct.pack("<f", value.number if value.op == "const" else 1.0)

@@ -1,0 +1,238 @@
+"""Checks and times a task's candidates. Inputs are drawn, and outputs compared, on the GPU, so little data travels."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import statistics
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from pathlib import Path
+from typing import Literal
+
+from ..ir.rewrite import nodes
+from ..kernels import registry
+from ..kernels.family import STATUS
+from ..kernels.registry import Candidate
+from .device import Call, DeviceResetError, Job, JobFailedError, Outcome, Pass, Shader, TrialDevice
+from .plans import POISON, BoundPlan, bind_plan
+from .tasks import Task, kernel_terms
+
+TOLERANCE = 1e-3  # of the largest output; a single term left out of a sum of thousands is ten times as much
+MOST_REPEATS = 200
+CONFIRMING_ROUNDS = 5
+SLOW_MS = 20.0  # a kernel that takes this long is timed well enough by one run
+_HELPER_WORKGROUPS = 512
+
+_FILL = Shader(Path(__file__).with_name("fill.wgsl").read_text("utf-8"), ("storage", "uniform"))
+_COMPARE = Shader(
+    Path(__file__).with_name("compare.wgsl").read_text("utf-8"),
+    ("read-only-storage", "read-only-storage", "storage", "uniform"),
+)
+
+
+class _Pattern(IntEnum):
+    """As in fill.wgsl."""
+
+    WORD = 0
+    FLOATS = 1
+    HALVES = 2
+    INTEGERS = 3
+    BITS = 4
+
+
+class NoReferenceError(Exception):
+    """The task's inputs or its plain kernel failed on this device, so no candidate can be judged."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    task: Task
+    candidate: Candidate
+    plan: BoundPlan
+
+
+@dataclass(frozen=True)
+class Result:
+    status: Literal["screened", "wrong", "failed"]
+    microseconds: float = 0.0
+    detail: str = ""
+
+
+class Trials:
+    """Keeps the buffers of the most recent tasks on the device."""
+
+    def __init__(self, device: TrialDevice) -> None:
+        self._device = device
+        self._resident: dict[Task, dict[str, int]] = {}  # the bytes of each one's buffers, the least recent first
+        self._room = min(device.adapter.limits["maxBufferSize"], 4 << 30)  # WebGPU tells no size of memory
+        self._temporaries: dict[str, int] = {}
+        self._references: dict[Task, BoundPlan] = {}
+        self._needs_positive_inputs: set[Task] = set()
+
+    def prepare(self, task: Task, candidate: Candidate) -> Trial:
+        """Write the candidate's WGSL and start compiling it."""
+        if task not in self._references:
+            plan = registry.reference(task.work).plan(task.work)
+            self._references[task] = bind_plan(plan, task.work.sizes, _names(task, "expected"))
+            self._device.prepare([_FILL, _COMPARE, *self._references[task].shaders])
+        bound = bind_plan(candidate.plan(task.work), task.work.sizes, _names(task, "actual"))
+        self._device.prepare(bound.shaders)
+        return Trial(task, candidate, bound)
+
+    def discard(self, trial: Trial) -> None:
+        self._device.forget(trial.plan.shaders)
+
+    def screen(self, trial: Trial, expected_microseconds: float) -> Result:
+        """Compare the candidate's output with the reference's, and time it."""
+        task, plan = trial.task, trial.plan
+        self._load(task)
+        job = _JobDraft(self._temporaries)
+        job.add_plan(plan)
+        job.passes += [Pass((*self._fills(job, task, "actual"), *plan.setup)), Pass(plan.calls)]
+        findings = job.add_comparisons(task, "actual")
+        repeats = self._repeats(expected_microseconds)
+        if expected_microseconds < 1e3 * 5 * self._device.shortest_pass_ms:
+            job.passes += [Pass(plan.calls, repeats)] * 2
+        try:
+            outcome = self._execute(job.finish(read=findings))
+        except JobFailedError as error:
+            return Result("failed", detail=str(error))
+        for name in findings:
+            mismatches, error_size, largest, _ = struct.unpack_from("<IffI", outcome.data[name])
+            if mismatches or error_size > TOLERANCE * largest:
+                detail = f"it is off by {error_size:.3g} of {largest:.3g}" + ", and some elements differ" * mismatches
+                return Result("wrong", detail=detail)
+        timed = [ms / repeats for ms in outcome.pass_ms[3:]] or [outcome.pass_ms[1]]
+        return Result("screened", max(0.0, 1e3 * min(timed)))
+
+    def confirm(self, finalists: Sequence[Trial], expected_microseconds: float) -> list[float]:
+        """Median microseconds of sound candidates of one task, timed in turns so that all meet the same clocks."""
+        self._load(finalists[0].task)
+        repeats = self._repeats(expected_microseconds / 2)
+        times: list[list[float]] = [[] for _ in finalists]
+        for _ in range(1 if expected_microseconds > 1e3 * SLOW_MS else CONFIRMING_ROUNDS):
+            for trial, own in zip(finalists, times, strict=True):
+                job = _JobDraft(self._temporaries)
+                job.add_plan(trial.plan)
+                warm_up = trial.plan.calls if repeats > 1 else ()
+                job.passes += [Pass((*job.poisons, *trial.plan.setup, *warm_up)), Pass(trial.plan.calls, repeats)]
+                own.append(max(0.0, 1e3 * self._execute(job.finish()).pass_ms[1] / repeats))
+        return [statistics.median(own) for own in times]
+
+    def _repeats(self, microseconds: float) -> int:
+        return min(MOST_REPEATS, math.ceil(1e3 * self._device.shortest_pass_ms / max(microseconds, 1.0)))
+
+    def _execute(self, job: Job) -> Outcome:
+        try:
+            return self._device.execute(job)
+        except JobFailedError as error:
+            self._temporaries.clear()
+            if isinstance(error, DeviceResetError):
+                self._resident.clear()
+            raise
+
+    def _load(self, task: Task) -> None:
+        """Make the task's inputs and its reference outputs, unless they are still on the device."""
+        if task in self._resident:
+            self._resident[task] = self._resident.pop(task)
+            return
+        sizes = {
+            name: _padded_bytes(task.words[local])
+            for role in ("actual", "expected")
+            for local, name in _names(task, role).items()
+        }
+        released: list[str] = []
+        while self._resident and sum(sum(each.values()) for each in (sizes, *self._resident.values())) > self._room:
+            released += self._resident.pop(next(iter(self._resident)))
+        job = _JobDraft(self._temporaries, dict(sizes))
+        plan = self._references[task]
+        job.add_plan(plan)
+        job.passes.append(Pass((*self._fills(job, task, "expected", inputs_too=True), *plan.setup, *plan.calls)))
+        findings = job.add_comparisons(task, "expected")
+        try:
+            outcome = self._execute(job.finish(release=released, read=findings))
+        except JobFailedError as error:
+            self._execute(Job(release=tuple(sizes)))
+            raise NoReferenceError(str(error)) from error
+        has_nan = any(struct.unpack_from("<4I", data)[3] for data in outcome.data.values())
+        if has_nan and task not in self._needs_positive_inputs:  # NaN agrees with NaN, which would prove nothing
+            self._needs_positive_inputs.add(task)
+            self._load(task)
+        else:
+            self._resident[task] = sizes
+
+    def _fills(self, job: _JobDraft, task: Task, role: str, inputs_too: bool = False) -> list[Call]:
+        """Poison the outputs and the temporaries, so that an element left unwritten shows, and draw the inputs."""
+        kernel, calls = task.work.kernel, list(job.poisons)
+        written = {write.buffer for write in kernel.writes.values()}
+        every_node = list(nodes(*kernel_terms(kernel)))
+        loads = [node for node in every_node if node.op == "load"]
+        steering = {node.name for node in loads if node.dtype == "bool"}
+        steering.update(name for node in loads for index in node.args for name in index.loads)
+        low, span = (0.25, 0.75) if task in self._needs_positive_inputs else (-1.0, 2.0)
+        for seed, (local, name) in enumerate(_names(task, role).items()):
+            if local in written and all(node.name != local for node in loads):
+                fill = _Pattern.WORD, POISON, 0.0, 0.0
+            elif local not in written and not inputs_too:
+                continue
+            elif kernel.buffers[local] in ("int32", "uint32"):  # 0 and 1 are valid as any index, mask or condition
+                fill = _Pattern.INTEGERS, seed, 0.0, 2.0 if local in steering else 16.0
+            else:
+                patterns = {"float32": _Pattern.FLOATS, "float16": _Pattern.HALVES}
+                fill = patterns.get(kernel.buffers[local], _Pattern.BITS), seed, low, span
+            calls.append(job.fill(name, task.words[local], *fill))
+        return calls
+
+
+@dataclass
+class _JobDraft:
+    temporaries: dict[str, int]  # those on the device, in words; one that has the right size already is used again
+    create: dict[str, int | bytes] = dataclasses.field(default_factory=dict)
+    passes: list[Pass] = dataclasses.field(default_factory=list)
+    poisons: list[Call] = dataclasses.field(default_factory=list)
+
+    def add_plan(self, plan: BoundPlan) -> None:
+        self.create |= {**plan.uniforms, STATUS: 16}
+        for name, words in plan.temporaries.items():
+            if self.temporaries.get(name) != words:
+                self.create[name], self.temporaries[name] = _padded_bytes(words), words
+            self.poisons.append(self.fill(name, words, _Pattern.WORD, POISON, 0.0, 0.0))
+
+    def fill(self, name: str, words: int, pattern: _Pattern, seed: int, low: float, span: float) -> Call:
+        uniforms = f"fill {len(self.create)}"
+        self.create[uniforms] = struct.pack("<IIff", pattern, seed, low, span)
+        return Call(_FILL, (name, uniforms), _helper_grid(words))
+
+    def add_comparisons(self, task: Task, role: str) -> list[str]:
+        """A pass that compares each output in `role` with the reference's. Returns the buffers of its findings."""
+        kernel, calls = task.work.kernel, []
+        for number, local in enumerate(sorted({write.buffer for write in kernel.writes.values()})):
+            findings, uniforms = f"findings {number}", f"comparison {number}"
+            self.create |= {
+                findings: 16,
+                uniforms: struct.pack("<4I", kernel.buffers[local] == "float32", POISON, 0, 0),
+            }
+            buffers = _names(task, role)[local], _names(task, "expected")[local], findings, uniforms
+            calls.append(Call(_COMPARE, buffers, _helper_grid(task.words[local])))
+        self.passes.append(Pass(tuple(calls)))
+        return [call.buffers[2] for call in calls]
+
+    def finish(self, release: Sequence[str] = (), read: Sequence[str] = ()) -> Job:
+        return Job(tuple(release), self.create, tuple(self.passes), tuple(read))
+
+
+def _names(task: Task, role: str) -> dict[str, str]:
+    """The device's names for the kernel's buffers. Candidates and the reference share the inputs."""
+    written = {write.buffer for write in task.work.kernel.writes.values()}
+    return {local: f"{id(task)} {local} {role if local in written else 'input'}" for local in task.work.kernel.buffers}
+
+
+def _padded_bytes(words: int) -> int:
+    return 16 * max(1, -(-words // 4))
+
+
+def _helper_grid(words: int) -> tuple[int, int, int]:
+    return min(_HELPER_WORKGROUPS, words // 1024 + 1), 1, 1
