@@ -44,9 +44,11 @@ class Device:
         self.adapter = adapter
         self.limits = dict(limits)
         self.features = features
+        # wgpu takes WebGPU's name for subgroups without an error, but enables them only under its own.
+        native_names = sorted("subgroup" if name == "subgroups" else name for name in features)
         try:
             self.wgpu = adapter.wgpu.request_device_sync(
-                required_features=sorted(features), required_limits=dict(limits)
+                required_features=native_names, required_limits=dict(limits)
             )
         except RuntimeError as error:
             raise DeviceError(str(error), where=str(adapter), remedy="choose another with --device") from error

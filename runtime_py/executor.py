@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -21,6 +21,8 @@ from .tensors import GpuTensor
 _MAX_RECORDINGS = 32
 # A later submission is encoded while the earlier ones run, so only the first few gain from being ready.
 _SUBMISSIONS_ENCODED_AHEAD = 2
+# Lists that read nothing back are not waited for, but each holds memory until it has run.
+_MOST_LISTS_IN_FLIGHT = 8
 
 
 @dataclass
@@ -32,6 +34,7 @@ class Run:
     to_host: tuple[int, ...] = ()
     to_keep: tuple[int, ...] = ()
     profile: list[DispatchTime] | None = None
+    guess_next: Callable[[], CommandList | None] | None = None  # the next run's list, if it will likely differ
     outputs: dict[int, np.ndarray | GpuTensor] = field(default_factory=dict)
 
 
@@ -40,6 +43,7 @@ class Executor:
         self._device = device
         self._host = host
         self._staging = Staging(device)
+        self._lists_in_flight = 0
         self._recordings = collections.OrderedDict[tuple[bytes, tuple[int, ...]], Recording]()
         self.resources = Resources(device, description, self._recordings.clear)
 
@@ -124,13 +128,7 @@ class Executor:
 
     def _collect(self, recording: Recording, run: Run, is_last: bool) -> bytes:
         """Wait for what the list reads back. Store its outputs in `run`, and return the words for `resume`."""
-        queue = self._device.queue
         words: list[bytes] = []
-
-        def encode_ahead() -> None:
-            # A command buffer runs only once. Commands that came twice will likely come again, and the CPU is idle.
-            if recording.uses > 1 and not recording.encoded:
-                recording.encoded = [queue.encode(work) for work in recording.submissions[:_SUBMISSIONS_ENCODED_AHEAD]]
 
         def consume(pages: list[memoryview]) -> None:
             def view(span: Span | None) -> memoryview:
@@ -146,8 +144,21 @@ class Executor:
                     view(output.span), output.shape, run.function.outputs[index].dtype
                 )
 
-        if recording.pages or not is_last:  # waiting at each pause keeps a long loop from flooding the queue
-            queue.read(recording.pages, consume, encode_ahead)
+        self._lists_in_flight += 1
+        if recording.pages or self._lists_in_flight >= _MOST_LISTS_IN_FLIGHT:
+            self._lists_in_flight = 0
+            self._device.queue.read(recording.pages, consume, lambda: self._encode_ahead(recording, run, is_last))
         else:
             consume([])
         return b"".join(words)
+
+    def _encode_ahead(self, recording: Recording, run: Run, is_last: bool) -> None:
+        """While the GPU works, encode what will likely run next. A command buffer runs only once."""
+        guess = run.guess_next() if run.guess_next and is_last else None
+        if guess is not None and self.resources.holds(guess.sizes):
+            recording = self._recording(guess.commands, run.to_host)
+        elif recording.uses < 2:
+            return
+        if not recording.encoded:
+            first = recording.submissions[:_SUBMISSIONS_ENCODED_AHEAD]
+            recording.encoded = [self._device.queue.encode(work) for work in first]

@@ -60,6 +60,7 @@ class Model:
         self._indices = {function.name: index for index, function in enumerate(self.description.functions)}
         self._state_lengths: dict[int, tuple[int, ...]] = {}  # for each loaded function
         self._whole_runs: dict[tuple[int, bytes], CommandList] = {}
+        self._last_arguments: dict[int, bytes] = {}
         self._closed = False
 
     @property
@@ -179,6 +180,9 @@ class Model:
             run.inputs = [tensors.accept(inputs[item.name], item, self._device) for item in signature.inputs]
             self._load(index)
             arguments = _arguments(signature, run.inputs) + pack_integers(self._state_lengths[index])
+            if signature.states:
+                earlier, self._last_arguments[index] = self._last_arguments.get(index, arguments), arguments
+                run.guess_next = lambda: self._next_step(index, earlier, arguments)
             last = self._executor.execute(self._first_list(index, arguments), run)
             self._state_lengths[index] = last.state_lengths
 
@@ -191,6 +195,15 @@ class Model:
                     del self._whole_runs[next(iter(self._whole_runs))]
                 self._whole_runs[index, arguments] = commands
         return commands
+
+    def _next_step(self, index: int, earlier: bytes, latest: bytes) -> CommandList | None:
+        """In decoding, sizes change by the same amount at each step, so two steps foretell the third."""
+        arguments = 2 * np.frombuffer(latest, "<i8") - np.frombuffer(earlier, "<i8")
+        try:
+            commands = self._first_list(index, arguments.tobytes())
+        except InputError:
+            return None
+        return commands if commands.is_last else None
 
     def _load(self, index: int) -> None:
         if index in self._state_lengths:

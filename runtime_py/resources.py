@@ -41,14 +41,20 @@ class Resources:
             self._bind_groups.clear()
         if sizes == self._reserved:
             return
-        buffers = self.buffers
-        small = {i: size for i, size in enumerate(sizes) if size and (i not in buffers or buffers[i].size < size)}
+        small = self._too_small(sizes)
         if small:
             self._check_size(max(small.values()))
-            self._forget(small.keys() & buffers.keys())
+            self._forget(small.keys() & self.buffers.keys())
         for index, size in small.items():
             self._grow(index, size, keep or self._description.buffers[index].kind == "state")
         self._reserved = sizes
+
+    def holds(self, sizes: tuple[int, ...]) -> bool:
+        """Whether no buffer has to be replaced for these sizes."""
+        if sizes != self._reserved and self._too_small(sizes):
+            return False
+        self._reserved = sizes
+        return True
 
     def release(self, indices: Iterable[int]) -> None:
         present = self.buffers.keys() & indices
@@ -80,6 +86,10 @@ class Resources:
                 bindings.insert(pipeline.bindings.index("uniform"), (self._uniforms, 0, size))
             group = self._bind_groups[shader, operands] = self.device.bind_group(pipeline, bindings)
         return group
+
+    def _too_small(self, sizes: tuple[int, ...]) -> dict[int, int]:
+        buffers = self.buffers
+        return {i: size for i, size in enumerate(sizes) if size and (i not in buffers or buffers[i].size < size)}
 
     def _grow(self, index: int, size: int, keep: bool) -> None:
         old = self.buffers.get(index)

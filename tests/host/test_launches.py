@@ -7,13 +7,15 @@ import pytest
 
 from tests.host.programs import build_steps
 from webgpu_compile.compiler.ir import expr
-from webgpu_compile.compiler.ir.program import Allocate, Assign, Copy, Fault, Input, Kernel, Launch, Loop, Output
+from webgpu_compile.compiler.ir.program import Allocate, Assign, Copy, Fault, Input, Kernel, Launch, Loop, Output, State
 from webgpu_compile.compiler.kernels.family import FIRST_FAULT, STATUS, Binding, Dispatch, Plan, Variant
 from webgpu_compile.compiler.kernels.target import DESKTOP
 from webgpu_compile.runtime import InputError, load
 from webgpu_compile.runtime.adapters import choose_adapter
 from webgpu_compile.runtime.commands import Opcode, split_commands
+from webgpu_compile.runtime.device import Device
 from webgpu_compile.runtime.host import HostProgram, pack_integers
+from webgpu_compile.runtime.native import Queue
 
 n, i = expr.symbol("n"), expr.symbol("i")
 X, Y = Input("x", "int32", (n,), "x"), Output("y", "int32", (n,), "y")
@@ -148,3 +150,29 @@ def test_declares_only_the_limits_that_its_kernels_use(tmp_path, threads, tile, 
     shader = dispatch("", threads=threads, declarations=f"const SIZE = 8; var<workgroup> tile: {tile};")
     limits = build(tmp_path, [Variant("test", {}, Plan((shader,)))], target=DESKTOP).limits
     assert (limits["maxComputeInvocationsPerWorkgroup"], limits["maxComputeWorkgroupStorageSize"]) == expected
+
+
+def test_a_decoding_step_is_encoded_during_the_step_before(tmp_path, monkeypatch):
+    """The grid grows with the state, so no two steps have the same commands."""
+    total = expr.symbol("length") + n
+    plan = Plan((dispatch("out[e] = 2 * a[e];", count=total),))
+    steps = [
+        Allocate("cache", total, keep=True),
+        Copy("x", "cache", n, 0, total - n),
+        Allocate("y", 256),
+        Launch(0, {"a": "cache", "out": "y"}, ()),
+    ]
+    outputs, states = [Output("y", "int32", (total,), "y")], [State("past", "cache", total - n, total)]
+    build_steps(tmp_path, [X], outputs, steps, states=states, kernels=[KERNEL], variants=[[Variant("test", {}, plan)]])
+    model = load(tmp_path)
+    tokens = [1] * 128
+    run(model, *tokens)
+    events = []
+    for owner, name in [(Queue, "encode"), (Queue, "submit"), (Device, "bind_group")]:
+        original = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *args, n=name, f=original: events.append(n) or f(*args))
+    for token in range(20):
+        tokens.append(token)
+        assert run(model, token) == [2 * each for each in tokens]
+    assert "bind_group" not in events
+    assert events[-36:] == ["submit", "encode"] * 18
