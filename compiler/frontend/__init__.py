@@ -1,0 +1,25 @@
+"""The front end: an ONNX model or a Relax module as an `ir.graph.Graph`. Nothing else loads TVM."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from ..ir.graph import Graph
+from ..kernels.target import DEFAULT, Target
+from ..options import ImportOptions
+from ..params.sources import OpenedModel, Sources
+
+
+def import_model(
+    model: OpenedModel | Path | Any, options: ImportOptions, spill: Path, target: Target = DEFAULT
+) -> tuple[Graph, Sources]:
+    """`model` is an opened ONNX model, a Relax IRModule or the path of a saved one. Arrays to keep go in `spill`."""
+    # TVM takes seconds to load, and the table of converters is also read without it.
+    if isinstance(model, OpenedModel):
+        from .importer import import_onnx
+
+        return import_onnx(model, options, spill)
+    from .relax.module import import_relax
+
+    return import_relax(model, options, spill, target)

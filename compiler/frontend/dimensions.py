@@ -1,0 +1,91 @@
+"""The inputs' dimensions, and what the model's constraints prove about them.
+
+A walk learns facts (two names are one size, a size is fixed or bounded), and the next walk starts from them. Sizes
+that must be equal are then one expression everywhere, which keeps the kernels' indices simple.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from ..ir import expr, polynomial
+from ..ir.expr import Expr, Term
+from ..ir.rewrite import rewrite, symbols
+
+
+@dataclass
+class Dimensions:
+    bounds: dict[str, tuple[int, int | None]] = field(default_factory=dict)
+    aliases: dict[str, Term] = field(default_factory=dict)  # name -> its size, in terms of other dimensions
+    places: dict[str, str] = field(default_factory=dict)  # name -> "axis 0 of input 'x'", in order of appearance
+    learned: int = 0
+
+    def declare(self, name: str, place: str) -> Term:
+        self.places.setdefault(name, place)
+        return self.size(name)
+
+    def size(self, name: str) -> Term:
+        if name in self.aliases:
+            return self._current(self.aliases[name])
+        low, high = self.bounds.get(name, (0, None))
+        return low if low == high else expr.symbol(name, low, high)
+
+    def learn(self, condition: Term) -> None:
+        """Take note of a condition that every successful run meets."""
+        if not all(each.name in self.places for each in symbols(condition)):
+            return
+        fact = self._current(condition)
+        if not isinstance(fact, Expr) or fact.args[0].dtype not in ("index", "bool"):
+            return
+        if fact.op == "and":
+            for part in fact.args:
+                self.learn(part)
+        elif fact.op == "lt":
+            self._learn_bound(fact.args[1] - fact.args[0] - 1)
+        elif fact.op == "eq" and fact.args[0].dtype == "index":
+            self._learn_equality(*fact.args)
+
+    def _current(self, term: Term) -> Term:
+        return rewrite(term, replace={each: self.size(each.name) for each in symbols(term)})
+
+    def _learn_equality(self, left: Expr, right: Expr) -> None:
+        for smallest, other in ((left, right), (right, left)):
+            if smallest.op == "min" and other in smallest.args:
+                self._learn_bound(smallest.args[0] + smallest.args[1] - other * 2)
+                return
+        gap = left - right
+        order = list(self.places)
+        for each in sorted(symbols(gap), key=lambda each: -order.index(each.name)):
+            slope = polynomial.terms(gap).get((each,), 0)
+            rest = gap - each * slope
+            # Only a sum of sizes can stand for a dimension: a difference would hide one that an input must bind.
+            exact = slope and all(c % slope == 0 and c // slope < 0 for c in polynomial.terms(rest).values())
+            if exact and each not in symbols(rest) and self._keeps_bounds(each, rest // -slope):
+                self.aliases[each.name] = rest // -slope
+                self.learned += 1
+                return
+
+    def _keeps_bounds(self, dimension: Expr, size: Term) -> bool:
+        """Whether `size` stays within the dimension's bounds, once what can be learned from them is."""
+        _, low, high = dimension.value
+        for margin in (size - low, *(() if high is None else (high - size,))):
+            self._learn_bound(margin)
+            if (self._current(margin) >= 0) is not True:
+                return False
+        return True
+
+    def _learn_bound(self, margin: Term) -> None:
+        """`margin >= 0` bounds a dimension if it is linear in that one alone."""
+        found = symbols(margin)
+        terms = polynomial.terms(margin)
+        if len(found) != 1 or not terms.keys() <= {(), (found[0],)}:
+            return
+        name, slope, offset = found[0].name, terms[found[0],], terms.get((), 0)
+        low, high = before = self.bounds.get(name, (0, None))
+        if slope > 0:
+            low = max(low, -(offset // slope))
+        else:
+            high = offset // -slope if high is None else min(high, offset // -slope)
+        if (low, high) != before and (high is None or low <= high):
+            self.bounds[name] = (low, high)
+            self.learned += 1

@@ -1,0 +1,100 @@
+"""From a model to a graph: walk it until its dimensions settle, then give its nodes their meaning through Relax."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from webgpu_compile.runtime.errors import ModelError
+
+from ..ir.evaluate import evaluate
+from ..ir.graph import Graph
+from ..ir.program import Input, Output
+from ..options import ImportOptions
+from ..params.sources import OpenedModel, Sources, reader, store_array
+from .builder import Builder
+from .relax.reader import give_stages
+from .schemas import numpy_type
+from .signature import Declared, apply_options, bind_input, check_names, constant_for
+from .typical import typical_sizes
+from .value import Value
+from .walk import Walk
+
+_WALKS = 4  # each starts from what the last learned; whatever is still unlearned is checked at run time
+
+Convert = Callable[[Builder, dict[str, Value]], dict[str, Any]]  # the inputs by name -> the outputs by name
+
+
+def import_onnx(model: OpenedModel, options: ImportOptions, spill: Path) -> tuple[Graph, Sources]:
+    if options.params is not None:
+        raise ModelError("it gives a Relax module its weights, but an ONNX model has its own", where="--params")
+    graph = model.skeleton.graph
+    weights = {each.name for each in graph.initializer} | {each.values.name for each in graph.sparse_initializer}
+    inputs = [_declared(each) for each in graph.input if each.name not in weights or each.name in options.consts]
+    made = [name for node in graph.node for name in node.output if name]
+    known = dict.fromkeys(
+        [*(each.name for each in graph.output), *(each.name for each in inputs), *made, *sorted(weights)]
+    )
+    check_names(options.keep_outputs, known, "--keep-output", "value")
+    names = list(dict.fromkeys(options.keep_outputs or [each.name for each in graph.output]))
+    if not names:
+        raise ModelError("the model has no outputs", remedy="name one with import --keep-output")
+
+    def convert(g: Builder, values: dict[str, Value]) -> dict[str, Any]:
+        return dict(zip(names, Walk(g, model).main(values, names), strict=True))
+
+    return build_graph(inputs, convert, model.sources, options, spill)
+
+
+def _declared(info: onnx.ValueInfoProto) -> Declared:
+    where = f"input {info.name!r}"
+    if not info.type.HasField("tensor_type") or not isinstance(info.name, str):
+        raise ModelError("it is not a tensor; only tensors can be inputs", where=where)
+    tensor = info.type.tensor_type
+    try:
+        dtype = numpy_type(tensor.elem_type)
+    except ModelError as error:
+        raise ModelError(error.cause, where=where) from None
+    sizes = tuple(each.dim_value if each.HasField("dim_value") else str(each.dim_param) for each in tensor.shape.dim)
+    return Declared(info.name, dtype, sizes if tensor.HasField("shape") else None)
+
+
+def build_graph(
+    declared: Sequence[Declared], convert: Convert, sources: Sources, options: ImportOptions, spill: Path
+) -> tuple[Graph, Sources]:
+    declared, dimensions = apply_options(declared, options)
+    constants = {}
+    for each in declared:
+        if each.name in options.consts:
+            constants[each.name], stored = store_array(constant_for(each, options.consts[each.name]), spill)
+            sources = sources | stored
+    for _ in range(_WALKS):
+        g = Builder(dimensions, reader(sources))
+        learned = dimensions.learned
+        bound = {each.name: bind_input(g, each) for each in declared if each.name not in constants}
+        values = {name: each.value for name, each in bound.items()}
+        results = convert(g, values | {name: g.constant(recipe) for name, recipe in constants.items()})
+        if dimensions.learned == learned:
+            break
+    outputs = tuple(_output(g, name, value) for name, value in results.items())
+    g.scope.close_region()
+    relax_text = give_stages(g, g.scope.items)
+    if options.dump_ir:
+        options.dump("relax", relax_text())
+    typical = typical_sizes(g, list(values.values()))
+    limits = {name: evaluate(limit, typical, default=1) for name, limit in g.index_limits.items()}
+    inputs = tuple(
+        Input(name, value.dtype, value.shape, value.name, tuple(bound[name].symbols), limits.get(name))
+        for name, value in values.items()
+    )
+    return Graph(inputs, outputs, tuple(g.scope.items), typical, g.weights), sources
+
+
+def _output(g: Builder, name: str, value: Any) -> Output:
+    g.place = f"output {name!r}"
+    if not isinstance(value, Value) or not isinstance(name, str):
+        g.refuse("it is not a tensor; only tensors can be outputs", "leave it out with import --keep-output")
+    return Output(name, value.dtype, value.shape, g.tensor(value).name)

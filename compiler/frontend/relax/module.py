@@ -1,0 +1,264 @@
+"""A user's Relax module as the model: its entry function is run on the builder."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+import tvm
+from tvm import relax, tirx
+
+from webgpu_compile.runtime.errors import ModelError
+
+from ...ir import expr
+from ...ir.expr import Term
+from ...ir.graph import Graph, Map
+from ...ir.recipes import Recipe
+from ...kernels.target import Target
+from ...options import ImportOptions
+from ...params.sources import Sources, open_params, store_array
+from ..branches import branch
+from ..builder import Builder
+from ..importer import build_graph
+from ..signature import Declared, check_names
+from ..value import Value
+from ..walk import MAX_NESTING
+from .operators import OPERATORS
+from .reader import instantiate, placeholders
+from .schedules import check_schedule
+from .tir_expressions import UnreadableError, read_expression
+from .tir_statements import read_function
+
+_TVM_ERRORS = (AttributeError, LookupError, RuntimeError, TypeError, ValueError)
+
+
+def import_relax(model: Any, options: ImportOptions, spill: Path, target: Target) -> tuple[Graph, Sources]:
+    module = _load(model) if isinstance(model, Path) else model
+    if not isinstance(module, tvm.IRModule):
+        raise ModelError(f"a {type(module).__name__} is neither an ONNX model nor a Relax IRModule")
+    for name, function in module.functions_items():
+        if isinstance(function, tirx.PrimFunc):
+            check_schedule(name.name_hint, function, target)
+    module = _legalized(module)
+    entry = _entry(module)
+    given, sources = open_params(options.params) if options.params else ({}, {})
+    weights = _weights(entry, given)
+    inputs = [_declared(parameter) for parameter in entry.params if parameter.name not in weights]
+
+    def convert(g: Builder, values: dict[str, Value]) -> dict[str, Any]:
+        values = values | {name: g.constant(recipe) for name, recipe in weights.items()}
+        result = _Interpreter(g, module, sources, spill).call(entry, [values[each.name] for each in entry.params])
+        results = _flat(result)
+        named = {"output" if len(results) == 1 else f"output_{at}": value for at, value in enumerate(results)}
+        check_names(options.keep_outputs, named, "--keep-output", "output")
+        return {name: named[name] for name in options.keep_outputs or named}
+
+    graph, stored = build_graph(inputs, convert, sources, options, spill)
+    return graph, stored | sources
+
+
+def _load(path: Path) -> Any:
+    remedy = f"save the module with tvm.ir.save_json, from apache-tvm {tvm.__version__}"
+    try:
+        text = path.read_text(encoding="utf-8")
+        json.loads(text)
+        return tvm.ir.load_json(text)
+    except (OSError, *_TVM_ERRORS) as error:
+        raise ModelError(
+            f"it is not a saved Relax module ({_first_line(error)})", where=str(path), remedy=remedy
+        ) from error
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0][:200]
+
+
+def _legalized(module: tvm.IRModule) -> tvm.IRModule:
+    try:
+        module = relax.transform.DecomposeOpsForInference()(module)
+        return relax.transform.LegalizeOps(skip_ops=[f"relax.{op}" for op in OPERATORS])(module)
+    except _TVM_ERRORS as error:
+        raise ModelError(f"TVM cannot legalise the module: {_first_line(error)}") from error
+
+
+def _entry(module: tvm.IRModule) -> relax.Function:
+    functions = {name.name_hint: each for name, each in module.functions_items() if isinstance(each, relax.Function)}
+    if "main" not in functions and len(functions) != 1:
+        cause = f"the module has {len(functions)} Relax functions, and none is named 'main'"
+        raise ModelError(cause, remedy="name the function to compile 'main'; it may call the module's TIR functions")
+    entry = functions["main"] if "main" in functions else next(iter(functions.values()))
+    if len({parameter.name for parameter in entry.params}) < len(entry.params):
+        raise ModelError("two of the function's parameters have the same name", remedy="rename one")
+    return entry
+
+
+def _weights(entry: relax.Function, given: Mapping[str, Recipe]) -> dict[str, Recipe]:
+    """Weights go by name; or by position, as TVM's tools (`param_0`) and `numpy.savez` (`arr_0`) write a list."""
+    names = [parameter.name for parameter in entry.params]
+    stated = entry.attrs.get("num_input") if entry.attrs else None
+    first = int(stated) if stated is not None else len(names) - len(given)
+    weights = {name: given[name] for name in names if name in given}
+    for at, name in enumerate(names[first:] if stated is not None or not weights else ()):
+        keys = [key for key in (name, f"param_{at}", f"arr_{at}") if key in given]
+        if not keys:
+            remedy = "give the weights with import --params FILE.npz, under their parameters' names"
+            raise ModelError("it is a detached weight, and has no value", where=f"parameter {name!r}", remedy=remedy)
+        weights[name] = given[keys[0]]
+    return weights
+
+
+def _declared(parameter: relax.Var) -> Declared:
+    tensor = parameter.ty
+    if not isinstance(tensor, relax.TensorType) or tensor.dtype is None:
+        raise ModelError("it is not a tensor of a known type", where=f"parameter {parameter.name!r}")
+    if not isinstance(tensor.shape, relax.ShapeExpr):
+        return Declared(parameter.name, str(tensor.dtype), ("",) * tensor.ndim if tensor.ndim >= 0 else None)
+    sizes = (
+        size.value if isinstance(size, tirx.IntImm) else size.name if isinstance(size, tirx.Var) else ""
+        for size in tensor.shape.values
+    )
+    return Declared(parameter.name, str(tensor.dtype), tuple(sizes))
+
+
+def _flat(result: Any) -> list[Any]:
+    return [item for part in result for item in _flat(part)] if isinstance(result, list) else [result]
+
+
+class _Interpreter:
+    """A tensor is a `Value`, a Relax tuple a list, a shape a tuple, and a scalar a host expression."""
+
+    def __init__(self, g: Builder, module: tvm.IRModule, sources: Sources, spill: Path) -> None:
+        self.g, self.module, self.sources, self.spill = g, module, sources, spill
+        self.templates: dict[Any, list[Map]] = {}
+        self.depth = 0
+
+    def call(self, function: relax.Function, arguments: Sequence[Any]) -> Any:
+        self.depth += 1
+        if self.depth > MAX_NESTING:
+            self.g.refuse(f"calls are nested more than {MAX_NESTING} deep", "check that no function calls itself")
+        variables: dict[Any, Any] = {}
+        for parameter, argument in zip(function.params, arguments, strict=True):
+            self._bind_sizes(parameter.ty, argument, variables)
+        for parameter, argument in zip(function.params, arguments, strict=True):
+            self.g.place = f"parameter {parameter.name!r}"
+            variables[parameter] = self._matched(parameter.ty, argument, variables)
+        result = self.evaluate(function.body, variables)
+        self.depth -= 1
+        return result
+
+    def evaluate(self, node: Any, variables: dict[Any, Any]) -> Any:
+        match type(node).__name__:
+            case "Var" | "DataflowVar":
+                return variables[node]
+            case "SeqExpr":
+                for binding in (binding for block in node.blocks for binding in block.bindings):
+                    self._bind(binding, variables)
+                return self.evaluate(node.body, variables)
+            case "Tuple":
+                return [self.evaluate(field, variables) for field in node.fields]
+            case "TupleGetItem":
+                return self.evaluate(node.tuple_value, variables)[node.index]
+            case "ShapeExpr":
+                return tuple(self._scalar(size, variables) for size in node.values)
+            case "GenericConst":
+                recipe, stored = store_array(node.value.numpy(), self.spill)
+                self.sources.update(stored)
+                return self.g.constant(recipe)
+            case "If":
+                return self._branch(node, variables)
+        return self._scalar(node, variables) if tvm.ir.is_prim_expr(node) else self._call(node, variables)
+
+    def _bind(self, binding: Any, variables: dict[Any, Any]) -> None:
+        self.g.place = f"binding {binding.var.name!r} ({_callee(binding.value)})"
+        try:
+            value = self.evaluate(binding.value, variables)
+            if isinstance(binding, relax.MatchCast):
+                self._bind_sizes(binding.ty, value, variables)
+            variables[binding.var] = self._matched(binding.var.ty, value, variables)
+        except UnreadableError as error:
+            self.g.refuse(f"its TIR cannot be compiled, as it {error}", "write it as blocks, or as a Relax operator")
+        except _TVM_ERRORS as error:
+            raise ModelError(f"its arguments are not supported ({error!r:.200})", where=self.g.place) from error
+
+    def _scalar(self, node: Any, variables: Mapping[Any, Any]) -> Term:
+        def load(*_: Any) -> NoReturn:
+            raise UnreadableError("loads from a buffer in a size")
+
+        return read_expression(node, variables, load)
+
+    def _bind_sizes(self, declared: Any, value: Any, variables: dict[Any, Any]) -> None:
+        actual = value.shape if isinstance(value, Value) else value
+        for size, known in zip(_sizes(declared) or (), actual if isinstance(actual, tuple) else (), strict=False):
+            if isinstance(size, tirx.Var):
+                variables.setdefault(size, known)
+
+    def _matched(self, declared: Any, value: Any, variables: Mapping[Any, Any]) -> Any:
+        """The value, in the type and the very sizes that the module states."""
+        if not isinstance(value, Value) or not isinstance(declared, relax.TensorType):
+            return value
+        if declared.dtype is not None and value.dtype != str(declared.dtype):
+            if not value.is_float or "float" not in str(declared.dtype):
+                self.g.refuse(f"it has the type {value.dtype}, where the module states {declared.dtype}")
+            value = self.g.cast(value, str(declared.dtype))
+        sizes = _sizes(declared)
+        return (
+            value if sizes is None else self.g.conform(value, self.g.sizes([self._scalar(n, variables) for n in sizes]))
+        )
+
+    def _branch(self, node: Any, variables: dict[Any, Any]) -> Any:
+        condition = self.evaluate(node.cond, variables)
+        test = self.g.host_value(condition) if isinstance(condition, Value) else condition
+        is_tuple = isinstance(node.ty, relax.TupleType)
+
+        def arm(body: Any) -> Any:
+            result = self.evaluate(body, dict(variables))
+            return result if is_tuple else [result]
+
+        results = branch(self.g, expr.cast(test, "bool"), lambda: arm(node.true_branch), lambda: arm(node.false_branch))
+        return list(results) if is_tuple else results[0]
+
+    def _call(self, call: Any, variables: dict[Any, Any]) -> Any:
+        name = _callee(call)
+        if isinstance(call, relax.Call) and isinstance(call.op, tvm.ir.Op) and call.op.name == "relax.call_tir":
+            return self._call_tir(call, variables)
+        if isinstance(call, relax.Call) and isinstance(call.op, relax.GlobalVar):
+            if isinstance(self.module[call.op], relax.Function):
+                return self.call(self.module[call.op], [self.evaluate(each, variables) for each in call.args])
+        elif name in OPERATORS:
+            return OPERATORS[name](self.g, call, *(self.evaluate(each, variables) for each in call.args))
+        self.g.refuse(f"{name} is not supported in a Relax module", "export the model as ONNX, or write it in TIR")
+
+    def _call_tir(self, call: Any, variables: dict[Any, Any]) -> Any:
+        g = self.g
+        arguments = self.evaluate(call.args[1], variables)
+        is_tuple = isinstance(call.ty, relax.TupleType)
+        outputs = [
+            g.new_value([self._scalar(size, variables) for size in _sizes(each) or ()], str(each.dtype))
+            for each in (call.ty.fields if is_tuple else [call.ty])
+        ]
+        operands = [each for each in arguments if isinstance(each, Value)]
+        tensors = [g.tensor(each) for each in (*operands, *outputs)]
+        names = iter(placeholders(tensors))
+        given = tuple(next(names) if isinstance(each, Value) else each for each in arguments)
+        key = (_callee(call), given, tuple(names))
+        if key not in self.templates:
+            self.templates[key] = read_function(self.module[call.args[0]], *key[1:])
+        stages = instantiate(g, self.templates[key], tensors)
+        g.emit("call_tir", operands, outputs, stages=lambda: stages)
+        return outputs if is_tuple else outputs[0]
+
+
+def _sizes(declared: Any) -> Sequence[Any] | None:
+    shape = declared.shape if isinstance(declared, relax.TensorType) else declared
+    stated = isinstance(shape, relax.ShapeExpr | relax.ShapeType) and shape.values is not None
+    return list(shape.values) if stated else None
+
+
+def _callee(node: Any) -> str:
+    if not isinstance(node, relax.Call):
+        return type(node).__name__
+    if isinstance(node.op, tvm.ir.Op) and node.op.name != "relax.call_tir":
+        return str(node.op.name).removeprefix("relax.")
+    return str(getattr(node.args[0] if isinstance(node.op, tvm.ir.Op) else node.op, "name_hint", "a closure"))

@@ -1,0 +1,135 @@
+"""The operators of a user's Relax module that the builder has its own form of. TVM legalises all the others."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from ...ir import expr
+from ...ir.program import Shape
+from .. import folding
+from ..builder import Builder
+from ..ops import linear
+from ..registry import find_converter
+from ..value import Value
+
+_ONNX_OPSET = 21
+
+
+def _elementwise(op: str, g: Builder, _: Any, *operands: Any) -> Value:
+    return g.elementwise(op, *operands)
+
+
+def _reduce(op: str, g: Builder, call: Any, x: Value) -> Value:
+    return g.reduce(op, x, _ints(call.attrs.axis), bool(call.attrs.keepdims))
+
+
+def _softmax(op: str, g: Builder, call: Any, x: Value) -> Value:
+    return g.softmax(x, call.attrs.axis, op)
+
+
+def _ints(values: Any) -> Any:
+    return None if values is None else tuple(int(value) for value in values)
+
+
+def _as_onnx(g: Builder, op: str, *operands: Value, **attributes: Any) -> Any:
+    converter = find_converter("", op, _ONNX_OPSET)
+    assert converter is not None
+    g.opset = _ONNX_OPSET
+    return converter.function(g, *operands, **attributes)
+
+
+def _in_result_type(g: Builder, call: Any, *operands: Value) -> list[Value]:
+    return [g.cast(operand, str(call.ty.dtype)) for operand in operands]
+
+
+def _convolve(g: Builder, call: Any, x: Value, w: Value) -> Value:
+    attrs, transposed = call.attrs, call.op.name.endswith("transpose")
+    x, w = _in_result_type(g, call, x, w)
+    spatial = "DHW"[2 - x.rank :]
+
+    def permuted(value: Value, layout: str, wanted: str) -> Value:
+        return g.transpose(value, [layout.index(letter) for letter in wanted])
+
+    y = (linear.conv_transpose if transposed else linear.conv)(
+        g,
+        permuted(x, attrs.data_layout, "NC" + spatial),
+        permuted(w, attrs.kernel_layout, ("IO" if transposed else "OI") + spatial),
+        dilations=_ints(attrs.dilation),
+        group=attrs.groups,
+        pads=_ints(attrs.padding),
+        strides=_ints(attrs.strides),
+        **({"output_padding": _ints(attrs.output_padding)} if transposed else {}),
+    )
+    return permuted(y, "NC" + spatial, attrs.out_layout)
+
+
+def _layer_norm(g: Builder, call: Any, x: Value, scale: Value, bias: Value) -> Value:
+    axes = g.axes(_ints(call.attrs.axes), x.rank)
+    order = [*(axis for axis in range(x.rank) if axis not in axes), *axes]
+    x = g.transpose(x, order)
+    y = g.node("layer_norm", [x], x.shape, axis=x.rank - len(axes), epsilon=float(call.attrs.epsilon))
+    y = y * scale if call.attrs.scale else y
+    return g.transpose(y + bias if call.attrs.center else y, [order.index(axis) for axis in range(x.rank)])
+
+
+def _squeeze(g: Builder, call: Any, x: Value) -> Any:
+    return _as_onnx(g, "Squeeze", x, axes=_ints(call.attrs.axis))
+
+
+def _along(g: Builder, x: Value, axis: Any) -> tuple[Value, int]:
+    """No axis means the flattened tensor."""
+    return (g.reshape(x, [x.size]), 0) if axis is None else (x, int(axis))
+
+
+def _take(g: Builder, call: Any, x: Value, indices: Any) -> Value:
+    x, axis = _along(g, x, call.attrs.axis)
+    indices, size = g.lift(indices, "int64"), x.shape[axis]
+    if call.attrs.mode == "nan":
+        g.refuse("the mode 'nan' is not supported")
+    if call.attrs.mode in ("clip", "wrap"):
+        clips = call.attrs.mode == "clip"
+        indices = g.map(lambda at: expr.clamp(at, 0, size - 1) if clips else at % size, indices)
+    return g.take(x, indices, axis)
+
+
+def _position_of_extreme(op: str, g: Builder, call: Any, x: Value) -> Value:
+    rows, axis = _along(g, x, call.attrs.axis)
+    found: Value = _as_onnx(g, op, rows, axis=axis, keepdims=int(call.attrs.keepdims))
+    return g.reshape(found, [1] * x.rank) if call.attrs.axis is None and call.attrs.keepdims else found
+
+
+def _cumsum(g: Builder, call: Any, x: Value) -> Any:
+    x, axis = _along(g, *_in_result_type(g, call, x), call.attrs.axis)  # type: ignore[call-arg]
+    return _as_onnx(g, "CumSum", x, g.constant(axis), exclusive=int(bool(call.attrs.exclusive)))
+
+
+def _reshape(g: Builder, _: Any, x: Value, shape: Shape) -> Value:
+    return g.reshape(x, shape)
+
+
+# Each takes the builder, the Relax call, and its arguments as values, tuples, shapes and host expressions.
+OPERATORS: dict[str, Callable[..., Any]] = {
+    **{("nn.relu" if op == "relu" else op): functools.partial(_elementwise, op) for op in folding.ELEMENTWISE},
+    **{op: functools.partial(_reduce, op) for op in ("sum", "prod", "mean", "max", "min")},
+    **{f"nn.{op}": functools.partial(_softmax, op) for op in ("softmax", "log_softmax")},
+    **{f"nn.conv{rank}d{suffix}": _convolve for rank in (1, 2, 3) for suffix in ("", "_transpose")},
+    "nn.layer_norm": _layer_norm,
+    "matmul": lambda g, call, a, b: g.matmul(*_in_result_type(g, call, a, b)),
+    "astype": lambda g, call, x: g.cast(x, str(call.attrs.dtype)),
+    "reshape": _reshape,
+    "flatten": lambda g, _, x: g.reshape(x, [x.size]),
+    "expand_dims": lambda g, call, x: g.unsqueeze(x, _ints(call.attrs.axis)),
+    "squeeze": _squeeze,
+    "permute_dims": lambda g, call, x: g.transpose(x, _ints(call.attrs.axes)),
+    "broadcast_to": lambda g, _, x, shape: g.expand(x, shape),
+    "concat": lambda g, call, parts: g.concat(parts, int(call.attrs.axis or 0)),
+    "take": _take,
+    "argmax": functools.partial(_position_of_extreme, "ArgMax"),
+    "argmin": functools.partial(_position_of_extreme, "ArgMin"),
+    "cumsum": _cumsum,
+    "shape_of": lambda _, __, x: x.shape,
+    "shape_to_tensor": lambda g, _, shape: g.host_array(shape),
+    "tensor_to_shape": lambda g, _, x: g.host_values(x),
+}

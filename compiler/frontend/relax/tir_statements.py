@@ -1,0 +1,282 @@
+"""A TIR function as stages. Each store becomes a `Map` over its whole buffer, so a schedule changes nothing.
+
+A block says at which points it runs. Outside blocks, the loops around a store do, and its indices are solved for them.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from tvm import tirx
+
+from ...ir import expr, polynomial
+from ...ir.expr import Combiner, Expr, Term
+from ...ir.graph import Map, Tensor, word_type
+from ...ir.indexing import Lambda
+from ...ir.rewrite import fresh_axis, substitute
+from .. import narrowing
+from .tir_expressions import UnreadableError, dtype_of, read_expression
+
+_COMBINERS: dict[str, Combiner] = {"Add": "sum", "Mul": "prod", "Max": "max", "Min": "min", "Or": "max", "And": "min"}
+_OPERATIONS = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}
+_FLOAT32_MAX = 3.4028234663852886e38
+
+
+@dataclasses.dataclass(frozen=True)
+class _Place:
+    """Where a statement stands."""
+
+    variables: dict[Any, Term]
+    axes: tuple[Expr, ...] = ()
+    condition: Term = True
+    in_block: bool = False
+    bindings: dict[Any, Any] = dataclasses.field(default_factory=dict)  # variable -> its TIR expression
+
+
+def read_function(function: tirx.PrimFunc, arguments: Sequence[Tensor | Term], outputs: Sequence[Tensor]) -> list[Map]:
+    """The stages of one call, the outputs' last."""
+    if len(function.params) != len(arguments) + len(outputs):
+        raise UnreadableError(f"takes {len(function.params)} arguments, but is given {len(arguments) + len(outputs)}")
+    reader = _Reader()
+    given = dict(zip(function.params, [*arguments, *outputs], strict=True))
+    variables: dict[Any, Term] = {}
+    for parameter, argument in given.items():
+        if isinstance(argument, Tensor):
+            declared = zip(parameter.ty.shape, argument.shape, strict=False)
+            variables |= {size: actual for size, actual in declared if isinstance(size, tirx.Var)}
+        else:
+            variables[parameter] = argument
+    for position, (parameter, argument) in enumerate(given.items()):
+        if isinstance(argument, Tensor):
+            if len(parameter.ty.shape) != len(argument.shape):
+                raise UnreadableError("is given a tensor of another rank than it declares")
+            reader.buffers[parameter] = argument
+            if position < len(arguments):
+                reader.contents[parameter] = argument
+    reader.statement(function.body, _Place(variables))
+    return reader.finish(dict(zip(function.params[len(arguments) :], outputs, strict=True)))
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.buffers: dict[Any, Tensor] = {}  # their shapes and types
+        self.contents: dict[Any, Tensor] = {}  # the tensor that each buffer holds at present
+        self.private: dict[Any, tuple[Expr, ...]] = {}  # the loops in which each has a copy of its own
+        self.stages: dict[str, Map] = {}
+        self.read_in_loops: set[Any] = set()
+
+    def finish(self, outputs: dict[Any, Tensor]) -> list[Map]:
+        if not outputs.keys() <= self.contents.keys():
+            raise UnreadableError("never writes an output")
+        last = [Map(tensor, self.stages[self.contents[buffer].name].element) for buffer, tensor in outputs.items()]
+        needed = {name for stage in last for name in stage.element.loads}
+        for stage in reversed(self.stages.values()):
+            if stage.output.name in needed:
+                needed |= stage.element.loads
+        return [stage for name, stage in self.stages.items() if name in needed] + last
+
+    def expression(self, node: Any, place: _Place) -> Term:
+        return read_expression(node, place.variables, self.load)
+
+    def load(self, buffer: Any, index: Sequence[Term]) -> Term:
+        if buffer not in self.contents:
+            raise UnreadableError(f"reads {buffer} before writing it, or through an alias")
+        self.read_in_loops.add(buffer)
+        tensor = self.contents[buffer]
+        return self._element(tensor, list(map(_guarded, (*self.private.get(buffer, ()), *index), tensor.shape)))
+
+    def _element(self, tensor: Tensor, index: Sequence[Term]) -> Term:
+        stage = self.stages.get(tensor.name)
+        return stage.element(*index) if stage and not stage.element.loads else tensor.at(*index)
+
+    def statement(self, node: Any, place: _Place) -> _Place:
+        """Returns the place of the statements that follow."""
+        match type(node).__name__:
+            case "SeqStmt":
+                inner = place
+                for part in node.seq:
+                    inner = self.statement(part, inner)
+            case "For" if node.step is None:
+                self.loop(node.loop_var, self.expression(node.min, place), node.extent, node.body, place)
+            case "AttrStmt" if node.attr_key == "thread_extent":
+                self.loop(node.node.var, 0, node.value, node.body, place)
+            case "AttrStmt":
+                self.statement(node.body, place)
+            case "SBlockRealize":
+                self.block(node, place)
+            case "IfThenElse":
+                test = self.expression(node.condition, place)
+                for case, holds in ((node.then_case, test), (node.else_case, expr.logical_not(test))):
+                    if case is not None:
+                        self.statement(case, dataclasses.replace(place, condition=place.condition & holds))
+            case "Bind":
+                variables = place.variables | {node.var: self.expression(node.value, place)}
+                return dataclasses.replace(place, variables=variables, bindings=place.bindings | {node.var: node.value})
+            case "AllocBuffer":
+                self.allocate(node.buffer, place, place.axes if node.buffer.ty.storage_scope == "local" else ())
+            case "BufferStore":
+                self.store(node, place)
+            case "Evaluate" if isinstance(node.value, tirx.IntImm) or "storage_sync" in str(node.value.op):
+                pass
+            case kind:
+                raise UnreadableError(f"uses the statement {kind}")
+        return place
+
+    def loop(self, variable: Any, start: Term, extent: Any, body: Any, place: _Place) -> None:
+        if not place.axes:
+            self.read_in_loops.clear()
+        axis = fresh_axis(self.expression(extent, place))
+        variables = place.variables | {variable: start + axis}
+        self.statement(body, dataclasses.replace(place, variables=variables, axes=(*place.axes, axis)))
+
+    def block(self, realize: Any, place: _Place) -> None:
+        block = realize.block
+        if block.match_buffers:
+            raise UnreadableError("matches buffers to regions of others")
+        for buffer in block.alloc_buffers:
+            self.allocate(buffer, place, ())
+        if not block.iter_vars:
+            condition = place.condition & self.expression(realize.predicate, place)
+            self.statement(block.body, dataclasses.replace(place, condition=condition))
+            return
+        axes = [fresh_axis(self.expression(each.dom.extent, place)) for each in block.iter_vars]
+        pairs = list(zip(block.iter_vars, axes, strict=True))
+        variables = place.variables | {each.var: self.expression(each.dom.min, place) + axis for each, axis in pairs}
+        spatial = tuple(axis for each, axis in pairs if each.iter_type != tirx.IterVar.CommReduce)
+        if block.init is not None:
+            self.statement(block.init, _Place(variables, spatial, in_block=True))
+        self.statement(block.body, _Place(variables, tuple(axes), in_block=True))
+
+    def allocate(self, buffer: Any, place: _Place, private: tuple[Expr, ...]) -> None:
+        shape = (*(axis.extent for axis in private), *(self.expression(size, place) for size in buffer.ty.shape))
+        self.buffers[buffer] = Tensor("", shape, dtype_of(buffer))
+        self.private[buffer] = private
+
+    def store(self, node: Any, place: _Place) -> None:
+        buffer = node.buffer
+        if buffer not in self.buffers:
+            raise UnreadableError(f"writes {buffer} through an alias")
+        if not place.in_block and place.axes and buffer in self.read_in_loops and not self.private.get(buffer):
+            raise UnreadableError(f"carries {buffer} from one turn of a loop to the next")
+        like, before = self.buffers[buffer], self.contents.get(buffer)
+        index = [*self.private.get(buffer, ()), *(self.expression(each, place) for each in node.indices)]
+        stored = {axis for each in index for axis in expr.wrap(each).axes}
+        reduced = [axis for axis in place.axes if axis not in stored and axis.extent != 1]
+        combiner, operand = self._accumulation(node, place) if reduced else (None, node.value)
+
+        def load(source: Any, at: Sequence[Term]) -> Term:
+            if source.same_as(buffer) and (combiner or [*self.private.get(buffer, ()), *at] != index):
+                raise UnreadableError(f"computes elements of {buffer} from one another")
+            return self.load(source, at)
+
+        value = read_expression(operand, place.variables, load)
+        if expr.dtype_of(value) != "index" or isinstance(value, Expr) or "int" not in like.dtype:
+            value = expr.cast(value, word_type(like.dtype))
+        else:  # the start of a 64-bit maximum or minimum
+            low, high = narrowing.WORD_RANGE.get(like.dtype, (value, value))
+            value = expr.cast(min(max(value, low), high), word_type(like.dtype))
+        if reduced and not combiner and not expr.wrap(value).axes.isdisjoint(reduced):
+            raise UnreadableError(
+                f"overwrites {buffer} in a loop, in a way that is no sum, product, maximum or minimum"
+            )
+
+        def element(*at: Term) -> Term:
+            solution, covered = _solve(index, at)
+            solution |= {axis: 0 for axis in place.axes if axis.extent == 1}
+            earlier = self._element(before, at) if before else 0
+            here, condition = substitute(value, solution), substitute(place.condition, solution)
+            if combiner:
+                return expr.select(
+                    covered, _accumulate(combiner, like.dtype, earlier, here, condition, reduced), earlier
+                )
+            if not expr.wrap(condition).axes.isdisjoint(reduced):
+                raise UnreadableError(f"writes {buffer} from only some of its threads")
+            return expr.select(covered & condition, here, earlier)
+
+        output = Tensor(f"s{len(self.stages)}", like.shape, like.dtype)
+        self.stages[output.name] = Map(output, Lambda.over(like.shape, element))
+        self.contents[buffer] = output
+
+    def _accumulation(self, store: Any, place: _Place) -> tuple[Combiner | None, Any]:
+        """For `x[i] = x[i] + y`, the combiner and `y`."""
+        value = place.bindings.get(store.value, store.value)
+        combiner = _COMBINERS.get(type(value).__name__)
+        index = [self.expression(each, place) for each in store.indices]
+        for own, other in ((value.a, value.b), (value.b, value.a)) if combiner else ():
+            if type(own).__name__ == "TensorLoad" and own.source.same_as(store.buffer):
+                if [self.expression(each, place) for each in own.indices] == index:
+                    return combiner, other
+        return None, store.value
+
+
+def _guarded(index: Term, size: Term) -> Term:
+    """TIR checks no index, not even one that comes from data."""
+    at = expr.cast(index, "index")
+    if not expr.wrap(at).loads:
+        return at
+    return expr.checked(expr.clamp(at, 0, size - 1), (at >= 0) & (at < size), "an index is out of range")
+
+
+def _solve(index: Sequence[Term], at: Sequence[Term]) -> tuple[dict[Expr, Term], Term]:
+    """The loops' positions at which `index` is `at`, and whether there are any. Loops must count like digits."""
+    solution: dict[Expr, Term] = {}
+    covered: Term = True
+    for written, position in zip(index, at, strict=True):
+        axes = sorted((axis for axis in expr.wrap(written).axes if axis.extent != 1), key=lambda axis: axis.digest)
+        written = substitute(written, {axis: 0 for axis in expr.wrap(written).axes if axis.extent == 1})
+        offset = substitute(written, dict.fromkeys(axes, 0))
+        strides = {
+            axis: polynomial.build(polynomial.divide(polynomial.terms(written), {(axis,): 1})[0]) for axis in axes
+        }
+        if written != offset + sum(axis * stride for axis, stride in strides.items()) or solution.keys() & axes:
+            raise UnreadableError("writes at an index that is not a sum of distinct loop counters")
+        rest = position - offset
+        covered &= rest >= 0
+        span: Term = 1
+        while strides:
+            digit = next((axis for axis, stride in strides.items() if stride == span), None)
+            if digit is None:
+                raise UnreadableError("writes at an index that leaves gaps or repeats")
+            del strides[digit]
+            solution[digit] = rest // span % digit.extent if strides else rest // span
+            span *= digit.extent
+        covered &= rest < span
+    return solution, covered
+
+
+def _accumulate(combiner: Combiner, dtype: str, start: Term, value: Term, condition: Term, axes: list[Expr]) -> Term:
+    word = word_type(dtype)
+    neutral = _neutral(combiner, dtype)
+    value = expr.select(condition, value, expr.const(neutral, word))
+
+    def over_axes(element: Term) -> Term:
+        extents = [axis.extent for axis in axes]
+        return expr.reduce(combiner, extents, lambda *at: substitute(element, dict(zip(axes, at, strict=True))))
+
+    total = over_axes(value)
+    if combiner in ("sum", "prod"):
+        if dtype in ("int64", "uint64"):
+            total = narrowing.unless_overflowed(total, over_axes(expr.cast(value, "float32")))
+        total = narrowing.wrap_around(total, dtype)
+    first = expr.lift(start)
+    # TOPI starts a maximum at the lowest finite float, which would be wrong for a row of negative infinities.
+    finite = math.copysign(_FLOAT32_MAX, neutral) if math.isinf(neutral) else neutral
+    if first.op == "const" and first.number in (neutral, finite):
+        return total
+    op = {"max": "or", "min": "and"}[combiner] if word == "bool" else _OPERATIONS[combiner]
+    return narrowing.arithmetic(op, dtype, start, total)
+
+
+def _neutral(combiner: Combiner, dtype: str) -> float:
+    if combiner in ("sum", "prod"):
+        return combiner == "prod"
+    ranges = {
+        "bool": (0, 1),
+        "float32": (-math.inf, math.inf),
+        "int32": (-(2**31), 2**31 - 1),
+        "uint32": (0, 2**32 - 1),
+    }
+    return ranges[word_type(dtype)][combiner == "min"]

@@ -1,0 +1,128 @@
+"""A model's inputs and outputs, as the user's options leave them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from webgpu_compile.runtime.errors import ModelError
+from webgpu_compile.runtime.names import suggest
+
+from ..ir import expr
+from ..ir.expr import Expr
+from ..ir.recipes import Array
+from ..options import ImportOptions
+from . import folding
+from .builder import Builder
+from .dimensions import Dimensions
+from .value import HOST_ELEMENTS, Value, fits, static
+
+_NO_NAME = ("", "?", "*", "-1", "None")  # exporters write these for sizes that have nothing to do with each other
+_INPUT_TYPES = ("bool", "float16", "bfloat16", "float32", "float64")
+
+
+@dataclass(frozen=True)
+class Declared:
+    """An input as the model states it. A size is a number or a name; the shape is None if even the rank is unknown."""
+
+    name: str
+    dtype: str
+    shape: tuple[int | str, ...] | None
+
+
+@dataclass
+class BoundInput:
+    value: Value
+    symbols: list[Expr] = field(default_factory=list)  # for its elements, once the host program asks for them
+
+
+def check_names(names: Iterable[str], known: Collection[str], flag: str, what: str) -> None:
+    for name in names:
+        if name not in known:
+            raise ModelError(f"the model has no {what} {name!r}", where=flag, remedy=suggest(what, name, known))
+
+
+def apply_options(inputs: Sequence[Declared], options: ImportOptions) -> tuple[list[Declared], Dimensions]:
+    """The inputs with every size a number or a unique name, and the bounds that the options put on those names."""
+    names = [each.name for each in inputs]
+    check_names(options.shapes, names, "--shape", "input")
+    check_names(options.consts, names, "--const", "input")
+    fixed = {name: array.shape for name, array in options.consts.items()} | options.shapes
+    named = [_named(each, fixed.get(each.name)) for each in inputs]
+    dimensions = Dimensions()
+    check_names(
+        options.dims,
+        {size: None for each in named for size in each.shape or () if isinstance(size, str)},
+        "--dim",
+        "dimension",
+    )
+    for name, size in options.dims.items():
+        low, high = size if isinstance(size, tuple) else (size, size)
+        if not 0 <= low <= high < 2**31:
+            raise ModelError(f"{low}..{high} is not a range of sizes", where=f"--dim {name}")
+        dimensions.bounds[name] = (low, high)
+    for each in named:
+        if each.name in fixed:
+            _fix_shape(each, tuple(fixed[each.name]), dimensions)
+    return named, dimensions
+
+
+def _named(declared: Declared, fixed: Sequence[int] | None) -> Declared:
+    shape = declared.shape if declared.shape is not None or fixed is None else tuple(fixed)
+    if shape is None:
+        remedy = f"give its shape: import --shape {declared.name}=1x3x224x224"
+        raise ModelError("the model does not state its rank", where=f"input {declared.name!r}", remedy=remedy)
+    sizes = (
+        f"{declared.name}:{axis}" if size in _NO_NAME or (isinstance(size, int) and size < 0) else size
+        for axis, size in enumerate(shape)
+    )
+    return Declared(declared.name, declared.dtype, tuple(sizes))
+
+
+def _fix_shape(declared: Declared, shape: tuple[int, ...], dimensions: Dimensions) -> None:
+    stated = declared.shape or ()
+    where = f"input {declared.name!r}"
+    if len(stated) != len(shape) or any(isinstance(a, int) and a != b for a, b in zip(stated, shape, strict=True)):
+        raise ModelError(f"it is given the shape {list(shape)}, but the model takes {list(stated)}", where=where)
+    for name, size in zip(stated, shape, strict=True):
+        if isinstance(name, str):
+            low, high = dimensions.bounds.get(name, (0, None))
+            if size < low or (high is not None and size > high):
+                raise ModelError(f"its shape makes {name!r} {size}, which another option rules out", where=where)
+            dimensions.bounds[name] = (size, size)
+
+
+def bind_input(g: Builder, declared: Declared) -> BoundInput:
+    g.place = f"input {declared.name!r}"
+    if declared.dtype not in _INPUT_TYPES and not ("int" in declared.dtype and declared.dtype[-1] in "8624"):
+        g.refuse(f"inputs of type {declared.dtype} are not supported")
+    shape = [
+        size if isinstance(size, int) else g.dimensions.declare(size, f"axis {axis} of input {declared.name!r}")
+        for axis, size in enumerate(declared.shape or ())
+    ]
+    bound = BoundInput(g.new_value(shape, declared.dtype, input_name=declared.name))
+    sizes = static(bound.value.shape)
+
+    def derive() -> Array:
+        for position in range(len(bound.symbols), math.prod(sizes or ())):
+            name = f"{declared.name}[{position}]"
+            bound.symbols.append(expr.symbol(name, None, None, folding.host_type(declared.dtype)))
+            g.symbol_places[name] = f"the values of input {declared.name!r}"
+            g.symbol_hints[name] = 1
+        return folding.objects(bound.symbols, sizes or ())
+
+    if fits(bound.value.shape, HOST_ELEMENTS):
+        bound.value.derive = derive
+    return bound
+
+
+def constant_for(declared: Declared, array: Array) -> Array:
+    """The array given with `--const`, in the input's type if that keeps its values."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        converted = np.ascontiguousarray(array, declared.dtype).reshape(array.shape)
+    if "float" not in declared.dtype and not np.array_equal(converted, array):
+        raise ModelError(f"its values do not fit the input's type, {declared.dtype}", where=f"--const {declared.name}")
+    return converted
