@@ -1,0 +1,65 @@
+"""Small helpers for converters that write out an element at a time."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Sequence
+from typing import TypeAlias, TypeVar
+
+from ...ir import expr
+from ...ir.expr import Expr, Operand, Term
+from ..builder import Builder
+from ..value import Value
+
+Ints: TypeAlias = tuple[int, ...]
+Index: TypeAlias = tuple[Term, ...]
+ItemT = TypeVar("ItemT")
+
+
+def replaced(items: Sequence[ItemT], axis: int, item: ItemT) -> tuple[ItemT, ...]:
+    return (*items[:axis], item, *items[axis + 1 :])
+
+
+def real(number: Operand) -> Expr:
+    return expr.wrap(expr.cast(number, "float32"))
+
+
+def whole(rounding: str, number: Operand) -> Term:
+    """A float as a coordinate, by `floor`, `ceil`, `round` or `trunc`."""
+    return expr.cast(expr.apply(rounding, number), "index")
+
+
+def inside(index: Sequence[Term], shape: Sequence[Term]) -> Term:
+    return expr.all_of((at >= 0) & (at < size) for at, size in zip(index, shape, strict=True))
+
+
+def total(terms: Iterable[Term]) -> Term:
+    return functools.reduce(functools.partial(expr.apply, "add"), terms)
+
+
+def check_choice(g: Builder, attribute: str, given: object, choices: Iterable[object]) -> None:
+    if given not in (allowed := tuple(choices)):
+        g.refuse(f"{attribute} is {given!r}, which is none of {', '.join(map(str, allowed))}")
+
+
+def check_rank(g: Builder, value: Value, what: str, *ranks: int) -> None:
+    if value.rank not in ranks:
+        g.refuse(f"{what} has rank {value.rank}, but must have rank {' or '.join(map(str, ranks))}")
+
+
+def check_integers(g: Builder, value: Value, what: str) -> None:
+    if "int" not in value.dtype:
+        g.refuse(f"{what} must be integers, but have the type {value.dtype}")
+
+
+def as_rows(g: Builder, x: Value, axis: int) -> Value:
+    """`x` as a matrix with `axis` along its rows."""
+    others = [at for at in range(x.rank) if at != axis]
+    return g.reshape(g.transpose(x, [*others, axis]), [expr.product(x.shape[at] for at in others), x.shape[axis]])
+
+
+def from_rows(g: Builder, rows: Value, shape: Sequence[Term], axis: int) -> Value:
+    """The inverse of `as_rows` for a tensor of `shape`, whose rows may have changed in length."""
+    last = len(shape) - 1
+    spread = g.reshape(rows, [*shape[:axis], *shape[axis + 1 :], rows.shape[1]])
+    return g.transpose(spread, [*range(axis), last, *range(axis, last)])
