@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .browser import BrowserOptions
-    from .session import Session
 
 BROWSERS = ("browser", "chromium")
 
@@ -31,17 +30,6 @@ def open_device(device: str | None, browser: BrowserOptions) -> Iterator[Loader]
         from webgpu_compile.runtime import load
 
         yield lambda folder: closing(load(folder, device=device))
-
-
-@contextmanager
-def open_bundle(session: Session, device: str | None, browser: BrowserOptions) -> Iterator[Any]:
-    """The workspace's bundle, loaded, unless it is stale."""
-    from webgpu_compile.compiler.stages import check_bundle_is_current
-
-    check_bundle_is_current(session.workspace)
-    with open_device(device, browser) as loader, loader(session.workspace.output) as model:
-        announce(model.adapter)
-        yield model
 
 
 def announce(adapter: Any) -> None:

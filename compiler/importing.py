@@ -20,6 +20,7 @@ from .workspace import SCRATCH, Workspace, write_record
 if TYPE_CHECKING:
     from .ir.graph import Graph
     from .ir.program import Input, Output
+    from .kernels.target import Target
     from .params.sources import Sources
 
 # A path, an `hf://` address, an `onnx.ModelProto` or a Relax `IRModule`.
@@ -36,8 +37,12 @@ def import_model(
     if not function or not function.isprintable():
         raise ModelError(f"{function!r} cannot be a function's name", remedy="use printable characters")
     is_file = isinstance(model, str | os.PathLike)
-    # Finding a hub model's external data means parsing it, which a skipped import has no time for.
-    key = _key(str(locate_model(model, with_data=False).absolute()) if is_file else "in memory", options, function)
+    origin = "in memory"
+    if is_file:
+        # Finding a hub model's external data means parsing it, which a skipped import has no time for.
+        path = locate_model(model, with_data=False).absolute()
+        origin = f"{path} for {workspace.target.limits}" if _is_relax_file(path) else str(path)
+    key = _key(origin, options, function)
     imported = read_function(workspace, key)
     skipped = is_file and not options.dump_ir and _is_whole(workspace, imported)
     if imported is None or not skipped:
@@ -68,7 +73,7 @@ def _is_whole(workspace: Workspace, imported: ImportedFunction | None) -> bool:
 
 def _compile(workspace: Workspace, model: Model, options: ImportOptions, name: str, key: str) -> ImportedFunction:
     from .ir import codec
-    from .ir.program import Launch, Program, walk
+    from .ir.program import Launch, walk
     from .params.sizes import original_bytes, stored_bytes
     from .passes import lower
 
@@ -80,8 +85,8 @@ def _compile(workspace: Workspace, model: Model, options: ImportOptions, name: s
         files += sorted(options.params.glob("*-cache.json")) if options.params.is_dir() else [options.params]
     watched = {path.absolute(): WatchedFile.of(path) for path in files if path.is_file()}
 
-    graph, sources, reference = _read(model, options, folder / "spill")
-    program = lower(graph, name, Program(), options)
+    graph, sources, reference = _read(model, options, folder / "spill", workspace.target)
+    program = lower(graph, name, options)
 
     for path in sorted({Path(source.place.path) for source in sources.values()} - set(watched)):
         watched[path] = WatchedFile.of(path)
@@ -112,26 +117,26 @@ def _compile(workspace: Workspace, model: Model, options: ImportOptions, name: s
     return imported
 
 
-def _read(model: Model, options: ImportOptions, spill: Path) -> tuple[Graph, Sources, bytes | None]:
+def _read(model: Model, options: ImportOptions, spill: Path, target: Target) -> tuple[Graph, Sources, bytes | None]:
     """Also returns an ONNX model's skeleton, edited as the options say, for `run --check`."""
     import onnx
 
     from .onnx_edit import with_constants, with_outputs
     from .params.sources import open_model
 
-    is_onnx = isinstance(model, onnx.ModelProto) or (isinstance(model, Path) and not is_relax_file(model))
+    is_onnx = isinstance(model, onnx.ModelProto) or (isinstance(model, Path) and not _is_relax_file(model))
     opened = open_model(model, spill) if is_onnx else None  # a bad file is refused before TVM takes seconds to load
 
     from . import frontend
 
-    graph, sources = frontend.import_model(opened or model, options, spill)
+    graph, sources = frontend.import_model(opened or model, options, spill, target)
     if opened is None:
         return graph, sources, None
     reference = with_constants(opened.skeleton, options.consts)
     return graph, sources, with_outputs(reference, [output.name for output in graph.outputs]).SerializeToString()
 
 
-def is_relax_file(path: Path) -> bool:
+def _is_relax_file(path: Path) -> bool:
     return path.suffix.lower() == ".json"
 
 

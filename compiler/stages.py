@@ -52,7 +52,7 @@ def build(workspace: Workspace) -> tuple[Built, bool]:
         _database_digest(workspace),
         workspace.target,
     )
-    key = digest(compiler_digest(), program, database, repr(target))
+    key = digest(compiler_digest(), program, database, repr(target.limits))
     record = workspace.work / "build.json"
     built = read_record(record, Built)
     skipped = built is not None and built.key == key and _are_unchanged(workspace.output, built.files)

@@ -8,8 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from webgpu_compile.runtime.adapters import DEFAULT_LIMITS
-from webgpu_compile.runtime.bundle import Description, Function, Variant, read_description
+from webgpu_compile.runtime.bundle import DEFAULT_LIMITS, Description, Function, Variant, read_description
 from webgpu_compile.runtime.commands import Opcode, split_commands
 from webgpu_compile.runtime.errors import InputError
 from webgpu_compile.runtime.host import HostProgram, pack_integers

@@ -48,9 +48,7 @@ def inspect_model(name: str) -> Report:
         Listing(
             "Signature", ("", "name", "type"), [(side, t.name, tensor_type(t.dtype, t.shape)) for side, t in sides]
         ),
-        Listing(
-            "Unsupported", ("where", "why"), [(p["where"], [*p["cause"].splitlines(), p["remedy"]]) for p in problems]
-        ),
+        Listing("Unsupported", ("where", "why"), [(p["where"], p["cause"].splitlines()) for p in problems]),
     ]
     data: dict[str, object] = {
         "inputs": inputs,
@@ -67,11 +65,14 @@ def inspect_model(name: str) -> Report:
 def _problems(opened: OpenedModel, spill: Path) -> list[dict[str, str]]:
     """What the front end itself refuses, which a table of operators could not tell: it depends on operands too."""
     from .. import frontend
+    from ..frontend.walk import UnsupportedModelError
 
     try:
         frontend.import_model(opened, ImportOptions(), spill)
+    except UnsupportedModelError as error:
+        return [{"where": where, "cause": cause} for where, cause in error.problems]
     except ModelError as error:
-        return [{"where": error.where or "", "cause": error.cause, "remedy": error.remedy or ""}]
+        return [{"where": error.where or "", "cause": "; ".join(filter(None, (error.cause, error.remedy)))}]
     return []
 
 
