@@ -17,7 +17,7 @@ SIDE_SCALES = (0.25, 4.0)  # of several that grow together, such as a picture's 
 
 def bulk(kernel: Kernel) -> Term:
     """The number by which the host program tells a kernel's sizes apart. It is an int if they are static."""
-    shapes = [hook.shape for hook in (*kernel.writes.values(), *kernel.reads.values())]
+    shapes = [write.shape for write in kernel.writes.values()] + [read.shape for read in kernel.reads.values()]
     dynamic = [[extent for extent in shape if isinstance(extent, Expr)] for shape in shapes]
     return expr.product(next(filter(None, dynamic), []))
 

@@ -85,16 +85,16 @@ class Trials:
     def discard(self, trial: Trial) -> None:
         self._device.forget(trial.plan.shaders)
 
-    def screen(self, trial: Trial, expected_microseconds: float) -> Result:
-        """Compare the candidate's output with the reference's, and time it."""
+    def screen(self, trial: Trial, expected_microseconds: float | None = None) -> Result:
+        """Compare the candidate's output with the reference's, and time it. An expected time saves a round trip."""
         task, plan = trial.task, trial.plan
         self._load(task)
         job = _JobDraft(self._temporaries)
         job.add_plan(plan)
         job.passes += [Pass((*self._fills(job, task, "actual"), *plan.setup)), Pass(plan.calls)]
         findings = job.add_comparisons(task, "actual")
-        repeats = self._repeats(expected_microseconds)
-        if expected_microseconds < 1e3 * 5 * self._device.shortest_pass_ms:
+        repeats = self._repeats(expected_microseconds or 0.0)
+        if expected_microseconds is not None and self._is_brief(expected_microseconds):
             job.passes += [Pass(plan.calls, repeats)] * 2
         try:
             outcome = self._execute(job.finish(read=findings))
@@ -106,7 +106,10 @@ class Trials:
                 detail = f"it is off by {error_size:.3g} of {largest:.3g}" + ", and some elements differ" * mismatches
                 return Result("wrong", detail=detail)
         timed = [ms / repeats for ms in outcome.pass_ms[3:]] or [outcome.pass_ms[1]]
-        return Result("screened", max(0.0, 1e3 * min(timed)))
+        microseconds = max(0.0, 1e3 * min(timed))
+        if expected_microseconds is None and self._is_brief(microseconds):
+            return self.screen(trial, microseconds)
+        return Result("screened", microseconds)
 
     def confirm(self, finalists: Sequence[Trial], expected_microseconds: float) -> list[float]:
         """Median microseconds of sound candidates of one task, timed in turns so that all meet the same clocks."""
@@ -121,6 +124,10 @@ class Trials:
                 job.passes += [Pass((*job.poisons, *trial.plan.setup, *warm_up)), Pass(trial.plan.calls, repeats)]
                 own.append(max(0.0, 1e3 * self._execute(job.finish()).pass_ms[1] / repeats))
         return [statistics.median(own) for own in times]
+
+    def _is_brief(self, microseconds: float) -> bool:
+        """Whether one cold run says too little."""
+        return microseconds < 5e3 * self._device.shortest_pass_ms
 
     def _repeats(self, microseconds: float) -> int:
         return min(MOST_REPEATS, math.ceil(1e3 * self._device.shortest_pass_ms / max(microseconds, 1.0)))

@@ -1,0 +1,124 @@
+"""The steps of a case. Each runs in a process of its own, so that none inherits a device or a warm cache."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import shutil
+import time
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from cases import Case
+
+from webgpu_compile.compiler import stages
+from webgpu_compile.compiler.bench import measure
+from webgpu_compile.compiler.bench.peer import time_peer
+from webgpu_compile.compiler.bench.timing import time_once
+from webgpu_compile.compiler.checking.comparison import Tolerance, compare
+from webgpu_compile.compiler.checking.reference import open_reference
+from webgpu_compile.compiler.host.buffers import plan_function
+from webgpu_compile.compiler.imported import load_program
+from webgpu_compile.compiler.ir.recipes import Array
+from webgpu_compile.compiler.kernels.family import Plan, Variant
+from webgpu_compile.compiler.params.tolerance import cosine_limit
+from webgpu_compile.compiler.sample_inputs import choose_sizes, random_inputs
+from webgpu_compile.compiler.tuning import stage
+from webgpu_compile.compiler.tuning.local import LocalDevice
+from webgpu_compile.compiler.tuning.search import Budget
+from webgpu_compile.runtime.adapters import list_adapters
+from webgpu_compile.runtime.bundle import read_description
+from webgpu_compile.runtime.model import load
+
+Figures = dict[str, Any]
+
+
+def prepare(case: Case, folder: Path) -> Figures:
+    """The untuned bundle and the peer's model, with the same stand-in weights; inputs; and the CPU's outputs."""
+    workspace = case.workspace(folder, tuned=False)
+    home = workspace.output.parent
+    stages.build(workspace)
+    exported, _ = stages.export_params(workspace, stand_ins=True)
+    (function,) = read_description(workspace.output).functions
+    inputs = random_inputs(function, choose_sizes(function, case.at))
+    _save(home / "inputs.npz", inputs)
+    with open_reference(workspace, function.name) as reference:
+        _save(home / "expected.npz", reference.run(inputs, [output.name for output in function.outputs]))
+        limit = cosine_limit(reference.model, case.precision, None)
+        if case.times_peer:
+            _link_tree(reference.path.parent, home / "peer")
+    program = load_program(workspace)
+    no_scratch = [[Variant("", {}, Plan(()))]] * len(program.kernels)
+    plan = plan_function(program, program.functions[function.name], no_scratch, case.at or None)
+    return {
+        "weight_bytes": exported.bytes,
+        "live_peak_bytes": 4 * plan.peak_words,
+        "tensor_slot_bytes": 4 * sum(plan.slot_words),
+        "cosine_limit": limit,
+    }
+
+
+def tune(case: Case, folder: Path, seconds: float) -> Figures:
+    workspace = case.workspace(folder, tuned=True)
+    program, target = load_program(workspace), workspace.target
+    with closing(LocalDevice(None, target.limits)) as device:
+        report = stage.tune(program, target, workspace.database, device, Budget(seconds), at=case.at)
+    return {"seconds": seconds, **dataclasses.asdict(report)}
+
+
+def build_tuned(case: Case, folder: Path) -> Figures:
+    workspace = case.workspace(folder, tuned=True)
+    _link_tree(case.workspace(folder, tuned=False).output, workspace.output)  # tuning leaves the weights as they are
+    built, _ = stages.build(workspace)
+    return {"kernels": built.kernels, "tuned": built.tuned}
+
+
+def time_ours(case: Case, folder: Path, tuned: bool, tolerance: Tolerance, seconds: float) -> Figures:
+    workspace = case.workspace(folder, tuned=tuned)
+    inputs = dict(np.load(workspace.output.parent / "inputs.npz"))
+    start = time.perf_counter()
+    list_adapters()  # the peer, too, finds its adapter on the clock
+    with load(workspace.output) as model:
+        load_ms = (time.perf_counter() - start) * 1e3
+        (function,) = model.description.functions
+        ours = measure.measure(model, function, inputs, load_ms, seconds)
+        figures = {
+            "adapter": model.adapter.name,
+            **dataclasses.asdict(ours.timing),
+            "load_ms": load_ms,
+            "first_result_ms": ours.first_result_ms,
+            "memory": model.memory(),
+            **_check(case, folder, ours.outputs, tolerance),
+        }
+        kernels, dispatches = measure.profile(workspace, model, function, inputs, seconds / 4)
+        if case.at:
+            unseen = random_inputs(function, {name: max(1, size * 3 // 5) for name, size in case.at.items()})
+            figures["unseen_shape_ms"] = time_once(lambda: model.run(unseen))
+    return {**figures, "dispatches": len(dispatches), "kernels": kernels}
+
+
+def time_onnxruntime(case: Case, folder: Path, tolerance: Tolerance, seconds: float) -> Figures:
+    home = case.workspace(folder, tuned=False).output.parent
+    names = np.load(home / "expected.npz").files
+    peer, outputs = time_peer(home / "peer" / "cut.onnx", dict(np.load(home / "inputs.npz")), names, seconds)
+    return {"median_ms": peer.best.median_ms, **dataclasses.asdict(peer), **_check(case, folder, outputs, tolerance)}
+
+
+def _check(case: Case, folder: Path, outputs: dict[str, Array], tolerance: Tolerance) -> Figures:
+    expected = np.load(case.workspace(folder, tuned=False).output.parent / "expected.npz")
+    found = [compare(outputs[name], expected[name], tolerance) for name in expected.files]
+    return {
+        "error": max(each.error / each.largest if each.largest else float("nan") for each in found),
+        "fault": next((each.fault for each in found if each.fault), None),
+    }
+
+
+def _save(path: Path, arrays: dict[str, Array]) -> None:
+    np.savez(path, allow_pickle=False, **arrays)
+
+
+def _link_tree(source: Path, target: Path) -> None:
+    shutil.rmtree(target, ignore_errors=True)
+    shutil.copytree(source, target, copy_function=os.link)

@@ -1,0 +1,143 @@
+"""Time the suite beside ONNX Runtime's WebGPU provider, and print the tables of docs/performance.md.
+
+\b
+  python benchmarks/suite.py FOLDER [CASE]...
+
+A case is a name from cases.py, or an ONNX file. Importing needs torch and TVM; measuring needs neither, nor the
+models' files. So for a separate GPU host, run `--only import` here, copy FOLDER/cases there, and run `--only measure`.
+"""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import subprocess
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import click
+import msgspec
+import report
+import steps
+from cases import CASES, Case
+
+from webgpu_compile.compiler.checking.comparison import Tolerance
+
+STEP_TIMEOUT_SECONDS = 600
+
+
+def import_case(case: Case, folder: Path) -> None:
+    model = case.model
+    if model.isidentifier():
+        exporter = Path(__file__).with_name("export_models.py")
+        model = str(folder / "models" / f"{model}.onnx")
+        if not Path(model).exists():
+            subprocess.run([sys.executable, exporter, folder / "models", case.model], check=True)
+    workspace = case.workspace(folder, tuned=False)
+    tool = [sys.executable, "-m", "webgpu_compile.cli", "-o", str(workspace.output), "--work-dir", str(workspace.work)]
+    subprocess.run([*tool, "import", model, "--precision", case.precision], check=True)
+
+
+class Run:
+    """Runs steps, and saves each one's figures as they come. A step that fails costs only its own case."""
+
+    def __init__(self, folder: Path, timeout: float) -> None:
+        self.folder = folder
+        self.results: dict[str, dict[str, Any]] = {}
+        self._timeout = timeout
+        self._lock = threading.Lock()
+        self._start = time.monotonic()
+        self._processes = multiprocessing.get_context("forkserver" if os.name == "posix" else "spawn")
+        self._processes.set_forkserver_preload(["steps"])
+
+    def step(self, case: Case, name: str, function: Callable[..., steps.Figures], *arguments: object) -> None:
+        start = time.monotonic()
+        receiver, sender = self._processes.Pipe(duplex=False)
+        process = self._processes.Process(target=_answer, args=(sender, function, case, self.folder, *arguments))
+        process.start()
+        sender.close()
+        try:
+            figures = receiver.recv() if receiver.poll(self._timeout) else {"failure": "it timed out"}
+        except EOFError:
+            figures = {"failure": "its process crashed"}
+        process.kill()
+        process.join()
+        with self._lock:
+            self.results.setdefault(case.name, {})[name] = figures
+            (self.folder / "results.json").write_bytes(msgspec.json.encode(self.results))
+            outcome = figures.get("failure") or figures.get("fault") or figures.get("median_ms") or "done"
+            now = time.monotonic()
+            click.echo(f"{now - self._start:4.0f} s  {case.name} {name} ({now - start:.0f} s): {outcome}", err=True)
+
+    def measure(self, cases: Sequence[Case], tune_seconds: float, seconds: float, peer: bool) -> None:
+        with ThreadPoolExecutor(max(1, (os.cpu_count() or 1) // 2)) as pool:
+            # The GPU's own clock times the trials, so they may share the processor; the runs below may not.
+            preparations = [pool.submit(self.step, case, "prepare", steps.prepare) for case in reversed(cases)]
+            for case in cases if tune_seconds else ():
+                self.step(case, "tune", steps.tune, tune_seconds)
+            for preparation in preparations:
+                preparation.result()
+            cases = [case for case in cases if "failure" not in self.results[case.name]["prepare"]]
+            list(pool.map(lambda case: self.step(case, "build", steps.build_tuned), cases))
+        for case in cases:
+            tolerance = Tolerance(cosine=self.results[case.name]["prepare"]["cosine_limit"])
+            self.step(case, "untuned", steps.time_ours, False, tolerance, seconds)
+            if self.results[case.name]["build"].get("tuned"):
+                self.step(case, "tuned", steps.time_ours, True, tolerance, seconds)
+            if peer and case.times_peer:
+                self.step(case, "peer", steps.time_onnxruntime, tolerance, seconds)
+
+
+def _answer(sender: Connection, function: Callable[..., steps.Figures], *arguments: object) -> None:
+    # With the driver's cache on disk, a first result would profit from what earlier steps compiled.
+    os.environ |= {"__GL_SHADER_DISK_CACHE": "0", "MESA_SHADER_CACHE_DISABLE": "true"}
+    try:
+        sender.send(function(*arguments))
+    except Exception:
+        sender.send({"failure": traceback.format_exc(limit=-3)})
+
+
+def find_case(name: str) -> Case:
+    if name.endswith(".onnx"):
+        path = Path(name)
+        return Case(path.parent.name if path.stem == "model" else path.stem, name)
+    if name not in CASES:
+        raise click.BadParameter(f"{name!r} is neither an ONNX file nor one of {', '.join(CASES)}")
+    return CASES[name]
+
+
+@click.command(help=__doc__)
+@click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
+@click.argument("names", nargs=-1, metavar="[CASE]...")
+@click.option("--only", type=click.Choice(["import", "measure", "report"]), help="Take one of the three phases.")
+@click.option("--tune-seconds", default=60.0, show_default=True, help="For each case.")
+@click.option("--seconds", default=1.0, show_default=True, help="How long to time each runtime on each case.")
+@click.option("--peer/--no-peer", default=True, help="Time ONNX Runtime too.")
+@click.option("--timeout", default=STEP_TIMEOUT_SECONDS, show_default=True, help="Seconds for any one step.")
+def main(
+    folder: Path, names: Sequence[str], only: str | None, tune_seconds: float, seconds: float, peer: bool, timeout: int
+) -> None:
+    cases = [find_case(name) for name in names or CASES]
+    if only in (None, "import"):
+        for case in cases:
+            import_case(case, folder)
+    if only in (None, "measure"):
+        Run(folder, timeout).measure(cases, tune_seconds, seconds, peer)
+    if only != "import":
+        results = msgspec.json.decode((folder / "results.json").read_bytes())
+        click.echo(report.tables(results))
+        if only != "measure":
+            report.draw_chart(results, folder / "performance.svg")
+        if report.failures(results):
+            sys.exit(1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,210 @@
+"""The search: spends a budget of time and trials on the tasks that cost the model most."""
+
+from __future__ import annotations
+
+import logging
+import os
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from ..kernels import registry
+from ..kernels.registry import Candidate
+from .choices import usable_records
+from .contest import FINALIST_MARGIN, Contest
+from .database import VERSION, Record, rank
+from .device import JobFailedError, TrialDevice
+from .tasks import Task
+from .trials import NoReferenceError, Trial, Trials
+
+BURST = 6  # trials of one task in a row, which share its buffers and one fit of its surrogate
+CONFIRMING_SHARE = 0.1  # of the time
+PATIENCE = 24  # trials without a gain that halve a task's claim
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Budget:
+    seconds: float = 60.0
+    trials: int | None = None  # new ones in this run
+    trials_per_task: int | None = None  # those in the database included
+
+
+@dataclass(frozen=True)
+class Progress:
+    seconds: float
+    trials: int
+    task: str
+    gain: float  # so far, over the tasks whose untuned choice has been measured
+
+
+@dataclass(frozen=True)
+class _Pending:
+    contest: Contest
+    number: int
+    trial: Trial
+
+
+def open_contests(
+    tasks: Iterable[Task], device: TrialDevice, records: Sequence[Record], skipped: Counter[str]
+) -> list[Contest]:
+    """One for each task that leaves a choice on this device."""
+    by_workload: dict[str, list[Record]] = {}
+    by_label: dict[str, list[Record]] = {}  # the same shapes, perhaps with other fused work or in an older version
+    for record in records:
+        if record.device == device.adapter.key:
+            by_workload.setdefault(record.workload, []).append(record)
+            by_label.setdefault(record.label, []).append(record)
+    contests = []
+    for task in tasks:
+        fitting = [each for each in registry.candidates(task.work) if device.adapter.features.issuperset(each.features)]
+        candidates = [each for each in fitting if not each.family.is_plain] or fitting
+        if len(candidates) > 1:
+            own = usable_records(task, by_workload.get(task.key, []), skipped)
+            hints = [choice for choice, _ in rank(by_label.get(task.label, []))]
+            contests.append(Contest(task, candidates, [each for each in own if each.at == task.work.sizes], hints))
+    return contests
+
+
+class Search:
+    def __init__(
+        self,
+        contests: Sequence[Contest],
+        device: TrialDevice,
+        budget: Budget,
+        store: Callable[[Record], None],
+        progress: Callable[[Progress], None] | None = None,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self.outcomes: Counter[str] = Counter()
+        self._contests = contests
+        self._adapter = device.adapter
+        self._trials = Trials(device)
+        self._budget = budget
+        self._store = store
+        self._progress = progress
+        self._clock = clock
+        self._start = clock()
+        self._proposed = 0
+        self._kept: dict[tuple[Contest, int], Trial] = {}  # compiled trials that may reach a final
+        # Enough shaders in the making to keep every core compiling while the GPU measures.
+        self._lead = 1 if device.adapter.is_software else 3 * min(os.cpu_count() or 1, 32)
+
+    def run(self) -> None:
+        queue: deque[_Pending] = deque()
+        while self._elapsed < self._budget.seconds * (1 - CONFIRMING_SHARE):
+            if len(queue) < self._lead and (burst := self._next_burst()):
+                queue += burst
+            elif queue:
+                self._screen(queue.popleft())
+            else:
+                break
+        for pending in queue:
+            pending.contest.taken.discard(pending.number)
+            self._trials.discard(pending.trial)
+        for contest in sorted(self._contests, key=lambda each: -each.task.launches * each.best_microseconds):
+            if self._elapsed < self._budget.seconds:
+                self._confirm(contest)
+
+    @property
+    def _elapsed(self) -> float:
+        return self._clock() - self._start
+
+    def _room(self, contest: Contest) -> int:
+        """How many more trials the task may have."""
+        limits = [len(contest.candidates) - len(contest.taken), 0 if contest.is_abandoned else BURST]
+        if self._budget.trials is not None:
+            limits.append(self._budget.trials - self._proposed)
+        if self._budget.trials_per_task is not None:
+            limits.append(self._budget.trials_per_task - len(contest.taken))
+        return min(limits)
+
+    def _next_burst(self) -> list[_Pending]:
+        open_ones = [contest for contest in self._contests if self._room(contest) > 0]
+        if not open_ones:
+            return []
+        # Estimates are for a large GPU; this brings those of untried tasks to the scale of measurements.
+        ratios = sorted(each.best_microseconds / (each.estimate + 1) for each in self._contests if each.times)
+        scale = ratios[len(ratios) // 2] if ratios else 1.0
+
+        def claim(contest: Contest) -> float:
+            microseconds = contest.best_microseconds if contest.times else scale * (contest.estimate + 1)
+            fading = 1 + contest.trials_since_gain / PATIENCE
+            return contest.task.launches * microseconds / (len(contest.taken) + 1) / fading
+
+        contest = max(open_ones, key=claim)
+        numbers = contest.propose(self._room(contest), self._contests)
+        self._proposed += len(numbers)
+        return [
+            _Pending(contest, number, self._trials.prepare(contest.task, contest.candidates[number]))
+            for number in numbers
+        ]
+
+    def _screen(self, pending: _Pending) -> None:
+        contest, trial = pending.contest, pending.trial
+        if contest.is_abandoned:
+            return
+        try:
+            result = self._trials.screen(trial, contest.best_microseconds if contest.times else None)
+        except NoReferenceError as error:
+            log.warning("%s cannot be tuned on this device: %s", contest.task.label, error)
+            contest.is_abandoned = True
+            return
+        if result.status != "screened":
+            level = logging.WARNING if pending.number == 0 else logging.DEBUG
+            name, knobs = trial.candidate.family.name, trial.candidate.knobs
+            log.log(level, "%s: %s %s is rejected: %s", contest.task.label, name, knobs, result.detail)
+        self.outcomes[result.status] += 1
+        self._record(contest, trial.candidate, result.status, result.microseconds)
+        if pending.number == 0 or 0 < result.microseconds <= FINALIST_MARGIN * contest.best_microseconds:
+            self._kept[contest, pending.number] = trial
+        else:
+            self._trials.discard(trial)
+
+    def _confirm(self, contest: Contest) -> None:
+        numbers = contest.finalists
+        if contest.is_abandoned or len(numbers) < 2 or contest.confirmed.issuperset(numbers):
+            return
+        finalists = [
+            self._kept.get((contest, number)) or self._trials.prepare(contest.task, contest.candidates[number])
+            for number in numbers
+        ]
+        try:
+            times = self._trials.confirm(finalists, contest.best_microseconds)
+        except (JobFailedError, NoReferenceError) as error:
+            log.warning("%s could not be measured again: %s", contest.task.label, error)
+            return
+        # The fastest is written first, so that a kill between the lines cannot crown a loser.
+        for microseconds, number in sorted(zip(times, numbers, strict=True)):
+            self._record(contest, contest.candidates[number], "confirmed", microseconds)
+
+    def _record(
+        self,
+        contest: Contest,
+        candidate: Candidate,
+        status: Literal["screened", "confirmed", "wrong", "failed"],
+        microseconds: float,
+    ) -> None:
+        task = contest.task
+        record = Record(
+            version=VERSION,
+            workload=task.key,
+            label=task.label,
+            at=dict(task.work.sizes),
+            device=self._adapter.key,
+            family=candidate.family.name,
+            family_version=candidate.family.version,
+            knobs=candidate.knobs,
+            status=status,
+            microseconds=round(microseconds, 3),
+        )
+        self._store(record)
+        contest.note(record)
+        if self._progress:
+            known = [each for each in self._contests if 0 in each.times]
+            before = sum(each.task.launches * each.times[0] for each in known)
+            after = sum(each.task.launches * each.best_microseconds for each in known)
+            self._progress(Progress(self._elapsed, self.outcomes.total(), task.label, before / after if after else 1.0))
