@@ -13,7 +13,7 @@ from typing import TypeAlias
 
 from .expr import DType, Expr, Term, load
 from .indexing import Lambda
-from .program import Attribute, Branch, Fault, HostStep, Input, Loop, Output, Shape, State
+from .program import Attribute, Branch, Fault, HostStep, Input, Loop, Output, Shape, State, walk
 from .recipes import Recipe
 
 
@@ -123,3 +123,10 @@ class Graph:
     typical: dict[str, int]
     weights: dict[str, Tensor] = field(default_factory=dict)  # at least those that outputs or host steps name
     states: tuple[State, ...] = ()
+
+    def items(self) -> list[Item]:
+        """Every item, those inside branches and loops too, in the order written."""
+        return list(walk(self.body))
+
+    def regions(self) -> list[Region]:
+        return [item for item in self.items() if isinstance(item, Region)]

@@ -7,6 +7,7 @@ The definitions are the plain kernels that tuned ones are compared with. A `map`
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import cast
 
@@ -16,10 +17,12 @@ from .program import Kernel
 
 Definition = Callable[..., Term]
 DEFINITIONS: dict[str, Definition] = {}
+OUTPUT_AXES: dict[str, tuple[str, ...]] = {}  # the names of each kind's coordinates; other kinds have i0, i1, ...
 
 
 def _defines(function: Definition) -> Definition:
     DEFINITIONS[function.__name__] = function
+    OUTPUT_AXES[function.__name__] = tuple(inspect.signature(function).parameters)[1:]
     return function
 
 

@@ -210,7 +210,7 @@ class Program:
     parameters: dict[str, Parameter] = field(default_factory=dict)  # by buffer name
 
 
-def walk(steps: Sequence[Step]) -> Iterator[Step]:
+def walk(steps: Sequence[StepT]) -> Iterator[StepT]:
     """Every step, those inside branches and loops too, in the order written."""
     for step in steps:
         yield step

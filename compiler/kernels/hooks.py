@@ -27,7 +27,9 @@ def _lanes(axes: Sequence[Expr], along: str | None) -> tuple[list[Expr], list[di
     (split,) = (axis for axis in axes if axis.name == along)
     group = expr.axis(f"{along}4", expr.ceil_div(split.extent, LANES))
     positions = [group * LANES + lane for lane in range(LANES)]
-    inside = [True if lane == 0 or split.extent % LANES == 0 else at < split.extent for lane, at in enumerate(positions)]
+    inside = [
+        True if lane == 0 or split.extent % LANES == 0 else at < split.extent for lane, at in enumerate(positions)
+    ]
     return [group if axis is split else axis for axis in axes], [{split: at} for at in positions], inside
 
 

@@ -36,7 +36,9 @@ from .spelling import functions_called_by
 
 MOST_WORKGROUPS = 65535  # along one dimension of a grid, on every device
 
-_WORKGROUP_INDEX = "fn workgroup_index(group: vec3<u32>, groups: vec3<u32>) -> u32 { return group.y * groups.x + group.x; }"
+_WORKGROUP_INDEX = (
+    "fn workgroup_index(group: vec3<u32>, groups: vec3<u32>) -> u32 { return group.y * groups.x + group.x; }"
+)
 _MAIN = """@compute @workgroup_size({threads})
 fn main(
   @builtin(local_invocation_index) thread: u32,

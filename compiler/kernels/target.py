@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from webgpu_compile.runtime.adapters import DEFAULT_LIMITS
+from webgpu_compile.runtime.bundle import DEFAULT_LIMITS
 from webgpu_compile.runtime.errors import InputError
 
 # What current desktop and laptop GPUs give a browser, Apple's included.

@@ -1,0 +1,131 @@
+"""From hooks over a function's tensors to a program's kernels, parameters and launches."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+
+from ..ir import expr, recipes
+from ..ir.expr import Expr, Term
+from ..ir.graph import word_type
+from ..ir.indexing import Lambda, flatten
+from ..ir.program import STORAGE_BITS, Attribute, Fault, Kernel, Launch, Parameter, Storage, Write
+from ..ir.recipes import Recipe
+from ..ir.rewrite import nodes, rewrite
+from ..kernels.target import DEFAULT
+from .layout import weight_order
+from .tasks import index_of, replace_loads
+
+_MOST_PIECES = 5  # a larger weight stays whole, and the bundle asks for a larger binding
+_PIECE_ALIGNMENT = 1024  # elements
+
+
+def word_storage(dtype: str) -> Storage:
+    word = word_type(dtype)
+    return "float32" if word == "float32" else "uint32" if word == "uint32" else "int32"
+
+
+def _storage(recipe: Recipe) -> Storage:
+    return next((name for name in STORAGE_BITS if name == recipe.dtype), word_storage(recipe.dtype))
+
+
+def piece_count(recipe: Recipe) -> int:
+    """Into how many bindings a weight is cut."""
+    per_binding = DEFAULT.binding_bytes * 8 // STORAGE_BITS[_storage(recipe)]
+    count = max(-(-recipe.size // per_binding), 1)
+    return count if count <= _MOST_PIECES else 1
+
+
+class Assembler:
+    def __init__(self) -> None:
+        self.kernels: list[Kernel] = []
+        self.parameters: dict[str, Parameter] = {}
+        self.weights: dict[str, Recipe] = {}  # by tensor name
+        self.multiplied: set[Recipe] = set()  # matrices that a matmul reads as they are
+        self._numbers: dict[object, int] = {}
+
+    def parameter(self, recipe: Recipe, storage: Storage) -> str:
+        name = f"w_{recipe.digest[:16]}" + f"_{storage}" * (storage != _storage(recipe))
+        self.parameters[name] = Parameter(recipe, storage)
+        return name
+
+    def bindings(self, terms: Iterable[Term]) -> int:
+        """How many buffers the terms read, the status word included."""
+        terms = list(terms)
+        names = frozenset().union(*(expr.wrap(term).loads for term in terms))
+        count = sum(piece_count(self.weights[name]) if name in self.weights else 1 for name in names)
+        return count + any(node.op == "checked" for node in nodes(*terms))
+
+    def launch(
+        self,
+        kind: str,
+        reads: Mapping[str, Lambda],
+        writes: Mapping[str, tuple[Write, Storage]],
+        attrs: Mapping[str, Attribute],
+        sources: Sequence[str],
+        own_faults: Sequence[Fault] = (),
+    ) -> Launch:
+        """Names become local, so that kernels that differ only in their buffers are one kernel."""
+        local = {write.buffer: f"out{number}" for number, (write, _) in enumerate(writes.values())}
+        buffers = {local[write.buffer]: storage for write, storage in writes.values()}
+        faults = list(own_faults)
+        layouts: dict[str, list[int]] = {}
+
+        def localize(node: Expr) -> Term:
+            if node.op == "checked":
+                if (fault := Fault(*node.value)) not in faults:
+                    faults.append(fault)
+                return expr.checked(node.args[0], node.args[1], faults.index(fault))
+            if node.op != "load":
+                return node
+            name = local.setdefault(node.name, f"in{len(local) - len(writes)}")
+            stored = self.parameters.get(node.name)
+            buffers.setdefault(name, stored.storage if stored else word_storage(node.dtype))
+            return expr.load(name, node.dtype, node.args)
+
+        def finish(term: Term, axes: tuple[Expr, ...] | None = None) -> Term:
+            def place(load: Expr) -> Term:
+                if load.name not in self.weights:
+                    return load
+                wanted = weight_order(load, axes) if axes else self._stored_order(self.weights[load.name])
+                return self._load_weight(load, layouts.setdefault(load.name, wanted))
+
+            return rewrite(replace_loads(term, place), rule=localize)
+
+        is_product = kind in ("matmul", "conv")
+        own_reads = {name: Lambda(r.axes, finish(r.body, r.axes if is_product else None)) for name, r in reads.items()}
+        own_writes = {
+            name: dataclasses.replace(write, buffer=local[write.buffer], value=finish(write.value))
+            for name, (write, _) in writes.items()
+        }
+        constant = tuple(name for buffer, name in local.items() if buffer in self.parameters)
+        kernel = Kernel(kind, own_reads, own_writes, dict(attrs), buffers, constant)
+        key = (kind, constant, *(tuple(part.items()) for part in (own_reads, own_writes, attrs, buffers)))
+        if key not in self._numbers:
+            self._numbers[key] = len(self.kernels)
+            self.kernels.append(kernel)
+        names = {name: buffer for buffer, name in local.items()}
+        return Launch(self._numbers[key], names, tuple(dict.fromkeys(sources)), tuple(faults))
+
+    def _stored_order(self, recipe: Recipe) -> list[int]:
+        """An embedding table that is also an output layer is stored once, as the matmul wants it."""
+        is_tied = len(recipe.shape) == 2 and recipes.transpose(recipe) in self.multiplied
+        return [1, 0] if is_tied else list(range(len(recipe.shape)))
+
+    def _load_weight(self, load: Expr, order: list[int]) -> Term:
+        recipe = recipes.transpose(self.weights[load.name], order)
+        index = index_of(load)
+        offset = flatten([index[axis] for axis in order], recipe.shape)
+        storage, count = _storage(recipe), piece_count(recipe)
+        if count == 1:
+            return expr.load(self.parameter(recipe, storage), load.dtype, [offset])
+        step = -(-recipe.size // (count * _PIECE_ALIGNMENT)) * _PIECE_ALIGNMENT
+        flat = recipes.reshape(recipe, [-1])
+
+        def from_piece(start: int) -> Term:
+            piece = self.parameter(recipes.take_slice(flat, 0, start, start + step), storage)
+            here = expr.load(piece, load.dtype, [offset - start])
+            end = start + step
+            return here if end >= recipe.size else expr.select(offset < end, here, from_piece(end))
+
+        return from_piece(0)

@@ -1,0 +1,152 @@
+"""Finding and replacing nodes in a region."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from typing import Any, TypeAlias
+
+from ..ir import expr
+from ..ir.expr import Expr, Operand, Term
+from ..ir.graph import Map, Node, Stage, Tensor, word_type
+from ..ir.indexing import Lambda
+from ..ir.program import Attribute
+from ..ir.recipes import Recipe
+from .tasks import replace_loads
+
+# Returns the tensor that replaces the node's output, built with the editor, or None if the node is not its pattern.
+Rule: TypeAlias = "Callable[[Editor, Node], Tensor | None]"
+
+
+def drop_dead_nodes(nodes: Sequence[Node], needed: set[str]) -> list[Node]:
+    """The nodes that lead to a needed tensor. Their inputs join `needed`."""
+    kept = []
+    for node in reversed(nodes):
+        if any(output.name in needed for output in node.outputs):
+            kept.append(node)
+            needed.update(each.name for each in node.inputs)
+    return kept[::-1]
+
+
+def with_inputs(node: Node, others: Mapping[str, Tensor]) -> Node:
+    """`node`, reading other tensors of the same shapes in place of the named ones."""
+    if not any(each.name in others for each in node.inputs):
+        return node
+
+    def renamed(function: Lambda) -> Lambda:
+        def load(old: Expr) -> Term:
+            return expr.load(others[old.name].name, old.dtype, old.args) if old.name in others else old
+
+        return Lambda(function.axes, replace_loads(function.body, load))
+
+    def stages() -> list[Stage]:
+        assert node.stages is not None
+        return [
+            Map(stage.output, renamed(stage.element))
+            if isinstance(stage, Map)
+            else dataclasses.replace(stage, reads={name: renamed(read) for name, read in stage.reads.items()})
+            for stage in node.stages()
+        ]
+
+    inputs = tuple(others.get(each.name, each) for each in node.inputs)
+    return dataclasses.replace(node, inputs=inputs, stages=stages if node.stages else None)
+
+
+def scalar(tensor: Tensor) -> float | None:
+    """The value of a constant whose elements are all the same."""
+    recipe = tensor.recipe
+    while recipe is not None and recipe.op in ("broadcast", "reshape"):
+        recipe = recipe.inputs[0]
+    if recipe is None or recipe.op != "constant" or recipe.size == 0 or (array := recipe.value) is None:
+        return None
+    return float(array.flat[0]) if (array == array.flat[0]).all() else None
+
+
+class Editor:
+    def __init__(self, nodes: Sequence[Node], exported: Set[str], numbers: Iterator[int]) -> None:
+        self.nodes = list(nodes)
+        self._exported = exported
+        self._numbers = numbers
+        self._producers = {output.name: node for node in nodes for output in node.outputs}
+        self._readers: dict[str, list[Node]] = defaultdict(list)
+        for node in nodes:
+            for name in dict.fromkeys(each.name for each in node.inputs):
+                self._readers[name].append(node)
+        self._added: list[Node] = []
+        self.notes: dict[Any, Any] = {}  # what a rule remembers from one node to the next
+
+    def producer(self, tensor: Tensor, *ops: str) -> Node | None:
+        node = self._producers.get(tensor.name)
+        return node if node is not None and (not ops or node.op in ops) else None
+
+    def readers(self, tensor: Tensor) -> list[Node]:
+        return self._readers[tensor.name]
+
+    def only_reader(self, tensor: Tensor, *ops: str) -> Node | None:
+        """The node that alone needs `tensor`."""
+        readers = self._readers[tensor.name]
+        if len(readers) != 1 or tensor.name in self._exported:
+            return None
+        return readers[0] if not ops or readers[0].op in ops else None
+
+    def private_producer(self, tensor: Tensor, *ops: str) -> Node | None:
+        """The producer, if only one node needs what it makes."""
+        return self.producer(tensor, *ops) if self.only_reader(tensor) else None
+
+    def with_scalar(self, tensor: Tensor, op: str) -> tuple[Tensor, float] | None:
+        """`(x, c)` if `tensor` is `x op c` for a constant that broadcasts nothing; either order where that is alike."""
+        node = self.producer(tensor, op)
+        orders = () if node is None else (node.inputs, node.inputs[::-1])[: 1 + (op in ("add", "multiply"))]
+        for x, other in orders:
+            if x.shape == tensor.shape and (number := scalar(other)) is not None:
+                return x, number
+        return None
+
+    def with_weight(self, node: Node) -> tuple[Tensor, Recipe] | None:
+        """The operands of a commutative node, if just one is a weight and it broadcasts nothing."""
+        for x, other in (node.inputs, node.inputs[::-1]):
+            if x.recipe is None and other.recipe is not None and x.shape == node.output.shape:
+                return x, other.recipe
+        return None
+
+    def weight(self, recipe: Recipe) -> Tensor:
+        return Tensor(f"<{next(self._numbers)}>", recipe.shape, recipe.dtype, recipe)
+
+    def add(self, op: str, inputs: Sequence[Tensor], shape: Sequence[Term], **attrs: Attribute) -> Tensor:
+        """A node that the passes lower themselves."""
+        output = Tensor(f"<{next(self._numbers)}>", tuple(shape), inputs[0].dtype)
+        self._added.append(Node(op, tuple(inputs), (output,), attrs))
+        return output
+
+    def compute(
+        self, op: str, inputs: Sequence[Tensor], like: Tensor, element: Callable[..., Operand], **attrs: Attribute
+    ) -> Tensor:
+        """A map with the shape and type of `like`."""
+        output = Tensor(f"<{next(self._numbers)}>", like.shape, like.dtype)
+        function = Lambda.over(like.shape, lambda *index: expr.cast(element(*index), word_type(like.dtype)))
+        self._added.append(Node(op, tuple(inputs), (output,), attrs, lambda: [Map(output, function)]))
+        return output
+
+    def apply(self, rule: Rule) -> list[Node]:
+        """The region with every match replaced. Rules look at the region as it was."""
+        edited = []
+        for node in self.nodes:
+            self._added = []
+            replacement = rule(self, node)
+            if replacement is None:
+                edited.append(node)
+                continue
+            sources = self._sources_behind(node, {each.name for added in self._added for each in added.inputs})
+            renaming = Node("reshape", (replacement,), node.outputs)
+            last = self._added[-1] if self._added else None
+            if last and last.output is replacement and not last.stages and replacement.shape == node.output.shape:
+                renaming = dataclasses.replace(self._added.pop(), outputs=node.outputs)
+            edited += [dataclasses.replace(added, sources=sources) for added in (*self._added, renaming)]
+        return drop_dead_nodes(edited, set(self._exported))
+
+    def _sources_behind(self, node: Node, boundary: Set[str], depth: int = 12) -> tuple[str, ...]:
+        """The model's nodes that a replacement stands for."""
+        earlier = [self.private_producer(each) for each in node.inputs if depth and each.name not in boundary]
+        found = [source for each in earlier if each for source in self._sources_behind(each, boundary, depth - 1)]
+        return tuple(dict.fromkeys([*found, *node.sources]))

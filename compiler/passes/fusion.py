@@ -1,0 +1,206 @@
+"""Fusion: a region's tasks become launches.
+
+Every tensor has a value, which is a function from its index to an expression over buffers and weights. Storing a
+tensor replaces its value with a load. All else is substitution, so views, slices and concatenations cost no dispatch.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Set
+from dataclasses import dataclass, field
+
+from webgpu_compile.runtime.errors import ModelError
+
+from ..ir import expr
+from ..ir.expr import Expr, Term
+from ..ir.graph import Map, Operator, Tensor, word_type
+from ..ir.indexing import Lambda, axes_over, coordinates, flatten, unflatten
+from ..ir.kinds import OUTPUT_AXES
+from ..ir.program import Allocate, Step, Storage, Write
+from ..ir.rewrite import nodes, rewrite
+from ..kernels.target import DEFAULT
+from .assembly import Assembler, word_storage
+from .epilogues import Epilogue, find_epilogues
+from .inlining import find_stored
+from .layout import inherited_order
+from .tasks import Task, index_of, replace_loads
+
+_LARGEST_VALUE = 300  # nodes; a larger one is stored, which bounds shaders and compile time
+
+
+@dataclass
+class Scope:
+    """What the regions of one function share."""
+
+    assembler: Assembler
+    size: Callable[[Term], int]  # at typical sizes
+    exported: Set[str]  # tensors that are named outside their region
+    mutable: Set[str]  # buffers that host steps write
+    aliases: dict[str, str] = field(default_factory=dict)  # exported tensors that are another buffer as it stands
+
+
+class Fuser:
+    def __init__(self, scope: Scope, tensors: Mapping[str, Tensor]) -> None:
+        self._scope = scope
+        self._assembler = scope.assembler
+        self._tensors = tensors
+        self._values: dict[str, Lambda] = {}
+        self._inlined: dict[str, tuple[str, ...]] = {}  # tensors with no buffer yet -> the nodes in their values
+        self._row_major: dict[str, Term] = {}  # buffers that hold a whole tensor -> their length
+        self._steps: list[Step] = []
+
+    def fuse(self, tasks: list[Task]) -> list[Step]:
+        exported = self._scope.exported
+        epilogues = find_epilogues(tasks, exported)
+        stored = find_stored(tasks, epilogues, exported, self._tensors, self._scope.size)
+        by_last = {epilogue.last: epilogue for epilogue in epilogues}
+        grouped = {task for epilogue in epilogues for task in (epilogue.anchor, *epilogue.tasks)}
+        for task in tasks:
+            if task in by_last:
+                self._launch_operator(by_last[task])
+            elif task not in grouped:
+                self._define(task, stored)
+        return self._steps
+
+    def _value(self, load: Expr) -> Term:
+        name = load.name
+        if name in self._assembler.weights:
+            return load  # its layout is chosen with the kernel
+        if name not in self._values:  # from outside the region
+            tensor, buffer = self._tensors[name], self._scope.aliases.get(name, name)
+            self._stored_as(tensor, buffer, lambda *index: flatten(index, tensor.shape))
+        return expr.cast(self._values[name](*index_of(load)), load.dtype)
+
+    def _stored_as(self, tensor: Tensor, buffer: str, offset: Callable[..., Term]) -> None:
+        dtype = word_type(tensor.dtype)
+        self._values[tensor.name] = Lambda.over(tensor.shape, lambda *i: expr.load(buffer, dtype, [offset(*i)]))
+        self._row_major[buffer] = expr.product(tensor.shape)
+        self._inlined.pop(tensor.name, None)
+
+    def _inline(self, term: Term, task: Task, known: Mapping[str, Term] | None = None) -> Term:
+        """`term` over buffers and weights, with each check naming its node."""
+
+        def locate(node: Expr) -> Term:
+            if node.op == "checked":
+                return expr.checked(node.args[0], node.args[1], (task.node.fault("").where, node.value))
+            return node
+
+        located = rewrite(term, rule=locate) if any(node.op == "checked" for node in nodes(term)) else term
+        return replace_loads(
+            located, lambda load: known[load.name] if known and load.name in known else self._value(load)
+        )
+
+    def _sources(self, tasks: Iterable[Task]) -> tuple[str, ...]:
+        found = [
+            source
+            for task in tasks
+            for source in (*(each for name in task.inputs for each in self._inlined.get(name, ())), *task.node.sources)
+        ]
+        return tuple(dict.fromkeys(found))[-_LARGEST_VALUE:]
+
+    def _store_an_operand(self, tasks: list[Task]) -> None:
+        """Make room in a kernel that binds too many buffers."""
+        operands = {
+            name: self._assembler.bindings([self._values[name].body])
+            for task in tasks
+            for name in task.inputs
+            if name in self._inlined
+        }
+        crowded = [name for name, count in operands.items() if count > 1]
+        if not crowded:
+            cause = f"its kernel would bind more than {DEFAULT.bindings} buffers"
+            raise ModelError(cause, where=tasks[0].node.fault("").where, remedy="give the node fewer inputs")
+        weights = self._assembler.weights
+        self._store(max(crowded, key=lambda name: (not self._values[name].loads <= weights.keys(), operands[name])))
+
+    def _define(self, task: Task, stored: Set[str]) -> None:
+        assert isinstance(task.stage, Map)
+        tensor, element = task.stage.output, task.stage.element
+        while True:
+            value = Lambda.over(tensor.shape, lambda *index: self._inline(element(*index), task))
+            if self._assembler.bindings([value.body]) < DEFAULT.bindings:
+                break
+            self._store_an_operand([task])
+        self._values[tensor.name], self._inlined[tensor.name] = value, self._sources([task])
+        if tensor.name in stored or sum(1 for _ in nodes(value.body)) > _LARGEST_VALUE:
+            self._store(tensor.name)
+
+    def _store(self, name: str) -> None:
+        tensor, value = self._tensors[name], self._values[name]
+        is_exported = name in self._scope.exported
+        if is_exported and (twin := self._same_buffer(value)):
+            self._scope.aliases[name] = twin
+            return
+        order = list(range(len(tensor.shape)))
+        if not is_exported:
+            order = inherited_order(value, self._assembler.weights, self._scope.size)
+        shape = [tensor.shape[axis] for axis in order]
+        position = expr.axis("i", expr.product(shape))
+        self._steps.append(Allocate(name, position.extent))
+        if position.extent != 0:
+            index = dict(zip(order, unflatten(position, shape), strict=True))
+            write = Write((position,), name, position, value(*(index[axis] for axis in range(len(order)))))
+            writes = {"out": (write, word_storage(tensor.dtype))}
+            self._steps.append(self._assembler.launch("map", {}, writes, {}, self._inlined[name]))
+        self._stored_as(tensor, name, lambda *index: flatten([index[axis] for axis in order], shape))
+
+    def _same_buffer(self, value: Lambda) -> str | None:
+        """The buffer that `value` reads whole and in order, if it does nothing else."""
+        load = expr.wrap(value.body)
+        if load.op != "load" or load.name in self._scope.mutable or load.name not in self._row_major:
+            return None
+        in_order = index_of(load) == (flatten(coordinates(value.axes), value.shape),)
+        return load.name if in_order and self._row_major[load.name] == expr.product(value.shape) else None
+
+    def _launch_operator(self, epilogue: Epilogue) -> None:
+        anchor, tasks = epilogue.anchor, [epilogue.anchor, *epilogue.tasks]
+        operator = anchor.stage
+        assert isinstance(operator, Operator)
+        # A special family may want scratch beside all of its hooks.
+        reserved = len(operator.outputs) + bool(operator.faults) + (operator.kind not in OUTPUT_AXES)
+        while True:
+            reads = {name: Lambda(r.axes, self._inline(r.body, anchor)) for name, r in operator.reads.items()}
+            value, offset = self._epilogue_value(epilogue)
+            count = self._assembler.bindings([value, *(read.body for read in reads.values())])
+            is_plain = not any(name in self._inlined for task in tasks for name in task.inputs)
+            if count + (len(operator.outputs) if is_plain else reserved) <= DEFAULT.bindings:
+                break
+            self._store_an_operand(tasks)
+        sources = self._sources(tasks)
+        writes: dict[str, tuple[Write, Storage]] = {}
+        for hook, own in operator.outputs.items():
+            tensor = epilogue.last.outputs[0] if epilogue.tasks else own
+            natural = Lambda.over(own.shape, lambda *index, own=own: flatten(index, own.shape))  # type: ignore[misc]
+            fused, place = Lambda(natural.axes, expr.result(word_type(own.dtype))), natural
+            if epilogue.tasks:
+                fused, place = Lambda(natural.axes, value), offset
+                if tensor.name in self._scope.exported:
+                    natural = Lambda(natural.axes, flatten(epilogue.indices[tensor.name], tensor.shape))
+                    place = Lambda.over(tensor.shape, lambda *index, shape=tensor.shape: flatten(index, shape))  # type: ignore[misc]
+            names = OUTPUT_AXES.get(operator.kind)
+            axes = axes_over(dict(zip(names, own.shape, strict=True)) if names else own.shape)
+            write = Write(axes, tensor.name, natural(*axes), fused(*axes))
+            writes[hook] = (write, word_storage(tensor.dtype))
+            self._steps.append(Allocate(tensor.name, expr.product(own.shape)))
+            self._stored_as(tensor, tensor.name, place)
+        if any(expr.product(own.shape) != 0 for own in operator.outputs.values()):
+            faults = [anchor.node.fault(cause) for cause in operator.faults]
+            self._steps.append(self._assembler.launch(operator.kind, reads, writes, operator.attrs, sources, faults))
+
+    def _epilogue_value(self, epilogue: Epilogue) -> tuple[Term, Lambda]:
+        """What the store hook computes, and where the last tensor's elements lie in the operator's own order."""
+        own = epilogue.anchor.outputs[0]
+        values: dict[str, Term] = {own.name: expr.result(word_type(own.dtype))}
+        offsets = {own.name: Lambda.over(own.shape, lambda *index: flatten(index, own.shape))}
+        for task in epilogue.tasks:
+            assert isinstance(task.stage, Map)
+            name, element = task.stage.output.name, task.stage.element
+            earlier = next(each for each in task.inputs if each in values)
+            if task.forward is None:
+                values[name] = self._inline(element(*epilogue.indices[name]), task, values)
+                offsets[name] = offsets[earlier]
+            else:
+                values[name] = values[earlier]
+                offsets[name] = Lambda(element.axes, offsets[earlier](*index_of(expr.wrap(element.body))))
+        last = epilogue.last.outputs[0].name
+        return values[last], offsets[last]

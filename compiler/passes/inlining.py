@@ -1,0 +1,110 @@
+"""Which maps are computed where they are read, and which are stored."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping, Set
+from dataclasses import dataclass, field
+
+from ..ir import expr, polynomial
+from ..ir.expr import Expr, Term
+from ..ir.graph import Map, Operator, Tensor
+from ..ir.indexing import Lambda, coordinates
+from ..ir.rewrite import has_reduction, nodes
+from .epilogues import Epilogue
+from .tasks import Task, index_of, loads_in
+
+_SMALL_FORMULA = 32  # nodes; recomputing this much costs less than a load
+
+
+@dataclass
+class _Demand:
+    """How a tensor is asked for."""
+
+    places: set[Hashable] = field(default_factory=set)  # each is one kernel reading it at one index
+    repeated: bool = False  # some place reads an element many times
+    crowded: bool = False  # some place is a hook or a loop, which should hold no loop of its own
+
+
+def find_stored(
+    tasks: list[Task],
+    epilogues: list[Epilogue],
+    exported: Set[str],
+    tensors: Mapping[str, Tensor],
+    size: Callable[[Term], int],
+) -> set[str]:
+    """The results of maps outside epilogues that get a buffer: those that inlining would compute more than once."""
+    anchors = {task: epilogue.anchor for epilogue in epilogues for task in epilogue.tasks}
+    demands: dict[str, _Demand] = defaultdict(_Demand)
+    stored = set()
+    for task in reversed(tasks):
+        if isinstance(task.stage, Operator):
+            for hook, read in task.stage.reads.items():
+                demand = _Demand({(task, hook)}, hook in task.stage.repeated, crowded=True)
+                _pass_on(demand, read, task, demands, tensors, size)
+            continue
+        name = task.stage.output.name
+        demand = demands[name]
+        if task in anchors:
+            demand = _Demand({anchors[task]}, crowded=True)
+        elif name in exported or not _is_inlined(task, demand):
+            stored.add(name)
+            demand = _Demand({task})
+        _pass_on(demand, task.stage.element, task, demands, tensors, size)
+    return stored
+
+
+def _is_inlined(task: Task, demand: _Demand) -> bool:
+    assert isinstance(task.stage, Map)
+    body = expr.wrap(task.stage.element.body)
+    if has_reduction(body) and demand.crowded:
+        return False
+    # Packed weights stay packed, whatever it costs to widen them.
+    return task.node.op == "dequantize" or _is_free(body) or (len(demand.places) <= 1 and not demand.repeated)
+
+
+def _is_free(node: Expr) -> bool:
+    """Whether it only picks an element, perhaps to scale it."""
+    if not node.loads:
+        return not has_reduction(node) and sum(1 for _ in nodes(node)) <= _SMALL_FORMULA
+    if node.op == "select":
+        return not node.args[0].loads and all(map(_is_free, node.args[1:]))
+    if node.op == "mul" and any(arg.on_host for arg in node.args):
+        return all(map(_is_free, node.args))
+    return node.op == "load" and not any(arg.loads for arg in node.args)
+
+
+def _pass_on(
+    demand: _Demand,
+    function: Lambda,
+    task: Task,
+    demands: dict[str, _Demand],
+    tensors: Mapping[str, Tensor],
+    size: Callable[[Term], int],
+) -> None:
+    loops = [axis for node in nodes(function.body) if node.op == "reduce" for axis in node.args[1:]]
+    for load in loads_in(function.body):
+        if load.name not in tensors:
+            continue
+        asked = demands[load.name]
+        in_place = index_of(load) == coordinates(function.axes) and not loops
+        # Two places are as many as two hundred, and cheaper to carry.
+        if len(asked.places) < 2:
+            asked.places |= demand.places if in_place else {(place, task, load) for place in demand.places}
+        axes = {axis for axis in (*function.axes, *loops) if axis.extent != 1}
+        reads = size(expr.product(axis.extent for axis in axes))
+        is_spread = reads > size(expr.product(tensors[load.name].shape)) and not _is_one_to_one(load, axes)
+        asked.repeated |= demand.repeated or is_spread
+        asked.crowded |= demand.crowded or bool(loops)
+
+
+def _is_one_to_one(load: Expr, axes: Set[Expr]) -> bool:
+    """Whether each axis has an index to itself, as in a concatenation or a padding."""
+    alone = {
+        factor
+        for index in load.args
+        if len(index.axes) == 1
+        for monomial in polynomial.terms(index)
+        for factor in monomial
+    }
+    return axes <= alone

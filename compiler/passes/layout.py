@@ -1,0 +1,40 @@
+"""The order in which a tensor's axes are stored. Any order is right; a good one keeps neighbours together."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container
+
+from ..ir.expr import Expr, Term
+from ..ir.indexing import Lambda
+from ..ir.rewrite import substitute
+from .tasks import loads_in
+
+
+def inherited_order(function: Lambda, weights: Container[str], size: Callable[[Term], int]) -> list[int]:
+    """The order of the buffer that a map mostly reads, outermost axis first. So channels last spreads from a conv."""
+    order = list(range(len(function.axes)))
+    offsets = [load.args[0] for load in loads_in(function.body) if load.name not in weights]
+    offsets = [offset for offset in offsets if not offset.loads]
+    if not offsets:
+        return order
+    offset = max(offsets, key=lambda each: len(each.axes.intersection(function.axes)))
+    origin: dict[Expr, Term] = dict.fromkeys(offset.axes, 0)
+
+    def stride(position: int) -> float:
+        axis = function.axes[position]
+        far = max(size(axis.extent) - 1, 1)
+        return abs(size(substitute(offset, origin | {axis: far})) - size(substitute(offset, origin))) / far
+
+    moving = [position for position in order if function.axes[position] in offset.axes]
+    for slot, position in zip(moving, sorted(moving, key=stride, reverse=True), strict=True):
+        order[slot] = position
+    return order
+
+
+def weight_order(load: Expr, axes: tuple[Expr, ...]) -> list[int]:
+    """The order in which a hook over `axes` walks a weight. It does not depend on tuning, and so neither do shards."""
+
+    def first_axis(position: int) -> int:
+        return next((at for at, axis in enumerate(axes) if axis in load.args[position].axes), -1)
+
+    return sorted(range(len(load.args)), key=first_axis)

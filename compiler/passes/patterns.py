@@ -1,0 +1,122 @@
+"""Norms and GELU, where a model spells them out."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from ..ir import expr
+from ..ir.expr import Term
+from ..ir.graph import Node, Tensor
+from .editing import Editor, scalar
+
+
+def recognize_norm(editor: Editor, node: Node) -> Tensor | None:
+    """`d / sqrt(mean(d * d) + epsilon)` over trailing axes, where d is x, or x less its mean."""
+    for d, squared_deviation in _divided_by_root(editor, node):
+        variance, epsilon = editor.with_scalar(squared_deviation, "add") or (squared_deviation, 0.0)
+        mean = _trailing_mean(editor, variance)
+        squared = _base_of_square(editor, mean[0]) if mean else None
+        if mean is None or squared is None or _uncast(editor, squared) != _uncast(editor, d):
+            continue
+        axis = mean[1]
+        if (difference := editor.producer(_uncast(editor, d), "subtract")) is not None:
+            x, center = difference.inputs
+            if _trailing_mean(editor, center) == (x, axis):
+                return editor.add("layer_norm", [x], x.shape, axis=axis, epsilon=epsilon)
+        return editor.add("rms_norm", [d], d.shape, axis=axis, epsilon=epsilon)
+    return None
+
+
+def _divided_by_root(editor: Editor, node: Node) -> list[tuple[Tensor, Tensor]]:
+    """Each way to read the node as `d / sqrt(v)`."""
+    found = []
+    if "float" not in node.output.dtype:
+        return []
+    if node.op == "divide" and (radicand := _radicand(editor, node.inputs[1])):
+        found.append((node.inputs[0], radicand))
+    for d, factor in (node.inputs, node.inputs[::-1]) if node.op == "multiply" else ():
+        inverse = editor.producer(factor, "divide")
+        if inverse and scalar(inverse.inputs[0]) == 1 and (radicand := _radicand(editor, inverse.inputs[1])):
+            found.append((d, radicand))
+        elif root := editor.producer(factor, "rsqrt"):
+            found.append((d, root.inputs[0]))
+        elif (power := editor.with_scalar(factor, "power")) and power[1] == -0.5:
+            found.append((d, power[0]))
+    return [(d, radicand) for d, radicand in found if d.shape == node.output.shape]
+
+
+def _radicand(editor: Editor, tensor: Tensor) -> Tensor | None:
+    root = editor.producer(tensor, "sqrt")
+    return root.inputs[0] if root else None
+
+
+def _base_of_square(editor: Editor, tensor: Tensor) -> Tensor | None:
+    if (power := editor.with_scalar(tensor, "power")) and power[1] == 2:
+        return power[0]
+    product = editor.producer(tensor, "multiply", "square")
+    return product.inputs[0] if product and product.inputs[0] == product.inputs[-1] else None
+
+
+def _uncast(editor: Editor, tensor: Tensor) -> Tensor:
+    """The tensor before any cast that only widens a float."""
+    while (cast := editor.producer(tensor, "astype")) and tensor.dtype != "float16" and "float" in cast.inputs[0].dtype:
+        tensor = cast.inputs[0]
+    return tensor
+
+
+def _trailing_mean(editor: Editor, tensor: Tensor) -> tuple[Tensor, int] | None:
+    """`(x, axis)` if `tensor` is the mean of x over `axis` and all after it, with those axes kept."""
+    mean = editor.producer(tensor, "mean")
+    if mean is None or not mean.attrs["keepdims"] or not mean.attrs["axes"]:
+        return None
+    axes: Any = mean.attrs["axes"]
+    x = mean.inputs[0]
+    return (x, min(axes)) if sorted(axes) == list(range(min(axes), len(x.shape))) else None
+
+
+def recognize_group_norm(editor: Editor, node: Node) -> Tensor | None:
+    """An instance norm between two reshapes, as torch writes GroupNorm. Seeing the channels keeps their layout."""
+    if node.op != "reshape":
+        return None
+    inner = node.inputs[0]
+    for op, neutral in (("add", 0), ("multiply", 1)):
+        if (found := editor.with_scalar(inner, op)) and found[1] == neutral:
+            inner = found[0]
+    norm = editor.producer(inner, "group_norm")
+    grouping = editor.producer(norm.inputs[0], "reshape") if norm else None
+    if norm is None or grouping is None:
+        return None
+    x, groups = grouping.inputs[0], inner.shape[1]
+    fits = x.shape == node.output.shape and len(x.shape) > 2 and x.shape[0] == inner.shape[0]
+    if not fits or groups != norm.attrs["groups"] or not isinstance(x.shape[1], int) or x.shape[1] % groups != 0:
+        return None
+    return editor.add("group_norm", [x], x.shape, **norm.attrs)
+
+
+def recognize_gelu(editor: Editor, node: Node) -> Tensor | None:
+    """The product, in any order, of x, one half, and `1 + erf(x / sqrt(2))`."""
+    if node.op != "multiply":
+        return None
+    for inner, outer in (node.inputs, node.inputs[::-1]):
+        product = editor.producer(inner, "multiply")
+        factors = [outer, *product.inputs] if product else []
+        for gate in factors:
+            x = _gated(editor, gate)
+            if x is not None and x in factors and x.shape == node.output.shape and 0.5 in map(scalar, factors):
+                return editor.compute("gelu", [x], node.output, lambda *index, x=x: _gelu(x.at(*index)))
+    return None
+
+
+def _gated(editor: Editor, gate: Tensor) -> Tensor | None:
+    shifted = editor.with_scalar(gate, "add")
+    erf = editor.producer(shifted[0], "erf") if shifted and shifted[1] == 1 else None
+    for op, wanted in (("divide", math.sqrt(2)), ("multiply", math.sqrt(0.5))) if erf else ():
+        scaled = editor.with_scalar(erf.inputs[0], op) if erf else None
+        if scaled and math.isclose(scaled[1], wanted, rel_tol=1e-7):
+            return scaled[0]
+    return None
+
+
+def _gelu(x: expr.Expr) -> Term:
+    return expr.apply("mul", x * 0.5, expr.apply("add", expr.apply("erf", x * math.sqrt(0.5)), 1.0))

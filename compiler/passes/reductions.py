@@ -1,0 +1,62 @@
+"""Long reductions inside maps become operators, which many threads share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+from ..ir import expr
+from ..ir.expr import Expr, Term
+from ..ir.graph import Map
+from ..ir.indexing import Lambda, unflatten
+from ..ir.rewrite import has_reduction, substitute
+from .tasks import Task, TaskList
+
+_SHORT = 32  # elements that one thread sums as fast as a workgroup does
+_LONG = 1024  # beyond this, even plenty of rows do not make up for a serial loop
+_PLENTY_OF_ROWS = 16384
+
+
+def share_reductions(t: TaskList, task: Task, size: Callable[[Term], int]) -> None:
+    """Add `task` to `t`, after operators for the reductions that it gives up."""
+    t.node = task.node
+    stage = task.stage
+    if not isinstance(stage, Map) or not has_reduction(stage.element.body):
+        t.tasks.append(task)
+        return
+    axes, body = stage.element.axes, stage.element.body
+    while found := [each for each in _innermost(expr.wrap(body), frozenset(axes)) if _is_long(each, size)]:
+        body = substitute(body, {found[0]: _share(t, found[0], [axis for axis in axes if axis in found[0].axes])})
+    t.add(Map(stage.output, Lambda(axes, body)))
+
+
+def _innermost(node: Expr, axes: frozenset[Expr]) -> Iterator[Expr]:
+    """Reductions that depend on the map's own axes alone, hold no others like them, and that no condition guards."""
+    if has_reduction(node):
+        inner = [
+            each for arg in (node.args[:1] if node.op == "select" else node.args) for each in _innermost(arg, axes)
+        ]
+        yield from inner or [node] * (node.op == "reduce" and node.axes <= axes)
+
+
+def _is_long(reduction: Expr, size: Callable[[Term], int]) -> bool:
+    length = expr.product(axis.extent for axis in reduction.args[1:])
+    if not isinstance(length, int):
+        return expr.wrap(length).on_host
+    rows = size(expr.product(axis.extent for axis in reduction.axes))
+    return length > (_LONG if rows >= _PLENTY_OF_ROWS else _SHORT)
+
+
+def _share(t: TaskList, reduction: Expr, kept: list[Expr]) -> Term:
+    body, *bound = reduction.args
+    outer, inner = [axis.extent for axis in kept], [axis.extent for axis in bound]
+    dtype: expr.DType = "int32" if body.dtype in ("index", "bool") else body.dtype
+
+    def element(row: Term, k: Term) -> Term:
+        index = (*unflatten(row, outer), *unflatten(k, inner))
+        return expr.cast(substitute(body, dict(zip([*kept, *bound], index, strict=True))), dtype)
+
+    read = Lambda.over({"row": expr.product(outer), "k": expr.product(inner)}, element)
+    rows = t.operator("reduce", {"x": read}, read.shape[:1], {"combiner": reduction.value}, dtype=dtype)
+    shaped = t.reshape(rows, t.tensor(outer, dtype))
+    value = shaped.at(*(0 if axis.extent == 1 else axis for axis in kept))
+    return value > 0 if body.dtype == "bool" else expr.cast(value, body.dtype)

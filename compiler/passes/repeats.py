@@ -1,0 +1,30 @@
+"""Exporters repeat work, such as the activation of a time embedding in every block. It is done once."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence, Set
+
+from ..ir.graph import Node, Tensor
+from .editing import with_inputs
+
+# Operators that their inputs, attributes and output type define in full.
+_SELF_CONTAINED = frozenset({
+    "reshape", "permute_dims", "broadcast_to", "astype", "add", "subtract", "multiply", "divide", "sigmoid", "tanh",
+    "relu", "sin", "cos", "where", "equal", "logical_not", "matmul",
+})  # fmt: skip
+
+
+def share_repeated_nodes(nodes: Sequence[Node], exported: Set[str]) -> list[Node]:
+    first: dict[object, Tensor] = {}
+    same: dict[str, Tensor] = {}
+    kept = []
+    for original in nodes:
+        node = with_inputs(original, same)
+        if node.op in _SELF_CONTAINED and node.output.name not in exported:
+            operands = tuple(each.recipe or each.name for each in node.inputs)
+            key = (node.op, operands, tuple(node.attrs.items()), node.output.shape, node.output.dtype)
+            if first.setdefault(key, node.output) is not node.output:
+                same[node.output.name] = first[key]
+                continue
+        kept.append(node)
+    return kept
