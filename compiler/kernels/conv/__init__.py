@@ -1,0 +1,1 @@
+"""Convolutions that have a better way than a plain matrix product."""

@@ -1,0 +1,105 @@
+"""Convolutions in which each output channel reads one input channel."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from typing import cast
+
+from ...ir import expr
+from ...ir.expr import Term
+from ...ir.indexing import Lambda
+from ...ir.kinds import integers
+from ...ir.program import Kernel
+from ..family import Family, Knobs, Plan, Workload
+from ..matmul.cost import DISPATCH_MICROSECONDS, PROCESSORS
+from ..matmul.product import rewritten
+from ..registry import registered
+from ..shader import render
+
+_MOST_UNROLLED_LOADS = 100
+_WIDEST_WINDOW = 64
+
+
+def _reach(kernel: Kernel, axis: int, outputs: int) -> list[int]:
+    """The offsets along an axis that so many neighbouring outputs read."""
+    stride, gap = integers(kernel, "strides")[axis], integers(kernel, "dilations")[axis]
+    taps = cast("int", kernel.reads["w"].shape[axis])
+    return sorted({output * stride + tap * gap for output in range(outputs) for tap in range(taps)})
+
+
+def _by_output_channel(kernel: Kernel) -> Kernel:
+    picture, weights, write = kernel.reads["x"], kernel.reads["w"], kernel.writes["out"]
+    ky, kx, _, channels = weights.shape
+    images, height, width, _ = picture.shape
+    copies = channels // cast("int", kernel.attrs["groups"])
+    extents = {"n": images, "y": height, "x": width, "c": channels}
+    reads = {
+        "x": Lambda.over(extents, lambda n, y, x, c: picture(n, y, x, c // copies)),
+        "w": Lambda.over({"ky": ky, "kx": kx, "c": channels}, lambda y, x, c: weights(y, x, 0, c)),
+    }
+    out = rewritten(write, dict(zip(extents, write.shape, strict=True)), lambda *index: index)
+    return dataclasses.replace(kernel, reads=reads, writes={"out": out})
+
+
+@registered
+class Depthwise(Family):
+    name = "depthwise"
+    kinds = ("conv",)
+    knobs = {"rows": (1, 2, 4), "columns": (1, 2, 4), "lanes": (1, 4), "threads": (64, 128)}
+
+    def declines(self, work: Workload) -> str | None:
+        ky, kx, inputs, _ = work.kernel.reads["w"].shape
+        if inputs != 1 or work.kernel.attrs["groups"] == 1:
+            return "it is not depthwise"
+        if not (isinstance(ky, int) and isinstance(kx, int) and kx <= _WIDEST_WINDOW):
+            return f"its window is not fixed, or is wider than {_WIDEST_WINDOW}"
+        if any(read.dtype != "float32" for read in work.kernel.reads.values()):
+            return "its operands are not floats"
+        return "its input is empty" if 0 in work.kernel.reads["x"].shape else None
+
+    def refusals(self, work: Workload, knobs: Knobs) -> Iterator[str]:
+        if knobs["rows"] > 1 and self._loads(work, knobs) > _MOST_UNROLLED_LOADS:
+            yield "the window is too large to unroll for several rows"
+
+    def cost(self, work: Workload, knobs: Knobs) -> float:
+        images, height, width, channels = work.shape("out")
+        ky, kx, _, _ = work.shape("w")
+        rows, columns, lanes = knobs["rows"], knobs["columns"], knobs["lanes"]
+        threads = images * math.ceil(height / rows) * math.ceil(width / columns) * math.ceil(channels / lanes)
+        accesses = self._loads(work, knobs) + ky * kx + rows * columns
+        each = math.ceil(threads / knobs["threads"] / PROCESSORS) * knobs["threads"]
+        chain = 0.5 + accesses * (0.008 + 0.002 * lanes)
+        return DISPATCH_MICROSECONDS + chain + each * accesses * (1 + lanes) / 70_000
+
+    def plan(self, work: Workload, knobs: Knobs) -> Plan:
+        kernel = _by_output_channel(work.kernel)
+        images, height, width, channels = kernel.writes["out"].shape
+        blocks = (
+            expr.ceil_div(height, knobs["rows"]),
+            expr.ceil_div(width, knobs["columns"]),
+            expr.ceil_div(channels, knobs["lanes"]),
+        )
+        count = images * expr.product(blocks)
+        dispatch = render(
+            "conv/depthwise.wgsl",
+            kernel,
+            expr.ceil_div(count, knobs["threads"]),
+            **knobs,
+            count=count,
+            blocks=[expr.maximum(each, 1) for each in blocks],
+            inputs=kernel.reads["x"].shape[1:3],
+            outputs=(height, width),
+            window=kernel.reads["w"].shape[:2],
+            strides=integers(kernel, "strides"),
+            gaps=integers(kernel, "dilations"),
+            pads=cast("tuple[Term, Term]", kernel.attrs["pads"]),
+            reach=(_reach(kernel, 0, knobs["rows"]), _reach(kernel, 1, knobs["columns"])),
+            is_unrolled=knobs["rows"] > 1 or self._loads(work, knobs) <= _MOST_UNROLLED_LOADS,
+        )
+        return Plan((dispatch,))
+
+    @staticmethod
+    def _loads(work: Workload, knobs: Knobs) -> int:
+        return len(_reach(work.kernel, 0, knobs["rows"])) * len(_reach(work.kernel, 1, knobs["columns"]))

@@ -1,0 +1,178 @@
+"""3x3 convolutions by Winograd's method: transform tiles of the input, multiply, and transform back.
+
+A tile of 4x4 outputs takes 36 multiplications a pair of channels instead of 144. The 36 are a batch of ordinary matrix
+products, between transformed tiles in scratch memory and weights that are transformed once, at load.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from typing import NamedTuple, cast
+
+from ...ir import expr
+from ...ir.expr import Term
+from ...ir.indexing import axes_over, coordinates, flatten
+from ...ir.kinds import integers
+from ...ir.program import Kernel, Storage, Write
+from ...ir.rewrite import substitute
+from ..family import Dispatch, Family, Knobs, Plan, Workload
+from ..hooks import is_constant
+from ..matmul import search
+from ..matmul.cost import DISPATCH_MICROSECONDS
+from ..matmul.product import Problem, Product, matmul_kernel
+from ..matmul.tiling import Tiling, plan_product
+from ..registry import registered
+from ..shader import render
+from .transforms import combination, transforms
+
+_THREADS = 128
+_FEWEST_CHANNELS = 16
+_TILINGS_PER_SETTING = 10
+_CHUNK_ALIGNMENT = 128  # tiles; whole workgroups of the product
+_BYTES_PER_MICROSECOND = 2.4e6
+# The first tile and the tiles of a chunk. They stay uniforms, so that all chunks share their shaders.
+_FIRST, _COUNT = expr.symbol("<first tile>"), expr.symbol("<tiles>")
+
+
+class _Layout(NamedTuple):
+    tile: int
+    inputs: int  # channels, padded to whole vectors
+    outputs: int
+    tiles_y: Term
+    tiles_x: Term
+    tiles: Term
+
+    @staticmethod
+    def of(kernel: Kernel, tile: int) -> _Layout:
+        images, height, width, _ = kernel.writes["out"].shape
+        inputs, outputs = (4 * math.ceil(cast("int", each) / 4) for each in kernel.reads["w"].shape[2:])
+        tiles_y, tiles_x = expr.ceil_div(height, tile), expr.ceil_div(width, tile)
+        return _Layout(tile, inputs, outputs, tiles_y, tiles_x, images * tiles_y * tiles_x)
+
+    @property
+    def points(self) -> int:
+        return (self.tile + 2) ** 2
+
+    @property
+    def weight_words(self) -> int:
+        return self.points * self.inputs * self.outputs
+
+    def chunks(self, work: Workload, megabytes: int) -> tuple[int, Term]:
+        """How many chunks the tiles are cut into, and the tiles in each. Chunks past the last tile are skipped."""
+        budget = min(megabytes * 2**20, work.target.binding_bytes) // 4 // self.points // max(self.inputs, self.outputs)
+        budget = max(budget // _CHUNK_ALIGNMENT * _CHUNK_ALIGNMENT or budget, 1)
+        count = max(math.ceil(work.size(self.tiles) / budget), 1)
+        if not isinstance(self.tiles, int):
+            # Enough that a chunk's scratch is no larger than the input or the output, however large they become.
+            count = max(count, math.ceil(self.points / self.tile**2) + 1)
+            return count, expr.minimum(self.tiles, expr.maximum(expr.ceil_div(self.tiles, count), budget))
+        even = math.ceil(self.tiles / count / _CHUNK_ALIGNMENT) * _CHUNK_ALIGNMENT
+        return count, min(self.tiles, even, budget)
+
+
+@registered
+class Winograd(Family):
+    name = "winograd"
+    kinds = ("conv",)
+    knobs = {
+        "tile": (2, 4, 6),
+        "chunk_megabytes": (16, 128),
+        **{name: values for name, values in search.TILED.items() if name != "splits"},
+    }
+
+    def declines(self, work: Workload) -> str | None:
+        kernel = work.kernel
+        ky, kx, inputs, outputs = kernel.reads["w"].shape
+        is_dense = integers(kernel, "strides") == integers(kernel, "dilations") == (1, 1)
+        if (ky, kx) != (3, 3) or not is_dense or kernel.attrs["groups"] != 1:
+            return "it is not a 3x3 convolution with no stride, dilation or groups"
+        if not is_constant(kernel, "w") or any(read.dtype != "float32" for read in kernel.reads.values()):
+            return "its weights are not float parameters"
+        if not (isinstance(inputs, int) and isinstance(outputs, int) and min(inputs, outputs) >= _FEWEST_CHANNELS):
+            return f"it has fewer than {_FEWEST_CHANNELS} input or output channels"
+        return "it is empty" if 0 in kernel.reads["x"].shape + kernel.writes["out"].shape else None
+
+    def settings(self, work: Workload) -> Iterator[Knobs]:
+        for tile in self.knobs["tile"]:
+            layout = _Layout.of(work.kernel, tile)
+            cuts = {layout.chunks(work, megabytes): megabytes for megabytes in self.knobs["chunk_megabytes"]}
+            for megabytes in cuts.values():
+                ranked = search.shortlist(_problem(work, layout, megabytes), work.target, is_tiled=True)
+                for tiling in [each for each in ranked if each.splits == 1][:_TILINGS_PER_SETTING]:
+                    knobs = {"tile": tile, "chunk_megabytes": megabytes, **search.knobs_of(tiling)}
+                    yield {name: knobs[name] for name in self.knobs}
+
+    def refusals(self, work: Workload, knobs: Knobs) -> Iterator[str]:
+        yield from _tiling(knobs).refusals(work.target)
+        needed = 4 * _Layout.of(work.kernel, knobs["tile"]).weight_words
+        if needed > work.target.binding_bytes:
+            yield f"its transformed weights need {needed} B; the target binds {work.target.binding_bytes} B"
+
+    def cost(self, work: Workload, knobs: Knobs) -> float:
+        layout = _Layout.of(work.kernel, knobs["tile"])
+        problem = _problem(work, layout, knobs["chunk_megabytes"])
+        chunks = math.ceil(max(work.size(layout.tiles), 1) / problem.m)
+        moved = 4 * problem.m * (layout.points + layout.tile**2) * (layout.inputs + layout.outputs)
+        transforming = 2 * (DISPATCH_MICROSECONDS + 0.04 * layout.points) + moved / _BYTES_PER_MICROSECOND
+        return chunks * (transforming + search.estimate(problem, work.target, _tiling(knobs)))
+
+    def plan(self, work: Workload, knobs: Knobs) -> Plan:
+        kernel, layout = work.kernel, _Layout.of(work.kernel, knobs["tile"])
+        chunks, chunk = layout.chunks(work, knobs["chunk_megabytes"])
+        count = chunk if chunks == 1 or layout.tiles == chunks * chunk else _COUNT
+        values = {
+            "layout": layout, "matrices": transforms(layout.tile), "combination": combination, "threads": _THREADS,
+            "first": _FIRST if chunks > 1 else 0, "count": count, "pads": kernel.attrs["pads"],
+            "picture": kernel.reads["x"].shape, "result": kernel.writes["out"].shape,
+        }  # fmt: skip
+
+        def transform(part: str, threads: Term) -> Dispatch:
+            return render(f"conv/winograd_{part}.wgsl", kernel, expr.ceil_div(threads, _THREADS), **values)
+
+        steps = (
+            transform("input", count * layout.inputs),
+            *plan_product(Product.of(_products(kernel, layout, count)), _tiling(knobs), work.target).dispatches,
+            transform("output", count * kernel.writes["out"].shape[3]),
+        )
+        firsts = [number * chunk for number in range(chunks)]
+        places = [{_FIRST: first, _COUNT: expr.clamp(layout.tiles - first, 0, chunk)} for first in firsts]
+        return Plan(
+            tuple(_placed(step, place) for place in places for step in steps),
+            scratch={
+                "tiles": layout.points * chunk * layout.inputs,
+                "products": layout.points * chunk * layout.outputs,
+            },
+            derived={"filters": layout.weight_words},
+            setup=(transform("weights", layout.inputs * layout.outputs),),
+        )
+
+
+def _tiling(knobs: Knobs) -> Tiling:
+    return Tiling(**{name: value for name, value in knobs.items() if name in Tiling._fields})
+
+
+def _problem(work: Workload, layout: _Layout, megabytes: int) -> Problem:
+    tiles = max(work.size(layout.chunks(work, megabytes)[1]), 1)
+    return Problem(layout.points, tiles, layout.outputs, layout.inputs)
+
+
+def _products(kernel: Kernel, layout: _Layout, count: Term) -> Kernel:
+    """products[point, tile, output] = tiles[point, tile, input] * filters[point, input, output]"""
+    points, inputs, outputs = layout.points, layout.inputs, layout.outputs
+    axes = axes_over({"batch": points, "m": count, "n": outputs})
+    buffers: dict[str, Storage] = {"tiles": "float32", "filters": "float32", "products": "float32"}
+    return matmul_kernel(
+        dataclasses.replace(kernel, buffers=buffers, parameters=()),
+        (points, count, outputs, inputs),
+        lambda *index: expr.load("tiles", "float32", [flatten(index, (points, count, inputs))]),
+        lambda *index: expr.load("filters", "float32", [flatten(index, (points, inputs, outputs))]),
+        Write(axes, "products", flatten(coordinates(axes), (points, count, outputs)), expr.result("float32")),
+    )
+
+
+def _placed(dispatch: Dispatch, place: dict[expr.Expr, Term]) -> Dispatch:
+    x, y, z = (substitute(extent, place) for extent in dispatch.grid)
+    uniforms = tuple(substitute(uniform, place) for uniform in dispatch.uniforms)
+    return dataclasses.replace(dispatch, uniforms=uniforms, grid=(x, y, z))

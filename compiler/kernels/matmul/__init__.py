@@ -1,0 +1,1 @@
+"""Matrix products. Convolutions reach these families too, as products whose hooks gather the windows."""

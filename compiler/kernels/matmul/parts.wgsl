@@ -1,0 +1,111 @@
+{# What the tiled and the direct product share. A thread's sums are the vectors sum_ROW_COLUMN. #}
+
+{# The workgroup's tile, and its steps along k. #}
+{% macro locate_tile() %}
+  let index = workgroup_index(group, groups);
+  if (index >= {{ size(workgroups) }}) { return; }
+  let tile_row = index / {{ size(at_least_one(tiles_n)) }};
+  let first_n = index % {{ size(at_least_one(tiles_n)) }} * {{ t.tile_n }}u;
+  let first_m = tile_row % {{ size(at_least_one(tiles_m)) }} * {{ t.tile_m }}u;
+  let layer = tile_row / {{ size(at_least_one(tiles_m)) }};
+  let batch = layer % {{ size(at_least_one(batches)) }};
+{% if t.splits > 1 %}
+  let first_step = layer / {{ size(at_least_one(batches)) }} * {{ size(steps_per_split) }};
+  let end_step = min(first_step + {{ size(steps_per_split) }}, {{ size(steps) }});
+{% else %}
+  let first_step = 0u;
+  let end_step = {{ size(steps) }};
+{% endif %}
+{% for i in range(t.thread_m) %}
+ {% for j in range(t.thread_n // 4) %} var sum_{{ i }}_{{ j }} = vec4<f32>();{% endfor %}
+
+{% endfor %}
+{% endmacro %}
+
+{# A coordinate, kept inside. What is computed from the repeated last one is never stored. #}
+{% macro clamped(position, extent, tile) -%}
+{{ position if extent % tile == 0 else "min(%s, %s)" % (position, size(at_least_one(extent) - 1)) }}
+{%- endmacro %}
+
+{# Four steps of k. The operands are a_QUAD_I and b_QUAD_I: a vector along k for each row or column, or else for each k
+   the vectors across. #}
+{% macro multiply(q) %}
+{% for c in range(4) %}
+{% for j in range(t.thread_n // 4) %}
+{% set b = "b_%d_%d" % (q, c * t.thread_n // 4 + j) %}
+{% if product.b_along_k %}
+{% set b = "column_%d_%d_%d" % (q, c, j) %}
+    let {{ b }} = vec4({% for lane in range(4) %}b_{{ q }}_{{ 4 * j + lane }}.{{ "xyzw"[c] }}{{ ", " if lane < 3 }}{% endfor %});
+{% endif %}
+{% for i in range(t.thread_m) %}
+{% set a = (i, c) if product.a_along_k else (c * t.thread_m // 4 + i // 4, i % 4) %}
+    sum_{{ i }}_{{ j }} = fma(a_{{ q }}_{{ a[0] }}.{{ "xyzw"[a[1]] * 4 }}, {{ b }}, sum_{{ i }}_{{ j }});
+{% endfor %}
+{% endfor %}
+{% endfor %}
+{% endmacro %}
+
+{# `sum` counts a thread's vectors row by row. Its rows come in runs of four, and so may its vectors along n. #}
+{% macro store_function(adjacent_columns) %}
+{% set run = [t.thread_m, 4] | min %}
+{% set across = t.thread_n // 4 %}
+fn store(layer: u32, first_m: u32, first_n: u32, ty: u32, tx: u32, sum: u32, value: vec4<f32>) {
+  let i = sum / {{ across }}u;
+  let m = first_m + (i / {{ run }}u * {{ t.threads_m }}u + ty) * {{ run }}u + i % {{ run }}u;
+{% if adjacent_columns %}
+  let n4 = first_n / 4u + tx * {{ across }}u + sum % {{ across }}u;
+{% else %}
+  let n4 = first_n / 4u + sum % {{ across }}u * {{ t.threads_n }}u + tx;
+{% endif %}
+  if ({{ "true" if m % t.tile_m == 0 else "m < " ~ size(m) }} && {{ "true" if n % t.tile_n == 0 else "n4 < " ~ size(n4) }}) {
+{% if t.splits > 1 %}
+    {{ buffer("partial", "vec4<f32>", writable=True) }}[(layer * {{ size(m) }} + m) * {{ size(n4) }} + n4] = value;
+{% else %}
+    {{ write("out", "n") }}(layer, m, n4, value);
+{% endif %}
+  }
+}
+{% endmacro %}
+
+{# Stores the sums. Slices are first added up, a round of sums at a time, through the workgroup memory that the caller
+   spells for an index. Stores wait for the last round, so that the epilogue's loads overlap. #}
+{% macro finish() %}
+{% set across = t.thread_n // 4 %}
+{% set owners = t.threads_m * t.threads_n %}
+{% if t.slices == 1 %}
+{% for sum in range(t.sums) %}
+  store(layer, first_m, first_n, ty, tx, {{ sum }}u, sum_{{ sum // across }}_{{ sum % across }});
+{% endfor %}
+{% else %}
+{% set rounds = range(0, t.sums, t.round_sums) %}
+{% set turns = range(0, t.round_sums, t.slices) %}
+  let own = slice * {{ owners }}u + ty * {{ t.threads_n }}u + tx;
+  let owner = thread % {{ owners }}u;
+  let share = thread / {{ owners }}u;
+{% for first in rounds %}
+{% if t.buffers or not loop.first %}
+  workgroupBarrier();
+{% endif %}
+{% for sum in range(first, first + t.round_sums) %}
+  {{ caller("own + %du" % ((sum - first) * t.threads)) }} = sum_{{ sum // across }}_{{ sum % across }};
+{% endfor %}
+  workgroupBarrier();
+{% for turn in turns %}
+  var total_{{ first + turn }} = vec4<f32>();
+  if (share < {{ t.round_sums }}u) {
+    let at = (share + {{ turn }}u) * {{ t.threads }}u + owner;
+{% for slice in range(t.slices) %}
+    total_{{ first + turn }} += {{ caller("at + %du" % (slice * owners)) }};
+{% endfor %}
+  }
+{% endfor %}
+{% endfor %}
+  if (share < {{ t.round_sums }}u) {
+{% for first in rounds %}
+{% for turn in turns %}
+    store(layer, first_m, first_n, owner / {{ t.threads_n }}u, owner % {{ t.threads_n }}u, share + {{ first + turn }}u, total_{{ first + turn }});
+{% endfor %}
+{% endfor %}
+  }
+{% endif %}
+{% endmacro %}

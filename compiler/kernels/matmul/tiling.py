@@ -1,0 +1,101 @@
+"""How a product is cut among workgroups and threads, and the dispatches that follow from that."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ...ir import expr
+from ...ir.expr import Term
+from ..family import Dispatch, Plan
+from ..shader import render
+from ..target import Target
+from .product import Product
+
+VECTOR_BYTES = 16
+_JOIN_THREADS = 128
+_MOST_ROUND_BYTES = 8192  # more workgroup memory would save few barriers and leave room for fewer workgroups
+
+
+class Tiling(NamedTuple):
+    """The fields are the knobs. A workgroup owns a tile of the result and, with `splits`, a part of k."""
+
+    threads_m: int
+    threads_n: int
+    slices: int  # sets of threads_m x threads_n threads, which share out k and add up their sums at the end
+    thread_m: int  # the rows and columns that one thread sums
+    thread_n: int
+    thread_k: int  # how far one thread goes along k in a step
+    splits: int = 1  # workgroups that share out k; a second dispatch adds up their sums
+    buffers: int = 0  # copies of a step's operands in workgroup memory; with none, threads read them directly
+    prefetch: int = 0  # steps that are on their way from memory while one is multiplied
+
+    @property
+    def threads(self) -> int:
+        return self.threads_m * self.threads_n * self.slices
+
+    @property
+    def tile_m(self) -> int:
+        return self.threads_m * self.thread_m
+
+    @property
+    def tile_n(self) -> int:
+        return self.threads_n * self.thread_n
+
+    @property
+    def tile_k(self) -> int:
+        return self.slices * self.thread_k
+
+    @property
+    def sums(self) -> int:
+        """The vectors that one thread accumulates."""
+        return self.thread_m * self.thread_n // 4
+
+    @property
+    def round_sums(self) -> int:
+        """How many of its sums each thread can pass through workgroup memory at once, when slices are added up."""
+        staged = self.buffers * max(self.tile_m, self.tile_n) * self.tile_k * 4
+        return min(self.sums, (staged or _MOST_ROUND_BYTES) // VECTOR_BYTES // self.threads)
+
+    @property
+    def workgroup_bytes(self) -> int:
+        if self.buffers:
+            return self.buffers * (self.tile_m + self.tile_n) * self.tile_k * 4
+        return self.round_sums * self.threads * VECTOR_BYTES if self.slices > 1 else 0
+
+    def refusals(self, target: Target) -> Iterator[str]:
+        if self.threads > target.threads:
+            yield f"it needs {self.threads} threads in a workgroup; the target has {target.threads}"
+        if self.workgroup_bytes > target.workgroup_bytes:
+            yield f"it needs {self.workgroup_bytes} B of workgroup memory; the target has {target.workgroup_bytes} B"
+        if self.slices > 1 and self.round_sums == 0:
+            yield "its workgroup memory is too small to add up the slices"
+
+
+def plan_product(product: Product, tiling: Tiling, target: Target) -> Plan:
+    batches, m, n, k = product.shape
+    tiles_m, tiles_n = expr.ceil_div(m, tiling.tile_m), expr.ceil_div(n, tiling.tile_n)
+    n4 = expr.ceil_div(n, 4)
+    vectors = batches * m * n4
+    splits: Term = 1
+    if tiling.splits > 1:  # fewer at sizes where the partial sums would outgrow a binding
+        splits = expr.clamp(target.binding_bytes // VECTOR_BYTES // expr.maximum(vectors, 1), 1, tiling.splits)
+    steps = expr.ceil_div(k, tiling.tile_k)
+    workgroups = splits * batches * tiles_m * tiles_n
+    values = {
+        "t": tiling, "product": product, "batches": batches, "m": m, "n": n, "k": k, "n4": n4, "vectors": vectors,
+        "tiles_m": tiles_m, "tiles_n": tiles_n, "splits": splits, "workgroups": workgroups, "steps": steps,
+        "steps_per_split": expr.ceil_div(steps, splits), "ceil_div": expr.ceil_div, "at_least_one": _at_least_one,
+    }  # fmt: skip
+    template = "matmul/tiled.wgsl" if tiling.buffers else "matmul/direct.wgsl"
+    dispatches: tuple[Dispatch, ...] = (render(template, product.kernel, workgroups, **values),)
+    if tiling.splits == 1:
+        return Plan(dispatches)
+    joiners = expr.ceil_div(vectors, _JOIN_THREADS)
+    join = render("matmul/join_splits.wgsl", product.kernel, joiners, threads=_JOIN_THREADS, **values)
+    return Plan((*dispatches, join), scratch={"partial": splits * vectors * 4})
+
+
+def _at_least_one(size: Term) -> Term:
+    """WGSL refuses a constant division by zero or a negative constant, even in a shader that never runs."""
+    return max(size, 1) if isinstance(size, int) else size
