@@ -15,6 +15,7 @@ from ..kernels.registry import Candidate
 
 # Variances of the estimates' error in log time: shared by all, by a family, by each knob's value, and by near settings.
 _SHARED, _BY_FAMILY, _BY_VALUE, _BY_NEARNESS = 1.0, 0.06, 0.05, 0.06
+_SLOPE = 0.15  # and of how far the estimates overstate or understate their differences
 _NOISE = 0.03**2
 _OPTIMISM = 1.5  # standard deviations
 _SLOWEST = np.log(3)  # how much worse than that a bad candidate is says nothing about the good ones
@@ -24,6 +25,7 @@ class Surrogate:
     def __init__(self, candidates: Sequence[Candidate], estimates: Sequence[float]) -> None:
         names = sorted({each.family.name for each in candidates})
         self._prior = np.log(np.maximum(estimates, 0.0) + 1.0)
+        self._excess = self._prior - self._prior.min()
         self._family = np.array([names.index(each.family.name) for each in candidates])
         self._knob_counts = np.array([max(1, len(each.family.knobs)) for each in candidates])
         self._positions = np.zeros((len(candidates), self._knob_counts.max()), np.float32)
@@ -35,7 +37,7 @@ class Surrogate:
     def propose(self, measured: Mapping[int, float], taken: Collection[int], count: int) -> list[int]:
         """Up to `count` candidates, by number, that are not `taken`. `measured` gives microseconds."""
         mean = self._prior.copy()
-        variance = np.full(len(mean), _SHARED + _BY_FAMILY + _BY_VALUE + _BY_NEARNESS)
+        variance = _SHARED + _BY_FAMILY + _BY_VALUE + _BY_NEARNESS + _SLOPE * self._excess**2
         factors = np.zeros((len(measured) + count, len(mean)))  # the Cholesky factor, grown a row at a time
         rows = 0
 
@@ -67,5 +69,6 @@ class Surrogate:
             differing = (gaps > 0).sum(axis=1)
             alike = _BY_VALUE * (1 - differing / self._knob_counts[index])
             near = _BY_NEARNESS * np.exp(-0.2 * differing - 0.5 * gaps.sum(axis=1))
-            self._columns[index] = _SHARED + (self._family == self._family[index]) * (_BY_FAMILY + alike + near)
+            shared = _SHARED + _SLOPE * self._excess * self._excess[index]
+            self._columns[index] = shared + (self._family == self._family[index]) * (_BY_FAMILY + alike + near)
         return self._columns[index]

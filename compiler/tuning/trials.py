@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import Literal
 
 from ..ir.rewrite import nodes
-from ..kernels import registry
 from ..kernels.family import STATUS
 from ..kernels.registry import Candidate
 from .device import Call, DeviceResetError, Job, JobFailedError, Outcome, Pass, Shader, TrialDevice
 from .plans import POISON, BoundPlan, bind_plan
+from .reference import choose_reference
 from .tasks import Task, kernel_terms
 
 TOLERANCE = 1e-3  # of the largest output; a single term left out of a sum of thousands is ten times as much
@@ -75,7 +75,7 @@ class Trials:
     def prepare(self, task: Task, candidate: Candidate) -> Trial:
         """Write the candidate's WGSL and start compiling it."""
         if task not in self._references:
-            plan = registry.reference(task.work).plan(task.work)
+            plan = choose_reference(task.work, self._device.adapter.is_software).plan(task.work)
             self._references[task] = bind_plan(plan, task.work.sizes, _names(task, "expected"))
             self._device.prepare([_FILL, _COMPARE, *self._references[task].shaders])
         bound = bind_plan(candidate.plan(task.work), task.work.sizes, _names(task, "actual"))

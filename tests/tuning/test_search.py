@@ -1,0 +1,143 @@
+from collections import Counter
+
+import pytest
+
+from tests.tuning.toys import Flawed, ScriptedDevice, Tiled, doubling_program
+from webgpu_compile.compiler.ir import expr
+from webgpu_compile.compiler.kernels.target import DEFAULT, DESKTOP
+from webgpu_compile.compiler.tuning.database import read_database
+from webgpu_compile.compiler.tuning.device import DeviceResetError, Job
+from webgpu_compile.compiler.tuning.search import Budget
+from webgpu_compile.compiler.tuning.stage import tune
+from webgpu_compile.runtime.errors import DeviceError, InputError
+
+BEST = {"tile": 4, "depth": 6, "subgroups": 1}
+
+
+@pytest.fixture
+def database(tmp_path):
+    return tmp_path / "tuning.jsonl"
+
+
+def run(database, sizes=(256,), device=None, budget=None, **keywords):
+    program = doubling_program(*sizes, typical={"n": 64})
+    return tune(program, DEFAULT, database, device or ScriptedDevice(), budget or Budget(600), **keywords)
+
+
+def screened(database):
+    return [record for record in read_database(database) if record.status != "confirmed"]
+
+
+def test_only_a_candidate_that_matches_the_reference_can_win(use_family, database):
+    use_family(Flawed)
+    report = run(database)
+    assert {record.knobs["flaw"]: record.status for record in screened(database)} == {
+        0: "screened",
+        1: "wrong",  # one element off
+        2: "wrong",  # one element unwritten
+        3: "wrong",  # one NaN
+        4: "wrong",  # reads scratch that it has not written
+        5: "failed",
+        6: "screened",
+    }
+    assert (report.wrong, report.failed) == (4, 1)
+    (gain,) = report.gains
+    assert (gain.knobs, gain.untuned_microseconds, gain.microseconds) == ({"flaw": 6}, 100, 50)
+
+
+def test_a_third_of_the_candidates_finds_the_best_despite_a_misleading_rule(use_family, database):
+    use_family(Tiled)
+    (gain,) = run(database, budget=Budget(600, trials=36)).gains
+    assert (gain.tried, gain.candidates, gain.knobs) == (36, 112, BEST)
+    assert all(record.knobs["tile"] <= DEFAULT.threads for record in read_database(database))
+
+
+def test_trials_go_to_the_tasks_that_cost_most(use_family, database):
+    use_family(Tiled)
+    run(database, sizes=(16, 64, *[24] * 20), budget=Budget(600, trials=60))
+    trials = Counter(record.label for record in screened(database))
+    assert trials["doubling 24"] > trials["doubling 64"] >= trials["doubling 16"] > 0
+
+
+def test_a_lucky_first_measurement_does_not_win(use_family, database):
+    use_family(Tiled)
+    second_best = Tiled.true_microseconds(256, 4, 5, 1)
+    luck = iter([0.85] * 3)
+    device = ScriptedDevice(lambda us: us * next(luck, 1) if us == second_best else us)
+    (gain,) = run(database, device=device, budget=Budget(600, trials=60)).gains
+    assert min(screened(database), key=lambda record: record.microseconds).knobs != BEST
+    assert gain.knobs == BEST
+
+
+def test_an_interrupted_run_resumes_and_repeats_nothing(use_family, database):
+    use_family(Tiled)
+
+    def interrupt(progress):
+        if progress.trials == 5:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        run(database, progress=interrupt)
+    assert len(screened(database)) == 5
+    assert run(database, budget=Budget(600, trials_per_task=12)).trials == 7
+    assert len({record.choice for record in screened(database)}) == 12
+    before = database.read_bytes()
+    assert run(database, budget=Budget(600, trials_per_task=12)).trials == 0
+    assert database.read_bytes() == before
+
+
+def test_no_time_means_no_trial(use_family, database):
+    use_family(Tiled)
+    assert run(database, budget=Budget(0)).trials == 0
+
+
+def test_another_model_reuses_the_records_of_a_shared_kernel(use_family, database):
+    use_family(Tiled)
+    run(database, sizes=(32,), budget=Budget(600, trials_per_task=4))
+    report = run(database, sizes=(16, 32), budget=Budget(600, trials_per_task=4))
+    assert (report.trials, len(report.gains)) == (4, 2)
+
+
+def test_shards_split_the_tasks(use_family, tmp_path):
+    use_family(Tiled)
+    sizes = (8, 16, 24, 32, 40)
+    shares = [
+        [gain.label for gain in run(tmp_path / f"{i}.jsonl", sizes, None, Budget(600, None, 1), shard=(i, 2)).gains]
+        for i in (1, 2)
+    ]
+    assert shares == [["doubling 40", "doubling 24", "doubling 8"], ["doubling 32", "doubling 16"]]
+
+
+def test_the_search_goes_on_after_a_candidate_costs_the_device(use_family, database):
+    use_family(Flawed)
+
+    class Fragile(ScriptedDevice):
+        def execute(self, job):
+            if any("takes 2 us" in call.shader.code for each in job.passes for call in each.calls):
+                super().execute(Job(release=tuple(self._buffers)))
+                raise DeviceResetError("the device was lost")
+            return super().execute(job)
+
+    report = run(database, device=Fragile())
+    assert (report.failed, report.gains[0].knobs) == (2, {"flaw": 6})
+
+
+def test_a_dynamic_kernel_is_tuned_at_the_size_asked_for(use_family, database):
+    use_family(Tiled)
+    run(database, sizes=(expr.symbol("n", 0, 512),), budget=Budget(600, trials=2), at={"n": 40})
+    assert {(record.label, record.at["n"]) for record in read_database(database)} == {("doubling 40", 40)}
+
+
+@pytest.mark.parametrize(
+    "at, message", [({"m": 4}, "no dynamic dimension 'm'"), ({"n": 513}, "n cannot be 513\n.* from 0 to 512")]
+)
+def test_a_wrong_size_is_refused(use_family, database, at, message):
+    use_family(Tiled)
+    with pytest.raises(InputError, match=message):
+        run(database, sizes=(expr.symbol("n", 0, 512),), at=at)
+
+
+def test_a_device_below_the_target_is_refused(use_family, database):
+    use_family(Tiled)
+    with pytest.raises(DeviceError, match="below the target's"):
+        tune(doubling_program(8), DESKTOP, database, ScriptedDevice(), Budget())
