@@ -78,7 +78,7 @@ class Printer:
         first = lanes[0]
         if any((node.op, node.value, len(node.args)) != (first.op, first.value, len(first.args)) for node in lanes):
             return False
-        if any(node.on_host or _is_lazy(node) != _is_lazy(first) for node in lanes):
+        if any(_is_given(node) or _is_lazy(node) != _is_lazy(first) for node in lanes):
             return False
         if first.op == "reduce":
             return all(node.args[1:] == first.args[1:] for node in lanes)
@@ -86,7 +86,7 @@ class Printer:
 
     def _print(self, lanes: list[Expr]) -> list[str]:
         first = lanes[0]
-        if first.on_host:
+        if _is_given(first):
             return [self._resources.uniform(first)]
         if first.op == "load":
             return self._load(lanes)
@@ -173,6 +173,11 @@ class Printer:
             base = operands[0] if operands[0].isidentifier() else self._name("let", operands[0])
             return f"({' * '.join([base] * int(node.args[1].number))})"
         return spell(op, first.dtype, *operands)
+
+
+def _is_given(node: Expr) -> bool:
+    """Whether it is a literal or a uniform."""
+    return node.on_host or node.op == "const"
 
 
 def _is_lazy(node: Expr) -> bool:

@@ -64,12 +64,12 @@ def _is_inlined(task: Task, demand: _Demand) -> bool:
 
 
 def _is_free(node: Expr) -> bool:
-    """Whether it only picks an element, perhaps to scale it."""
-    if not node.loads:
+    """Whether it is a small formula of the index or of scalars, or only picks an element, perhaps to scale it."""
+    if not node.loads or not node.axes:
         return not has_reduction(node) and sum(1 for _ in nodes(node)) <= _SMALL_FORMULA
     if node.op == "select":
         return not node.args[0].loads and all(map(_is_free, node.args[1:]))
-    if node.op == "mul" and any(arg.on_host for arg in node.args):
+    if node.op == "mul" and any(not arg.axes for arg in node.args):
         return all(map(_is_free, node.args))
     return node.op == "load" and not any(arg.loads for arg in node.args)
 
