@@ -13,7 +13,6 @@ from dataclasses import dataclass, field
 import wgpu
 from wgpu.backends.wgpu_native.extras import set_instance_extras
 
-from .bundle import DEFAULT_LIMITS as DEFAULT_LIMITS
 from .errors import DeviceError
 
 # PCI vendor ids, under the names that browsers report.

@@ -47,9 +47,7 @@ class Device:
         # wgpu takes WebGPU's name for subgroups without an error, but enables them only under its own.
         native_names = sorted("subgroup" if name == "subgroups" else name for name in features)
         try:
-            self.wgpu = adapter.wgpu.request_device_sync(
-                required_features=native_names, required_limits=dict(limits)
-            )
+            self.wgpu = adapter.wgpu.request_device_sync(required_features=native_names, required_limits=dict(limits))
         except RuntimeError as error:
             raise DeviceError(str(error), where=str(adapter), remedy="choose another with --device") from error
         self.queue = native.Queue(self.wgpu, spin=not adapter.is_software)  # a software GPU needs the core itself

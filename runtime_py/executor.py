@@ -104,7 +104,8 @@ class Executor:
         return copies
 
     def _keep_outputs(self, recording: Recording, run: Run) -> list[native.Work]:
-        if len(recording.outputs) != len(run.function.outputs) and (run.to_host or run.to_keep):
+        is_prepare = not (recording.outputs or run.to_host or run.to_keep)
+        if not is_prepare and recording.outputs.keys() != set(range(len(run.function.outputs))):
             raise ValueError("the outputs differ")
         copies: list[native.Work] = []
         for index in run.to_keep:

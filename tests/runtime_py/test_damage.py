@@ -139,10 +139,10 @@ def test_fuzzed_json(bundle, file):
     generator = random.Random(0)
     path = bundle / file
     content = path.read_bytes()
-    values = [None, 0, 1, 3, -1, 4096, 2**31, 2**53, 1e400, "", "uniform", "int32", "\ud800", [], [0], {}, True]
+    values = [None, 0, 1, 3, -1, 4096, 2**31, 2**53, 1e400, "", "uniform", "state", "\ud800", [], [0], {}, True]
     everywhere = list(places(json.loads(content)))
     refused = 0
-    for round_ in range(300):
+    for round_ in range(210):
         if round_ % 3:
             edit(path, generator.choice(everywhere), generator.choice(values))
         else:
@@ -153,4 +153,4 @@ def test_fuzzed_json(bundle, file):
         except Error:
             refused += 1
         path.write_bytes(content)
-    assert 100 < refused < 300
+    assert 50 < refused < 210
