@@ -1,0 +1,1 @@
+"""Fused attention: an online softmax, with no score matrix in memory."""

@@ -1,0 +1,53 @@
+{# Opens `main`: which head, block of `block` queries and share of the keys, in tiles of `tile`, are this workgroup's. #}
+{% macro locate(block, tile) %}
+  let index = workgroup_index(group, groups);
+  let split = index % {{ splits }}u;
+  let first_query = index / {{ splits }}u % {{ size(blocks) }} * {{ block }}u;
+  let head = index / {{ size(blocks * splits) }} % {{ size(heads) }};
+  let batch = index / {{ size(blocks * splits * heads) }};
+  if (batch >= {{ size(batches) }}) { return; }
+  let key_head = head / {{ size(sharing) }};
+  let last_query = {{ size(queries) }} - 1u;
+{% if causal_offset is none %}
+  let visible = {{ size(keys) }};
+{% else %}
+  let visible = min({{ size(keys) }}, u32(max(i32(first_query + {{ block }}u + {{ size(causal_offset) }}), 0)));
+{% endif %}
+  let share = (visible + {{ tile * splits - 1 }}u) / {{ tile * splits }}u * {{ tile }}u;
+  let first_key = split * share;
+  let end_key = min(first_key + share, visible);
+{% endmacro %}
+
+{% macro functions() %}
+// The running maximum starts finite, so that a key that is masked with minus infinity weighs zero and not NaN.
+const LOWEST = -0x1.fffffep+127f;
+
+// From a dot product to a score. `query` is in range, but `key` may not be.
+fn score(product: f32, batch: u32, head: u32, query: u32, key: u32) -> f32 {
+  var value = product * {{ size(scale) }};
+{% if softcap %}
+  value = hyperbolic_tangent(value / {{ size(softcap) }}) * {{ size(softcap) }};
+{% endif %}
+{% if biased %}
+  value += {{ read("bias") }}(batch, head, query, min(key, {{ size(keys) }} - 1u));
+{% endif %}
+{% if causal_offset is not none %}
+  value = select(value, from_bits(0xff800000u), i32(key) > i32(query + {{ size(causal_offset) }}));
+{% endif %}
+  return {{ "value" if whole_tiles else "select(value, from_bits(0xff800000u), key >= " ~ size(keys) ~ ")" }};
+}
+
+// Hands over four channels of a query's weighted sum, with the sum of the weights and the score they are relative to.
+fn finish(batch: u32, head: u32, query: u32, split: u32, c4: u32, sum: vec4<f32>, total: f32, peak: f32) {
+  if (query >= {{ size(queries) }} || c4 >= {{ channels }}u) { return; }
+{% if splits > 1 %}
+  let row = (((batch * {{ size(queries) }} + query) * {{ size(heads) }} + head) * {{ splits }}u + split) * {{ channels + 1 }}u;
+  {{ buffer("partial", "vec4<f32>", writable=True) }}[row + c4] = sum;
+  if (c4 == 0u) { partial[row + {{ channels }}u] = vec4(total, peak, 0.0, 0.0); }
+{% else %}
+  {{ write("out", "channel") }}(batch, query, head, c4, {{ normalized() }});
+{% endif %}
+}
+{% endmacro %}
+
+{% macro normalized() %}sum * {{ "select(1.0 / total, 0.0, total == 0.0)" if zero_masked_rows else "(1.0 / total)" }}{% endmacro %}

@@ -1,0 +1,51 @@
+{% from "rows/team.wgsl" import declare, member, slot, together, within with context %}
+{# Each pass visits a thread's vectors as `x`: from registers where the row fits them, or else by reading it again. #}
+{% macro each_vector() %}
+{% for i in range(held) %}
+  { let k4 = member + {{ i * team }}u; if (k4 < {{ size(vectors) }}) { let x = x{{ i }}; {{ caller() }} } }
+{% else %}
+  for (var k4 = member; k4 < {{ size(vectors) }}; k4 += {{ team }}u) { let x = {{ read("x", "k") }}(row, k4); {{ caller() }} }
+{% endfor %}
+{% endmacro %}
+// {{ "Softmax" if kind == "softmax" else "Normalisation" }} of each row by a team of {{ team }} threads.
+{{ main(threads, *(["subgroup_size"] if subgroups else [])) }} {
+  let member = {{ member() }};
+  let own_row = workgroup_index(group, groups) * {{ threads // team }}u + {{ slot() }};
+  let row = min(own_row, {{ size(rows) }} - 1u); // spare threads must still reach the barriers
+{% for i in range(held) %}
+  let x{{ i }} = {{ read("x", "k") }}(row, min(member + {{ i * team }}u, {{ size(vectors - 1) }}));
+{% endfor %}
+{% if kind == "softmax" %}
+  var peaks = vec4(-0x1.fffffep+127f);
+{% call each_vector() %}peaks = max(peaks, {{ within("x", "peaks.x") }});{% endcall %}
+  let center = {{ together("team_max", "max(max(peaks.x, peaks.y), max(peaks.z, peaks.w))") }};
+  var sums = vec4(0.0);
+{% call each_vector() %}sums += {{ within("exp(x - center)", "0.0") }};{% endcall %}
+  let total = {{ together("team_sum", "dot(sums, vec4(1.0))") }};
+{% set result = "x - center - log(total)" if attrs.log else "exp(x - center) * (1.0 / total)" %}
+{% else %}
+  let count = f32({{ size(length) }});
+{% if attrs.centered %}
+  var sums = vec4(0.0);
+{% call each_vector() %}sums += x;{% endcall %}
+  let center = divide({{ together("team_sum", "dot(sums, vec4(1.0))") }}, count);
+{% else %}
+  let center = 0.0;
+{% endif %}
+  var squares = vec4(0.0);
+{% call each_vector() %}squares += {{ within("(x - center) * (x - center)", "0.0") }};{% endcall %}
+  let scale = inverseSqrt({{ together("team_squares", "dot(squares, vec4(1.0))") }} / count + {{ size(attrs.epsilon) }});
+{% set result = "(x - center) * scale" %}
+{% endif %}
+  if (own_row != row) { return; }
+{% call each_vector() %}{{ write("out", "column") }}(row, k4, {{ result }});{% endcall %}
+}
+
+{% if kind == "softmax" %}
+{{ declare("team_max", "max") }}
+{% else %}
+{{ declare("team_squares", "add") }}
+{% endif %}
+{% if kind == "softmax" or attrs.centered %}
+{{ declare("team_sum", "add") }}
+{% endif %}
