@@ -168,6 +168,16 @@ def reduce(ufunc_name: str, recipe: Recipe, axes: Sequence[int]) -> Recipe:
     return step("reduce", [recipe], (ufunc_name, reduced), shape, recipe.dtype)
 
 
+def unpack(recipe: Recipe, bits: int) -> Recipe:
+    """Each uint8 as its fields of `bits` bits, lowest first, along the last axis."""
+    return step("unpack", [recipe], (bits,), (*recipe.shape[:-1], recipe.shape[-1] * 8 // bits), "uint8")
+
+
+def pack_words(recipe: Recipe) -> Recipe:
+    """A last axis of four bytes as one uint32, the first lowest."""
+    return step("pack_words", [recipe], (), recipe.shape[:-1], "uint32")
+
+
 def step(op: str, inputs: Sequence[Recipe], attrs: tuple[Plain, ...], shape: Sequence[int], dtype: str) -> Recipe:
     """The recipe for `STEPS[op](*input arrays, *attrs)`."""
     recipe = Recipe(op, tuple(inputs), attrs, _ints(shape), dtype)
@@ -181,6 +191,11 @@ def _slice(array: Array, axis: int, start: int, stop: int | None, stride: int) -
     return array[(slice(None),) * axis + (slice(start, stop, stride),)]
 
 
+def unpack_fields(array: Array, bits: int) -> Array:
+    fields = [(array >> np.uint8(shift)) & np.uint8(2**bits - 1) for shift in range(0, 8, bits)]
+    return np.stack(fields, axis=-1).reshape(*array.shape[:-1], array.shape[-1] * len(fields))
+
+
 STEPS: dict[str, Callable[..., Any]] = {
     "reshape": np.reshape,
     "transpose": np.transpose,
@@ -191,6 +206,8 @@ STEPS: dict[str, Callable[..., Any]] = {
     "broadcast": np.broadcast_to,
     "apply": lambda *arguments: getattr(np, arguments[-1])(*arguments[:-1]),
     "reduce": lambda array, name, axes: getattr(np, name).reduce(array, axes, array.dtype, keepdims=True),
+    "unpack": unpack_fields,
+    "pack_words": lambda array: np.ascontiguousarray(array).view("<u4")[..., 0],
 }
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..ir.recipes import Array
+from ..ir.recipes import Array, unpack_fields
 
 _NARROW_BITS = {"int4": 4, "uint4": 4, "float4_e2m1fn": 4, "int2": 2, "uint2": 2}
 
@@ -34,6 +34,5 @@ def to_bytes(array: Array) -> Array:
 def from_bytes(data: Array, shape: Sequence[int], dtype: str) -> Array:
     bits = _NARROW_BITS.get(dtype)
     if bits is not None:
-        fields = [(data >> np.uint8(shift)) & np.uint8(2**bits - 1) for shift in range(0, 8, bits)]
-        data = np.stack(fields, axis=-1).reshape(-1)[: math.prod(shape)]
+        data = unpack_fields(data, bits)[: math.prod(shape)]
     return data.view(dtype).reshape(shape)

@@ -29,7 +29,7 @@ def value_range(recipe: Recipe) -> Range:
 
 
 def _extremes(recipe: Recipe, operands: list[Range]) -> Any:
-    name = recipe.attrs[0]
+    name = recipe.attrs[0] if recipe.op == "apply" else None
     if recipe.op == "source":
         return recipe.attrs[1:]
     if recipe.op == "constant":
@@ -41,7 +41,7 @@ def _extremes(recipe: Recipe, operands: list[Range]) -> Any:
     if recipe.op == "cast":
         converted = np.array(operands[0]).astype(recipe.dtype).astype(np.float64)
         return converted if "float" in recipe.dtype or converted.tolist() == list(operands[0]) else _UNKNOWN
-    if recipe.op == "apply" and name in _MONOTONIC and "float" in recipe.dtype and np.isfinite(operands).all():
+    if name in _MONOTONIC and "float" in recipe.dtype and np.isfinite(operands).all():
         low, high = operands[-1]
         if name not in ("divide", "true_divide", "reciprocal") or low > 0 or high < 0:
             return [getattr(np, str(name))(*corner) for corner in itertools.product(*operands)]

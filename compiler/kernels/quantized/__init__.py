@@ -1,0 +1,1 @@
+"""Kernels for models that compute with 8-bit integers."""
