@@ -124,7 +124,8 @@ class Queue:
         """Return once everything submitted has run."""
         poll, device, null = lib.wgpuDevicePoll, self._device, ffi.NULL
         deadline = time.perf_counter() + self._spin_seconds
-        while not poll(device, time.perf_counter() >= deadline, null):
+        # It returns a one-byte bool that the header declares as a word, so the upper bits are garbage.
+        while not poll(device, time.perf_counter() >= deadline, null) & 1:
             pass
 
     def read(
@@ -144,6 +145,8 @@ class Queue:
             if meanwhile:
                 meanwhile()
             self.wait()
+            while len(self._mapped) < len(pages) and not self._interruptions:  # the queue can empty before it maps
+                self.wait()
             if self._interruptions:
                 raise self._interruptions.pop()
             if self._mapped != [lib.WGPUMapAsyncStatus_Success] * len(pages):

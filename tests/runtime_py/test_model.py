@@ -10,7 +10,7 @@ from tests.support import compiled, model_from_text, random_array
 from webgpu_compile.compiler import compile_model
 from webgpu_compile.compiler.host import module
 from webgpu_compile.runtime import DeviceError, Error, GpuTensor, InputError, adapters, load, native
-from webgpu_compile.runtime.device import open_device
+from webgpu_compile.runtime.device import STAGING, open_device
 
 W, V = random_array((64, 64), seed=1) / 8, random_array((64, 64), seed=2) / 8
 TWO_LAYERS = model_from_text("(float[n,64] x) => (h, y) { h = MatMul(x, w)  y = MatMul(h, v) }", w=W, v=V)
@@ -136,6 +136,22 @@ def test_an_interrupted_wait_leaves_the_model_usable(model, monkeypatch):
         patch.setattr(native.Queue, "wait", interrupt)
         model.run({"x": x})
     close(model.run({"x": -x})["y"], -x @ W @ V)
+
+
+@pytest.mark.parametrize("spin", [False, True])  # only hardware adapters spin by themselves
+def test_waiting_returns_only_once_the_work_is_done(spin):
+    device = open_device()
+    queue = native.Queue(device.wgpu, spin=spin)
+    source, staging = device.buffer(1 << 22), device.buffer(1 << 22, STAGING)
+    seen = []
+    for value in range(20):
+        queue.write(source, 0, np.full(1 << 20, value, "int32"))
+        queue.submit([queue.encode([(source, 0, staging, 0, 1 << 22)])])
+        queue.wait()
+        assert native.lib.wgpuDevicePoll(native.handle(device.wgpu), False, native.ffi.NULL) & 1
+        queue.submit([queue.encode([(source, 0, staging, 0, 1 << 22)])])
+        queue.read([(staging, 1 << 22)], lambda pages: seen.append(pages[0].cast("i")[-1]))
+    assert seen == list(range(20))
 
 
 def test_a_kernels_fault_names_the_node_and_does_not_stick():
