@@ -23,6 +23,7 @@ from .assembly import Assembler, word_storage
 from .epilogues import Epilogue, find_epilogues
 from .inlining import find_stored
 from .layout import inherited_order
+from .state import Append
 from .tasks import Task, index_of, replace_loads
 
 _LARGEST_VALUE = 300  # nodes; a larger one is stored, which bounds shaders and compile time
@@ -36,7 +37,9 @@ class Scope:
     size: Callable[[Term], int]  # at typical sizes
     exported: Set[str]  # tensors that are named outside their region
     mutable: Set[str]  # buffers that host steps write
+    appends: Mapping[str, Append]  # exported tensors that extend a cache in place
     aliases: dict[str, str] = field(default_factory=dict)  # exported tensors that are another buffer as it stands
+    caches: dict[str, Lambda] = field(default_factory=dict)  # the values of those appended so far
 
 
 class Fuser:
@@ -44,9 +47,9 @@ class Fuser:
         self._scope = scope
         self._assembler = scope.assembler
         self._tensors = tensors
-        self._values: dict[str, Lambda] = {}
+        self._values = dict(scope.caches)
         self._inlined: dict[str, tuple[str, ...]] = {}  # tensors with no buffer yet -> the nodes in their values
-        self._row_major: dict[str, Term] = {}  # buffers that hold a whole tensor -> their length
+        self._lengths: dict[str, Term] = {}  # buffers that hold a whole tensor -> their length
         self._steps: list[Step] = []
 
     def fuse(self, tasks: list[Task]) -> list[Step]:
@@ -74,7 +77,7 @@ class Fuser:
     def _stored_as(self, tensor: Tensor, buffer: str, offset: Callable[..., Term]) -> None:
         dtype = word_type(tensor.dtype)
         self._values[tensor.name] = Lambda.over(tensor.shape, lambda *i: expr.load(buffer, dtype, [offset(*i)]))
-        self._row_major[buffer] = expr.product(tensor.shape)
+        self._lengths[buffer] = expr.product(tensor.shape)
         self._inlined.pop(tensor.name, None)
 
     def _inline(self, term: Term, task: Task, known: Mapping[str, Term] | None = None) -> Term:
@@ -127,6 +130,9 @@ class Fuser:
 
     def _store(self, name: str) -> None:
         tensor, value = self._tensors[name], self._values[name]
+        if name in self._scope.appends:
+            self._append(tensor, self._scope.appends[name])
+            return
         is_exported = name in self._scope.exported
         if is_exported and (twin := self._same_buffer(value)):
             self._scope.aliases[name] = twin
@@ -134,23 +140,36 @@ class Fuser:
         order = list(range(len(tensor.shape)))
         if not is_exported:
             order = inherited_order(value, self._assembler.weights, self._scope.size)
+        self._steps.append(Allocate(name, expr.product(tensor.shape)))
+        self._launch_map(tensor, name, order)
+
+    def _append(self, tensor: Tensor, append: Append) -> None:
+        self._steps.append(Allocate(append.buffer, expr.product(tensor.shape), keep=True))
+        order = [append.axis, *(axis for axis in range(len(tensor.shape)) if axis != append.axis)]
+        self._launch_map(tensor, append.buffer, order, append.start)
+        self._scope.caches[tensor.name] = self._values[tensor.name]
+        del self._lengths[append.buffer]
+
+    def _launch_map(self, tensor: Tensor, buffer: str, order: list[int], start: Term = 0) -> None:
+        """Write a tensor's value with its axes in `order`, from `start` on along the outermost."""
         shape = [tensor.shape[axis] for axis in order]
-        position = expr.axis("i", expr.product(shape))
-        self._steps.append(Allocate(name, position.extent))
+        written = [size - start for size in shape[:1]] + shape[1:]
+        position = expr.axis("i", expr.product(written))
         if position.extent != 0:
-            index = dict(zip(order, unflatten(position, shape), strict=True))
-            write = Write((position,), name, position, value(*(index[axis] for axis in range(len(order)))))
+            index = dict(zip(order, unflatten(position, written), strict=True))
+            value = self._values[tensor.name](*(index[axis] + start * int(axis == order[0]) for axis in sorted(order)))
+            write = Write((position,), buffer, position + start * expr.product(shape[1:]), value)
             writes = {"out": (write, word_storage(tensor.dtype))}
-            self._steps.append(self._assembler.launch("map", {}, writes, {}, self._inlined[name]))
-        self._stored_as(tensor, name, lambda *index: flatten([index[axis] for axis in order], shape))
+            self._steps.append(self._assembler.launch("map", {}, writes, {}, self._inlined[tensor.name]))
+        self._stored_as(tensor, buffer, lambda *index: flatten([index[axis] for axis in order], shape))
 
     def _same_buffer(self, value: Lambda) -> str | None:
         """The buffer that `value` reads whole and in order, if it does nothing else."""
         load = expr.wrap(value.body)
-        if load.op != "load" or load.name in self._scope.mutable or load.name not in self._row_major:
+        if load.op != "load" or load.name in self._scope.mutable or load.name not in self._lengths:
             return None
         in_order = index_of(load) == (flatten(coordinates(value.axes), value.shape),)
-        return load.name if in_order and self._row_major[load.name] == expr.product(value.shape) else None
+        return load.name if in_order and self._lengths[load.name] == expr.product(value.shape) else None
 
     def _launch_operator(self, epilogue: Epilogue) -> None:
         anchor, tasks = epilogue.anchor, [epilogue.anchor, *epilogue.tasks]

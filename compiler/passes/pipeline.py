@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from ..ir.evaluate import evaluate
 from ..ir.expr import Term
@@ -15,14 +15,16 @@ from ..kernels.family import UNKNOWN_SIZE
 from ..options import ImportOptions
 from .assembly import Assembler, word_storage
 from .attention import recognize_attention
+from .channel_scales import fold_channel_scales
 from .compress_weights import compress_weights
 from .editing import Editor, Rule, drop_dead_nodes
 from .fusion import Fuser, Scope
 from .lowering import lower_node
 from .patterns import recognize_gelu, recognize_group_norm, recognize_norm
-from .products import fold_channel_scales, merge_sibling_matmuls
 from .reductions import share_reductions
 from .repeats import share_repeated_nodes
+from .siblings import merge_sibling_matmuls
+from .state import Append, keep_caches_as_state
 from .tasks import TaskList
 from .text import graph_text, program_text
 
@@ -39,7 +41,8 @@ RULES: list[Rule] = [
 def lower(graph: Graph, name: str, options: ImportOptions) -> Program:
     """A program of the one function `name`."""
     numbers = itertools.count()
-    exported = _prune(graph)
+    appends = keep_caches_as_state(graph) if getattr(options, 'state', False) else {}
+    exported = _prune(graph, appends)
     for region in graph.regions():
         region.nodes = share_repeated_nodes(region.nodes, exported)
         for rule in RULES:
@@ -47,15 +50,15 @@ def lower(graph: Graph, name: str, options: ImportOptions) -> Program:
     compress_weights(graph, options)
     if options.dump_ir:
         options.dump("simplified", graph_text(graph))
-    program = _fuse(graph, name, _prune(graph), numbers)
+    program = _fuse(graph, name, appends, numbers)
     if options.dump_ir:
         options.dump("program", program_text(program))
     return program
 
 
-def _prune(graph: Graph) -> set[str]:
+def _prune(graph: Graph, appends: Iterable[str]) -> set[str]:
     """Drop the nodes that nothing needs, and return the tensors that are named outside their own region."""
-    exported = {output.buffer for output in graph.outputs}
+    exported = {output.buffer for output in graph.outputs} | set(appends)
     exported |= {item.source for item in graph.items() if isinstance(item, Copy)}
     exported |= {item.buffer for item in graph.items() if isinstance(item, ReadBack)}
     needed = set(exported)
@@ -66,14 +69,15 @@ def _prune(graph: Graph) -> set[str]:
     return exported
 
 
-def _fuse(graph: Graph, name: str, exported: set[str], numbers: Iterator[int]) -> Program:
+def _fuse(graph: Graph, name: str, appends: dict[str, Append], numbers: Iterator[int]) -> Program:
+    exported = _prune(graph, appends)
     assembler = Assembler()
     nodes = [node for region in graph.regions() for node in region.nodes]
     known = [*graph.weights.values(), *(each for node in nodes for each in node.inputs)]
     assembler.weights = {each.name: each.recipe for each in known if each.recipe is not None}
     assembler.multiplied = {recipe for node in nodes if node.op == "matmul" and (recipe := node.inputs[1].recipe)}
     mutable = {item.buffer for item in graph.items() if isinstance(item, Allocate)}
-    scope = Scope(assembler, _sizer(graph), exported, mutable)
+    scope = Scope(assembler, _sizer(graph), exported, mutable, appends)
 
     def buffer(tensor: str) -> str:
         recipe = assembler.weights.get(tensor)

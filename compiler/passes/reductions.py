@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from ..ir import expr
 from ..ir.expr import Expr, Term
 from ..ir.graph import Map
-from ..ir.indexing import Lambda, unflatten
+from ..ir.indexing import Lambda, broadcast_index, unflatten
 from ..ir.rewrite import has_reduction, substitute
 from .tasks import Task, TaskList
 
@@ -25,7 +25,7 @@ def share_reductions(t: TaskList, task: Task, size: Callable[[Term], int]) -> No
         return
     axes, body = stage.element.axes, stage.element.body
     while found := [each for each in _innermost(expr.wrap(body), frozenset(axes)) if _is_long(each, size)]:
-        body = substitute(body, {found[0]: _share(t, found[0], [axis for axis in axes if axis in found[0].axes])})
+        body = substitute(body, {found[0]: _share(t, found[0], axes)})
     t.add(Map(stage.output, Lambda(axes, body)))
 
 
@@ -46,8 +46,9 @@ def _is_long(reduction: Expr, size: Callable[[Term], int]) -> bool:
     return length > (_LONG if rows >= _PLENTY_OF_ROWS else _SHORT)
 
 
-def _share(t: TaskList, reduction: Expr, kept: list[Expr]) -> Term:
+def _share(t: TaskList, reduction: Expr, axes: tuple[Expr, ...]) -> Term:
     body, *bound = reduction.args
+    kept = [axis for axis in axes if axis in reduction.axes]
     outer, inner = [axis.extent for axis in kept], [axis.extent for axis in bound]
     dtype: expr.DType = "int32" if body.dtype in ("index", "bool") else body.dtype
 
@@ -57,6 +58,6 @@ def _share(t: TaskList, reduction: Expr, kept: list[Expr]) -> Term:
 
     read = Lambda.over({"row": expr.product(outer), "k": expr.product(inner)}, element)
     rows = t.operator("reduce", {"x": read}, read.shape[:1], {"combiner": reduction.value}, dtype=dtype)
-    shaped = t.reshape(rows, t.tensor(outer, dtype))
-    value = shaped.at(*(0 if axis.extent == 1 else axis for axis in kept))
+    shaped = t.reshape(rows, t.tensor([axis.extent if axis in kept else 1 for axis in axes], dtype))
+    value = shaped.at(*broadcast_index(axes, shaped.shape))
     return value > 0 if body.dtype == "bool" else expr.cast(value, body.dtype)

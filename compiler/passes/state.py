@@ -1,0 +1,93 @@
+"""`import --state`: key-value caches stay on the GPU, and each run only writes what it adds."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from webgpu_compile.runtime.errors import ModelError
+
+from ..ir import expr
+from ..ir.expr import Expr, Term
+from ..ir.graph import Graph, Node, Region
+from ..ir.program import Fault, Input, Require, State
+from ..ir.rewrite import symbols
+
+
+@dataclass(frozen=True)
+class Append:
+    """A concatenation whose first `start` positions along `axis` are in `buffer` already."""
+
+    buffer: str
+    axis: int
+    start: Term
+
+
+def keep_caches_as_state(graph: Graph) -> dict[str, Append]:
+    """Take out each input that is only extended and returned, and that output. Returns those concatenations."""
+    joins = _cache_joins(graph)
+    if not joins:
+        raise ModelError(
+            "no input is a cache: one that is only joined with new values by a Concat, whose result is an output",
+            where="--state",
+            remedy="export the model with past and present key-value tensors, outside any If, or leave out --state",
+        )
+    graph.inputs = tuple(each for each in graph.inputs if each not in joins)
+    returned = {node.output.name for node in joins.values()}
+    graph.outputs = tuple(each for each in graph.outputs if each.buffer not in returned)
+    given = {size for each in graph.inputs for size in each.shape}
+    states: dict[Expr, State] = {}
+    appends, checks = {}, []
+    for cache, node in joins.items():
+        axis = _axis(node)
+        start = cache.shape[axis]
+        is_free = isinstance(start, Expr) and start.op == "symbol" and start not in given
+        length = expr.wrap(start) if is_free else expr.symbol(f"{cache.name}:length")
+        if not is_free:
+            checks.append(_unchanged(cache, expr.eq(length, start), "holds {} positions, but the inputs imply {}", length, start))
+        graph.states += (State(cache.name, cache.buffer, length, node.output.shape[axis]),)
+        appends[node.output.name] = Append(cache.buffer, axis, start)
+        for size in symbols(*cache.shape[:axis], *cache.shape[axis + 1 :]):
+            if size not in given:
+                raise ModelError(
+                    f"no other input tells its size {size.name}",
+                    where=f"cache '{cache.name}'",
+                    remedy=f"fix it: --dim {size.name}=N",
+                )
+            if size not in states:  # remembered like a length, since the layout depends on it
+                before = expr.symbol(f"{size.name}:cached")
+                states[size] = State(before.name, cache.buffer, before, size)
+                same = expr.eq(length, 0) | expr.eq(before, size)
+                checks.append(_unchanged(cache, same, "was filled for a size of {}, not {}", before, size))
+    graph.states += tuple(states.values())
+    graph.body = (*checks, *graph.body)
+    return appends
+
+
+def _unchanged(cache: Input, condition: Term, cause: str, *values: Term) -> Require:
+    return Require(condition, Fault(f"cache '{cache.name}'", f"it {cause}", "reset the model first"), values)
+
+
+def _axis(concat: Node) -> int:
+    axis = concat.attrs["axis"]
+    assert isinstance(axis, int)
+    return axis
+
+
+def _cache_joins(graph: Graph) -> dict[Input, Node]:
+    """Only at the top level, where each runs exactly once."""
+    readers: dict[str, list[Node]] = {each.buffer: [] for each in graph.inputs}
+    for node in (node for region in graph.regions() for node in region.nodes):
+        for each in node.inputs:
+            readers.get(each.name, []).append(node)
+    top_level = {node for item in graph.body if isinstance(item, Region) for node in item.nodes}
+    returned = {each.buffer for each in graph.outputs}
+    named = returned | {getattr(item, field, None) for item in graph.items() for field in ("source", "buffer")}
+    joins = {}
+    for cache in graph.inputs:
+        node, *others = readers[cache.buffer] or [None]
+        if node is None or others or node not in top_level or cache.buffer in named or node.op != "concat":
+            continue
+        grows = isinstance(cache.shape[_axis(node)], Expr)
+        if grows and node.inputs[0].name == cache.buffer and node.output.name in returned:
+            joins[cache] = node
+    return joins
