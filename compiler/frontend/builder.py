@@ -51,9 +51,9 @@ class Builder(Mover):
         result_type = "bool" if op in _COMPARISONS else dtype
         ufunc, on_terms = folding.ELEMENTWISE.get(op, (None, None))
         parts = [each.recipe for each in values if each.recipe is not None]
-        if ufunc and len(parts) == len(values) and ("float" in dtype or op not in ("divide", "power")):
-            if fits(shape, max(CONSTANT_ELEMENTS, *(part.size for part in parts))):
-                return self.constant(recipes.apply(ufunc, *parts), result_type)
+        foldable = len(parts) == len(values) and ("float" in dtype or op not in ("divide", "power"))
+        if ufunc and foldable and fits(shape, max(CONSTANT_ELEMENTS, *(part.size for part in parts))):
+            return self.constant(recipes.apply(ufunc, *parts), result_type)
 
         def on_host(*arrays: Any) -> Any:
             exact = "int" not in dtype or (dtype in ("int32", "int64") and op != "power")
@@ -134,7 +134,7 @@ class Builder(Mover):
             if x.dtype not in ("int32", "int64", "float32") or op == "mean":
                 return None
             combine = functools.partial(expr.apply, {"sum": "add", "prod": "mul"}.get(op, op))
-            rows = np.moveaxis(terms, chosen, range(-len(chosen), 0)).reshape(-1, count)  # type: ignore[arg-type]
+            rows = np.moveaxis(terms, chosen, range(-len(chosen), 0)).reshape(-1, count)
             return folding.objects([functools.reduce(combine, row) for row in rows], shape)  # type: ignore[arg-type]
 
         def on_gpu() -> Value:

@@ -47,6 +47,7 @@ class Scope:
     required: ChainMap[Term, None] = field(default_factory=ChainMap)
     on_gpu: ChainMap[str, Tensor] = field(default_factory=ChainMap)
     on_host: ChainMap[str, Array | None] = field(default_factory=ChainMap)
+    turns: tuple[Term, ...] = ()  # of the loops around it, outermost first
 
     def close_region(self) -> None:
         if self.nodes:
@@ -168,6 +169,7 @@ class Emitter:
 
         For a read back, `low` is a bound that the caller vouches for, and `hint` a likely value.
         """
+        value = value if value.reshaped is None else value.reshaped
         sizes = static(value.shape)
         if sizes is None or not fits(sizes, CONSTANT_ELEMENTS if value.recipe else HOST_ELEMENTS):
             self.refuse(
@@ -183,6 +185,8 @@ class Emitter:
             unsigned = word_type(value.dtype) == "uint32"
             terms = folding.objects([each % 2**32 if unsigned else each for each in read], sizes)
             self.scope.on_host[value.name] = terms
+            # What is later computed from it needs no read back of its own, in a scope that sees this one.
+            value.derive = value.derive or (lambda: None)
         return tuple(terms.flat)
 
     def host_value(self, value: Value, *, low: int | None = None, hint: Term = 1) -> Term:
@@ -319,7 +323,7 @@ class Emitter:
 
     def child_scope(self) -> Scope:
         outer = self.scope
-        return Scope([], [], outer.required.new_child(), outer.on_gpu.new_child(), outer.on_host.new_child())
+        return Scope([], [], outer.required.new_child(), outer.on_gpu.new_child(), outer.on_host.new_child(), outer.turns)
 
     @contextlib.contextmanager
     def inside(self, scope: Scope) -> Iterator[None]:

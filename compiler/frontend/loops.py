@@ -46,9 +46,11 @@ def loop(g: Builder, turns: Term | None, start: Term, carried: Sequence[Any], bo
 
 
 def _unroll(g: Builder, turns: int, carried: Sequence[Any], body: Body) -> list[Any]:
-    rows = []
+    rows, outer = [], g.scope.turns
     for turn in range(turns):
+        g.scope.turns = (*outer, turn)
         going, carried, stacked = body(turn, carried)
+        g.scope.turns = outer
         rows.append([g.unsqueeze(value, [0]) for value in stacked])
         if isinstance(going, Expr):
             raise _NotUnrollableError
@@ -91,6 +93,7 @@ def _attempt(g: Builder, turns: Term | None, start: Term, carries: Sequence[_Car
     going = g.new_symbol(True, dtype="bool")
     held = [carry.declare(g) for carry in carries]
     scope = g.child_scope()
+    scope.turns += (turn,)
     with g.inside(scope):
         if turns is not None:
             scope.required[turn < turns] = None

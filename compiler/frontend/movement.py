@@ -175,7 +175,10 @@ class Mover(Emitter):
         if x.recipe is not None and sizes is not None:
             return self.constant(recipes.reshape(x.recipe, sizes))
         on_gpu = functools.partial(self.relax, "reshape", [x], full, x.dtype)
-        return _moved(x, self.fold([x], full, x.dtype, lambda terms: terms.reshape(sizes), on_gpu))
+        result = _moved(x, self.fold([x], full, x.dtype, lambda terms: terms.reshape(sizes), on_gpu))
+        if not result.is_known and static(x.shape) is not None:
+            result.reshaped = x if x.reshaped is None else x.reshaped
+        return result
 
     def unsqueeze(self, x: Value, axes: Sequence[int]) -> Value:
         added = self.axes(axes, x.rank + len(axes))

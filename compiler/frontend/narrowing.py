@@ -17,7 +17,7 @@ def wrap_around(value: Term, dtype: str) -> Term:
     """A word cut to the width of `dtype`, where that is an integer of under 32 bits."""
     if "int" not in dtype or (limits := ml_dtypes.iinfo(dtype)).bits >= 32:
         return value
-    return ((expr.cast(value, "int32") - limits.min) & (2**limits.bits - 1)) + limits.min
+    return ((expr.cast(value, "int32") - int(limits.min)) & ((1 << int(limits.bits)) - 1)) + int(limits.min)
 
 
 def arithmetic(op: str, dtype: str, *operands: Operand) -> Term:

@@ -47,12 +47,16 @@ def check_node(g: Emitter, schema: OpSchema, node: onnx.NodeProto) -> None:
         missing = position >= len(node.input) or not node.input[position]
         if missing and formal.option == OpSchema.FormalParameterOption.Single:
             g.refuse(f"its input {formal.name!r} is missing")
-    declared = schema.attributes if node.attribute else {}
+    declared: dict[str, Any] = schema.attributes if node.attribute else {}
     for attribute in node.attribute:
         if attribute.name not in declared:
             g.refuse(f"{node.op_type} has no attribute {attribute.name!r} in opset {g.opset}")
         if int(declared[attribute.name].type) != attribute.type:
             g.refuse(f"the attribute {attribute.name!r} must be of type {declared[attribute.name].type.name}")
+
+
+def has_body(schema: Any) -> bool:
+    return schema is not None and bool(schema.has_function or schema.has_context_dependent_function)
 
 
 def function_body(
@@ -64,11 +68,11 @@ def function_body(
     def nearest(versions: Sequence[int]) -> int:
         return max((version for version in versions if version <= opset), default=min(versions))
 
-    if schema.has_context_dependent_function:
+    if definition.has_context_dependent_function:
         types = [_type_of(value).SerializeToString() for value in inputs]
         version = nearest(definition.context_dependent_function_opset_versions)
         text = definition.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), types)
-    elif schema.has_function:
+    elif definition.has_function:
         text = definition.get_function_with_opset_version(nearest(definition.function_opset_versions))
     else:
         return None

@@ -34,6 +34,7 @@ class Value:
     terms: Array | None = None  # host arrays: an expression an element
     derive: Callable[[], Array | None] | None = None  # how the host could compute a GPU tensor from the inputs' values
     derivation_depth: int = 0
+    reshaped: Value | None = None  # the GPU tensor of fixed shape that holds the same elements in the same order
     input_name: str | None = None  # the input whose elements these are, however they were moved
 
     __array_ufunc__ = None

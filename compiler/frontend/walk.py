@@ -18,7 +18,7 @@ from .builder import Builder
 from .emitter import ConstraintError
 from .ordering import describe_node, needed_nodes, subgraphs
 from .registry import Converter, converters, find_converter
-from .schemas import check_node, find_schema, function_body, opsets_of
+from .schemas import check_node, find_schema, function_body, has_body, opsets_of
 from .value import Value
 
 MAX_NODES = 200_000  # with functions expanded and short loops unrolled
@@ -178,7 +178,7 @@ class Walk:
         local = self.functions.get((node.domain, node.op_type, node.overload))
         converter = find_converter(_domain(node), node.op_type, g.opset)
         schema = find_schema(_domain(node), node.op_type, g.opset)
-        if not (converter or local or (schema and (schema.has_function or schema.has_context_dependent_function))):
+        if not (converter or local or has_body(schema)):
             self._refuse_operator(node)
         if schema:
             check_node(g, schema, node)
@@ -195,11 +195,11 @@ class Walk:
             if body is None:
                 g.refuse(f"this form of {node.op_type} is not supported")
             results = self._expand(body, node, inputs, frame, None if local else schema)
+        may_be_empty = local or any(subgraphs(node)) or node.op_type in ("Identity", "Optional")
         for position, name in enumerate(node.output):
-            if name and (position >= len(results) or (results[position] is None and "Optional" not in node.op_type)):
-                if not (local or any(subgraphs(node)) or node.op_type == "Identity") or position >= len(results):
-                    g.refuse(f"output {position} of {node.op_type} is not supported")
-        return results  # type: ignore[no-any-return]
+            if name and (position >= len(results) or (results[position] is None and not may_be_empty)):
+                g.refuse(f"output {position} of {node.op_type} is not supported")
+        return results
 
     def _refuse_operator(self, node: onnx.NodeProto) -> None:
         since = min(converters().get((_domain(node), node.op_type), ()), default=None)

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from webgpu_compile.runtime.errors import ModelError
+
 from ...ir import expr
 from ...ir.expr import Term
 from .. import folding
@@ -37,7 +39,7 @@ def constant(
     ):
         if numbers is not None:
             return g.constant(numbers, dtype)
-    g.refuse("it has no value")
+    raise ModelError("it has no value")
 
 
 @converts("Identity")
@@ -69,7 +71,7 @@ def arange(g: Builder, start: Value, limit: Value, delta: Value, *, stash_type: 
     if all(each.recipe is not None for each in (start, limit, delta)):
         low, high, stride = (g.array(each).reshape(())[()] for each in (start, limit, delta))
         count = max(math.ceil(float(high - low) / float(stride)) if start.is_float else -((first - end) // step), 0)
-        if count <= CONSTANT_ELEMENTS:
+        if isinstance(count, int) and count <= CONSTANT_ELEMENTS:
             return g.constant(low.item() + np.arange(count) * stride.item(), start.dtype)
     elif start.is_float:
         count = expr.maximum(expr.cast(expr.apply("ceil", expr.apply("div", end - first, step)), "index"), 0)

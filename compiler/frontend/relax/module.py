@@ -228,7 +228,8 @@ class _Interpreter:
                 return self.call(self.module[call.op], [self.evaluate(each, variables) for each in call.args])
         elif name in OPERATORS:
             return OPERATORS[name](self.g, call, *(self.evaluate(each, variables) for each in call.args))
-        self.g.refuse(f"{name} is not supported in a Relax module", "export the model as ONNX, or write it in TIR")
+        remedy = "export the model as ONNX, or write it in TIR"
+        raise ModelError(f"{name} is not supported in a Relax module", where=self.g.place, remedy=remedy)
 
     def _call_tir(self, call: Any, variables: dict[Any, Any]) -> Any:
         g = self.g

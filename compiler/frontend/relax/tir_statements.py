@@ -206,9 +206,9 @@ class _Reader:
         combiner = _COMBINERS.get(type(value).__name__)
         index = [self.expression(each, place) for each in store.indices]
         for own, other in ((value.a, value.b), (value.b, value.a)) if combiner else ():
-            if type(own).__name__ == "TensorLoad" and own.source.same_as(store.buffer):
-                if [self.expression(each, place) for each in own.indices] == index:
-                    return combiner, other
+            reloads = type(own).__name__ == "TensorLoad" and own.source.same_as(store.buffer)
+            if reloads and [self.expression(each, place) for each in own.indices] == index:
+                return combiner, other
         return None, store.value
 
 

@@ -1,0 +1,145 @@
+import numpy as np
+import pytest
+
+from tests.frontend.graphs import count_steps, imported, operators
+from tests.support import assert_matches_reference, compiled, model_from_text, random_array, random_inputs
+from webgpu_compile.compiler.ir.program import ReadBack
+from webgpu_compile.runtime.errors import Error, ModelError
+
+SPLIT_HEADS = """(float[b,s,6] x) => (y) <int64 zero = {0}, int64[1] front = {0}, int64[3] rest = {-1, 2, 3}> {
+    shape = Shape(x)  batch = Gather(shape, zero)  lead = Unsqueeze(batch, front)
+    target = Concat<axis=0>(lead, rest)  y = Reshape(x, target) }"""
+CAUSAL_MASK = """(float[s,s] x) => (y) <int64 zero = {0}, int64 one = {1}, int64[1] last = {1}, float low = {-9}> {
+    shape = Shape(x)  n = Gather(shape, zero)  column = Range(zero, n, one)  row = Unsqueeze(column, last)
+    seen = LessOrEqual(column, row)  y = Where(seen, x, low) }"""
+POSITIONS = """(float[s] x) => (y) <float[4] table = {1, 2, 3, 4}, int64[1] zero = {0}> {
+    n = Shape(x)  positions = Slice(table, zero, n)  y = Add(x, positions) }"""
+SCALED_SIZE = """(float[n] x) => (y) <float factor = {1.5}> {
+    n = Shape(x)  real = Cast<to=1>(n)  scaled = Mul(real, factor)  cut = Floor(scaled)  size = Cast<to=7>(cut)
+    y = ConstantOfShape<value = float[1] {7}>(size) }"""
+
+
+@pytest.mark.parametrize(
+    ("text", "sizes"),
+    [
+        (SPLIT_HEADS, [{"b": 2, "s": 3}, {"b": 1, "s": 1}]),
+        (CAUSAL_MASK, [{"s": 5}, {"s": 1}]),
+        (POSITIONS, [{"s": 4}, {"s": 2}]),
+        (SCALED_SIZE, [{"n": 5}, {"n": 0}]),
+        (
+            "(float[n,4] x, float[m,4] z, float[k,1] c) => (y) { a = Add(x, z)  y = Mul(a, c) }",
+            [{"n": 3, "m": 3, "k": 1}, {"n": 1, "m": 3, "k": 3}, {"n": 1, "m": 1, "k": 2}, {"n": 0, "m": 1, "k": 1}],
+        ),
+        ("(float[n,m] x, float[3,2] z) => (y) { y = Sub(x, z) }", [{"n": 3, "m": 1}, {"n": 1, "m": 2}]),
+        ("(float[a,2,3] x, float[b,3,2] z) => (y) { y = MatMul(x, z) }", [{"a": 1, "b": 4}, {"a": 4, "b": 1}]),
+        (
+            """(float[2,n] x) => (y) <int64[1] zero = {0}, int64[1] one = {1}> {
+                first = Slice(x, zero, one, one)  y = Sub(x, first) }""",
+            [{"n": 4}, {"n": 1}],
+        ),
+        (
+            "(float[p,2] past, float[n,2] x, float[t,1] mask) => (y) { k = Concat<axis=0>(past, x)  y = Add(k, mask) }",
+            [{"p": 0, "n": 3, "t": 3}, {"p": 3, "n": 1, "t": 4}, {"p": 2, "n": 2, "t": 1}],
+        ),
+        (
+            """(float[1,2,h,w] x, float[3,2,3,3] k) => (y, z) {
+                y = Conv<strides=[2,2], auto_pad="SAME_UPPER">(x, k)  z = Conv<strides=[1,2]>(x, k) }""",
+            [{"h": 6, "w": 7}, {"h": 3, "w": 4}],
+        ),
+        ("(float[n] x) => (a, b) { a, b = Split<num_outputs=2>(x) }", [{"n": 5}, {"n": 4}]),
+    ],
+)
+def test_one_build_serves_every_size(text, sizes):
+    model = model_from_text(text)
+    assert_matches_reference(model, *(random_inputs(model, **each) for each in sizes))
+
+
+@pytest.mark.parametrize(
+    ("text", "sizes", "message"),
+    [
+        (POSITIONS, {"s": 5}, "'x'"),
+        ("(float[n] x, float[m] z) => (y) { y = Add(x, z) }", {"n": 2, "m": 3}, r"2 and 3 do not broadcast(?s:.*)'z'"),
+        ("(float[2,n] x, float[m,2] z) => (y) { y = MatMul(x, z) }", {"n": 3, "m": 4}, "'z'"),
+        ("(float[n] x) => (y) <int64[2] s = {-1, 4}> { y = Reshape(x, s) }", {"n": 6}, r"reshaped(?s:.*)'x'"),
+        ("(float[1,1,n] x, float[1,1,3] w) => (y) { y = Conv(x, w) }", {"n": 2}, "'x'"),
+    ],
+)
+def test_a_shape_that_breaks_a_constraint_names_the_input(text, sizes, message):
+    model = model_from_text(text)
+    with compiled(model) as loaded, pytest.raises(Error, match=message):
+        loaded.run(random_inputs(model, **sizes))
+
+
+def test_shape_arithmetic_leaves_nothing_for_the_gpu():
+    graph = imported(model_from_text(SPLIT_HEADS))
+    assert operators(graph) == ["reshape"]
+    assert graph.outputs[0].shape == (*graph.inputs[0].shape[:2], 2, 3)
+
+
+def test_a_mask_of_fixed_size_is_a_constant():
+    assert operators(imported(model_from_text(CAUSAL_MASK), dims={"s": 100})) == ["where"]
+
+
+def test_sizes_that_must_be_equal_become_one():
+    text = "(float[a,b] x, float[c,d] z, float[e,3] w) => (y) { p = MatMul(x, z)  y = Concat<axis=0>(p, w) }"
+    graph = imported(model_from_text(text))
+    assert graph.inputs[1].shape == (graph.inputs[0].shape[1], 3)
+    assert operators(graph) == ["matmul", "concat"]
+
+
+def test_typical_sizes_meet_the_constraints():
+    text = "(float[batch,c,n] x) => (y) { h = Conv<strides=[2], pads=[1,1]>(x, w)  y = Add(h, positions) }"
+    graph = imported(model_from_text(text, w=random_array((1, 2, 3)), positions=random_array((300,))))
+    assert graph.typical == {"batch": 1, "n": 600}
+
+
+def test_an_input_that_indexes_a_table_has_its_limit():
+    text = "(int32[2,n] ids) => (y) { t = Transpose(ids)  wide = Cast<to=7>(t)  y = Gather(table, wide) }"
+    assert imported(model_from_text(text, table=random_array((11, 2)))).inputs[0].index_limit == 11
+
+
+def test_small_inputs_steer_shapes_with_no_read_back():
+    model = model_from_text("""(float[4,6] x, int64[2] shape, int64[1] end, float stop) => (a, b, c)
+        <int64[1] one = {1}, float start = {0.5}> {
+        a = Reshape(x, shape)  next = Add(end, one)  b = Slice(x, one, next, one)  c = Range(start, stop, start) }""")
+    assert count_steps(imported(model), ReadBack) == 0
+    feeds = [
+        {"x": random_array((4, 6)), "shape": np.array(shape), "end": np.array([end]), "stop": np.array(stop, "float32")}
+        for shape, end, stop in [((3, 8), 3, 2.2), ((-1, 2), -3, 0.0), ((0, -1), 2**40, 3.0)]
+    ]
+    assert_matches_reference(model, *feeds)
+
+
+def test_a_size_computed_on_the_gpu_is_read_back_once():
+    model = model_from_text("""(int64[n] counts, float[1] x) => (a, b) <int64 zero = {0}, int64 one = {1}> {
+        total = ReduceSum(counts)  a = Expand(x, total)  b = Range(zero, total, one) }""")
+    assert count_steps(imported(model), ReadBack) == 1
+    assert_matches_reference(model, *({"counts": np.array(n), "x": random_array((1,))} for n in ([2, 3, 4], [0])))
+
+
+UNNAMED = "(float[?,3] x, float[n,?] z, int64[1] k) => (y, s) { r = Relu(x)  y = Neg(r)  s = Expand(z, k) }"
+
+
+def test_options_fix_sizes_values_and_outputs():
+    model = model_from_text(UNNAMED)
+    graph = imported(
+        model, dims={"x:0": (2, 8)}, shapes={"z": (4, 1)}, consts={"k": np.array([5.0])}, keep_outputs=("s", "r")
+    )
+    assert [each.name for each in graph.inputs] == ["x", "z"]
+    assert [(each.name, repr(each.shape)) for each in graph.outputs] == [("s", "(4, 5)"), ("r", "(x:0, 3)")]
+    assert "negative" not in operators(graph)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"dims": {"x:9": 1}}, "did you mean 'x:0'"),
+        ({"keep_outputs": ("yy",)}, "did you mean 'y'"),
+        ({"shapes": {"x": (2, 4)}}, "but the model takes"),
+        ({"shapes": {"z": (2, 2)}, "dims": {"n": 3}}, "another option rules out"),
+        ({"consts": {"k": np.array([0.5])}}, "do not fit"),
+    ],
+)
+def test_options_that_do_not_fit_are_refused(options, message):
+    with pytest.raises(ModelError, match=message):
+        imported(model_from_text(UNNAMED), **options)
