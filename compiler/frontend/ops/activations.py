@@ -18,7 +18,7 @@ def soft_plus(x: Term) -> Term:
 
 
 @converts("Clip", since=6)
-def clip_by_attributes(g: Builder, x: Value, *, min: float | None = None, max: float | None = None) -> Value:  # noqa: A002
+def clip_by_attributes(g: Builder, x: Value, *, min: float | None = None, max: float | None = None) -> Value:
     return g.clip(x, min, max)
 
 

@@ -117,6 +117,11 @@ def average_pool(g: Builder, x: Value, *, kernel_shape: Ints, count_include_pad:
     axes = windows(g, x.shape[2:], kernel_shape, **window)
     if all(axis.taps == axis.size and (axis.before, axis.after, axis.dilation) == (0, 0, 1) for axis in axes):
         return global_average_pool(g, x)
+    if count_include_pad and "pads" not in window and any(axis.dilation > 1 for axis in axes):
+        # ONNX's own test counts the cells past the input here, and onnxruntime does not.
+        fits = expr.all_of(axis.source(axis.count - 1, axis.taps - 1) < axis.size + axis.after for axis in axes)
+        cause = "a dilated window reaches past the input, and runtimes disagree on what count_include_pad counts there"
+        g.require(fits, cause, remedy="give the node explicit pads: the cells past them then do not count")
 
     def cells(axis: Window, position: Term) -> Term:
         # What ceil_mode adds past the padding never counts.

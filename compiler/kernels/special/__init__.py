@@ -1,0 +1,1 @@
+"""Families for work that is no expression of one output element: scans, sorts, scatters and suppression."""

@@ -1,0 +1,61 @@
+// {{ lanes }} threads scan a block of a row: each its own stretch, and then the stretches' totals together.
+// This stage computes the {{ stage }}.
+{% set totals = none if is_short else buffer("totals", element, writable=stage != "results") %}
+var<workgroup> stretches: array<{{ element }}, {{ threads }}>;
+
+fn join(a: {{ element }}, b: {{ element }}) -> {{ element }} {
+{% if combiner == "logsumexp" %}
+  if (is_nan(a) || is_nan(b)) { return a + b; }
+  if (is_inf(a) || is_inf(b)) { return max(a, b); }
+  return max(a, b) + log_one_plus(exp(-abs(a - b)));
+{% else %}
+  return a {{ "+" if combiner == "sum" else "*" }} b;
+{% endif %}
+}
+
+fn item(row: u32, k: u32) -> {{ element }} {
+{% if stage == "carries" %}
+  return {{ totals }}[row * {{ size(length) }} + k];
+{% else %}
+  return {{ read("x") }}(row, k);
+{% endif %}
+}
+
+{{ main(threads) }} {
+  let segment = workgroup_index(group, groups) * {{ threads // lanes }}u + thread / {{ lanes }}u;
+  let lane = thread % {{ lanes }}u;
+  let blocks = max({{ size(blocks) }}, 1u);
+  let row = segment / blocks;
+  let block = segment % blocks;
+  let first = (block * {{ lanes }}u + lane) * {{ size(per_thread) }};
+  let end = select(0u, min(first + {{ size(per_thread) }}, {{ size(length) }}), row < {{ size(rows) }});
+
+  var total = {{ identity }};
+  for (var k = first; k < end; k++) { total = join(total, item(row, k)); }
+  stretches[thread] = total;
+  for (var reach = 1u; reach < {{ lanes }}u; reach *= 2u) {
+    workgroupBarrier();
+    if (lane >= reach) { total = join(stretches[thread - reach], total); }
+    workgroupBarrier();
+    stretches[thread] = total;
+  }
+{% if stage == "totals" %}
+  if (lane == {{ lanes - 1 }}u && row < {{ size(rows) }}) { {{ totals }}[segment] = total; }
+{% else %}
+  workgroupBarrier();
+
+  var running = {{ identity }};
+  if (lane > 0u) { running = stretches[thread - 1u]; }
+{% if stage == "results" and not is_short %}
+  if (block > 0u && first < end) { running = join({{ totals }}[segment - 1u], running); }
+{% endif %}
+  for (var k = first; k < end; k++) {
+    running = join(running, item(row, k));
+{% if stage == "carries" %}
+    {{ totals }}[row * {{ size(length) }} + k] = running;
+{% else %}
+    {{ write("out") }}(row, k, running);
+{% endif %}
+  }
+{% endif %}
+}
