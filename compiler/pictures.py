@@ -60,7 +60,7 @@ def write_picture(path: Path, tensor: NDArray[Any], options: PictureOptions) -> 
     channels_first = _has_channels_first(values.shape, str(path))
     if not values.size or np.isnan(values).any():
         raise InputError("the output is empty or holds NaN", where=str(path), remedy="write it to an .npz file")
-    values = values.reshape(values.shape[-3:])
+    values = values[(0,) * (values.ndim - 3)]
     if channels_first:
         values = values.transpose(1, 2, 0)
     if np.issubdtype(values.dtype, np.floating):

@@ -8,8 +8,10 @@ const MOST_SPARE_BYTES = 16 << 20;
 const IDLE_STAGING_BUFFERS = 2;
 
 export class Buffers {
-  /** Changes whenever a buffer is made or freed. Each buffer's label is its value then. */
+  /** Changes whenever a buffer is made or freed. */
   version = 0;
+  /** @type {number[]} The version at which each buffer was made. */
+  ids = [];
   /** @type {GPUBuffer[]} */
   #slots = [];
   /** @type {Set<GPUBuffer>} */
@@ -51,7 +53,7 @@ export class Buffers {
       throw new DeviceError("GPU", reason, "use smaller inputs, or a device with larger limits");
     }
     const buffer = storageBuffer(this.#device, Math.min(size + spare, limit - (limit % 16)));
-    buffer.label = `${++this.version}`;
+    this.ids[index] = ++this.version;
     return (this.#slots[index] = buffer);
   }
 

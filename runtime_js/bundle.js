@@ -66,10 +66,14 @@ export function readManifest(json, description) {
   /** @type {Map<unknown, WeightRecord[]>} */
   const parts = new Map();
   for (const shard of /** @type {Manifest} */ (json).records) {
-    for (const part of shard.records) {
+    let end = 0;
+    for (const part of shard.records.sort((a, b) => a.byteOffset - b.byteOffset || a.nbytes - b.nbytes)) {
       const badHalves = part.format !== "raw" && (part.dtype !== "float32" || part.nbytes % 2);
-      if (badHalves || part.byteOffset + part.nbytes > shard.nbytes) {
-        throw damaged(MANIFEST, `a record of '${part.tensor}' does not fit its shard or its format`);
+      if (badHalves || part.byteOffset < end || (end = part.byteOffset + part.nbytes) > shard.nbytes) {
+        throw damaged(
+          MANIFEST,
+          `a record of '${part.tensor}' overlaps another, or does not fit its shard or its format`,
+        );
       }
       parts.set(part.tensor, [...(parts.get(part.tensor) ?? []), part]);
     }

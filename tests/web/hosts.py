@@ -3,12 +3,15 @@
 Fixtures:
   `chromium`, `deno`, `node`, and `js` (each of the three in turn): a `Host`.
   `page`: a Playwright page in a fresh profile, with WebGPU and canvases; an uncaught error in it fails the test.
+  `load_anywhere`: `load` of the Python runtime and then of each host, with the same interface and errors.
   `site`: the web server behind them. `page.goto(site.url(folder) + "index.html")`.
 
     outputs = js.run(bundle, {"x": x})
     total = js.call("async (url, x) => { await import(url + 'runtime/index.js'); ... }", js.url(bundle), x)
 
 Arrays cross as `{ data, shape, dtype }`, at any depth and in both directions.
+
+`pytest --runtime deno tests/ops` (or `node`) runs the models of any tests through the JavaScript runtime instead.
 """
 
 import base64
@@ -21,6 +24,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from webgpu_compile import runtime
 from webgpu_compile.compiler.browser.chromium import FLAGS, find_chromium
 
 from .site import Site
@@ -54,6 +58,53 @@ class Host:
     def run(self, bundle, inputs, **options):
         """Load the bundle with its own copy of the runtime, run it once and free it."""
         return self.call(RUN, self.url(bundle), inputs, options)
+
+    def load(self, bundle):
+        return JavaScriptModel(self, bundle)
+
+
+class JavaScriptModel:
+    """A model in a host, behind the Python runtime's interface."""
+
+    def __init__(self, host, folder):
+        self._host = host
+        self._key = f"model{id(self)}"
+        script = (
+            """async (key, url) => { globalThis[key] = await (await import(url + "runtime/index.js")).load(url); }"""
+        )
+        self._call(script, host.url(folder))
+
+    def run(self, inputs, **options):
+        return self._method("run", {name: np.asarray(value) for name, value in inputs.items()}, options)
+
+    def reset(self):
+        self._method("reset")
+
+    def load_function(self, name):
+        self._method("loadFunction", name)
+
+    def release_function(self, name):
+        self._method("releaseFunction", name)
+
+    def close(self):
+        self._method("dispose")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
+
+    def _method(self, name, *arguments):
+        return self._call("(key, name, values) => globalThis[key][name](...values)", name, arguments)
+
+    def _call(self, script, *arguments):
+        try:
+            return self._host.call(script, self._key, *arguments)
+        except JavaScriptError as error:
+            if error.name in ("BundleError", "DeviceError", "InputError"):
+                raise getattr(runtime, error.name)(error.message) from error
+            raise
 
 
 class PageHost(Host):
@@ -171,3 +222,18 @@ def node():
 @pytest.fixture(params=["chromium", "deno", "node"])
 def js(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=["python", "chromium", "deno", "node"])
+def load_anywhere(request):
+    return runtime.load if request.param == "python" else request.getfixturevalue(request.param).load
+
+
+def pytest_addoption(parser):
+    parser.addoption("--runtime", choices=["deno", "node"], help="run the tests' models in this JavaScript host")
+
+
+@pytest.fixture(autouse=True)
+def _chosen_runtime(request):
+    if name := request.config.getoption("--runtime"):
+        request.getfixturevalue("monkeypatch").setattr(runtime, "load", request.getfixturevalue(name).load)

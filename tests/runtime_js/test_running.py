@@ -1,0 +1,170 @@
+"""What is particular to running in JavaScript: promises, ownership and the GPU's errors."""
+
+import numpy as np
+import pytest
+
+from tests.host.programs import build_steps
+from tests.support import assert_close, random_array
+from tests.web import bundles
+from tests.web.bundles import V, W
+from tests.web.hosts import HERE, JavaScriptError
+from webgpu_compile.compiler.ir.program import Allocate, Copy, Input, Kernel, Launch, Output
+from webgpu_compile.compiler.kernels.family import Binding, Dispatch, Plan, Variant
+
+X = random_array((3, 64))
+
+
+def with_model(host, bundle, body, *values):
+    """`body` has `model`, its `url`, the `spy` on its device, `values`, and `outcome(promise)`."""
+    script = f"""async (url, support, ...values) => {{
+      const {{ load }} = await import(url + "runtime/index.js");
+      const spy = await (await import(support + "spy.mjs")).spiedDevice();
+      const model = await load(url, {{ device: spy.device }});
+      const outcome = (promise) => promise.then(() => "resolved", (error) => `${{error.name}}: ${{error.message}}`);
+      const rows = (n) => ({{ x: {{ data: new Float32Array(n * 64), shape: [n, 64] }} }});
+      try {{ return await (async () => {{ {body} }})(); }} finally {{ model.dispose(); spy.device.destroy(); }}
+    }}"""
+    return host.call(script, host.url(bundle), host.url(HERE), *values)
+
+
+def test_overlapping_runs_each_see_their_own_inputs(js):
+    body = """const reused = new Float32Array(90 * 64);
+        return Promise.all(values.map(({ data, shape }, i) => {
+          reused.set(data);
+          const x = { data: reused.subarray(0, data.length), shape };
+          if (i === 3) model.run({ x: { data: [1], shape: [1, 1] } }).catch(() => {});
+          if (i === 5) model.releaseFunction("main");
+          return model.run({ x }, { function: i % 3 ? "main" : "first" });
+        }));"""
+    inputs = [random_array((rows, 64), seed=seed) for seed, rows in enumerate([3, 3, 90, 1, 3, 40, 3, 3])]
+    for i, (x, outputs) in enumerate(zip(inputs, with_model(js, bundles.layers(), body, *inputs), strict=True)):
+        assert_close(outputs["y"], x @ W @ V if i % 3 else x @ W)
+
+
+def test_overlapping_runs_with_state_keep_their_order(js):
+    body = """const step = (value) => model.run({ x: { data: [value], shape: [1] } }).then(({ y }) => [...y.data]);
+        return Promise.all([step(1), step(2), model.reset(), step(3), step(4)]);"""
+    assert with_model(js, bundles.history(), body) == [[1], [1, 2], None, [3], [3, 4]]
+
+
+def test_kept_outputs_feed_other_calls_and_outlive_the_model(js):
+    body = """const [own, other] = [await load(url), await load(url)];
+        const { h, y } = await own.run({ x: values[0] }, { keepOnGpu: ["h"] });
+        const again = await own.run({ x: h }, { function: "first", keepOnGpu: true });
+        await own.run(rows(3));
+        own.dispose();
+        const results = [y, await h.read(), await again.y.read(), (await other.run({ x: h })).h];
+        h.dispose();
+        results.push(await outcome(other.run({ x: h })));
+        again.y.dispose();
+        other.dispose();
+        return [...results, (await own.device.lost).reason];"""
+    y, h, again, elsewhere, disposed, ending = with_model(js, bundles.layers(), body, X)
+    for actual, expected in [(y, X @ W @ V), (h, X @ W), (again, X @ W @ W), (elsewhere, X @ W @ W)]:
+        assert_close(actual, expected)
+    assert "InputError" in disposed
+    assert "disposed" in disposed
+    assert ending == "destroyed"
+
+
+def test_a_warm_run_is_one_submission_with_nothing_new(js):
+    body = """for (const n of [200, 5]) await model.run(rows(n));
+        return spy.count(async () => { for (const n of [5, 5, 200, 5]) await model.run(rows(n)); });"""
+    assert with_model(js, bundles.layers(), body) == {"submit": 4}
+
+
+def test_a_thousand_runs_do_not_grow_memory_and_dispose_leaves_no_buffer(js):
+    body = """const sizes = [];
+        for (let run = 0; run < 1000; run++) {
+          const { h } = await model.run(rows(1 + ((run * 7) % 23)), { keepOnGpu: ["h"] });
+          h.dispose();
+          if (run % 100 === 99) sizes.push(spy.liveBytes());
+        }
+        await model.releaseFunction("embed");
+        const released = sizes.at(-1) - spy.liveBytes();
+        const underWay = [model.run(rows(500), { keepOnGpu: true }), model.run(rows(9)), model.loadFunction("embed")];
+        model.dispose();
+        return [sizes, released, await Promise.all([...underWay, model.run(rows(1))].map(outcome)), spy.liveBytes()];"""
+    sizes, released, outcomes, left = with_model(js, bundles.layers(), body)
+    assert len(set(sizes)) == 1
+    assert released >= bundles.TABLE.nbytes
+    assert all("disposed of" in outcome for outcome in outcomes), outcomes
+    assert left == 0
+
+
+@pytest.mark.parametrize("keep", [False, True])
+def test_a_lost_device_rejects(js, keep):
+    body = """await model.run(rows(1)); spy.device.destroy();
+        return outcome(model.run(rows(1), { keepOnGpu: values[0] }));"""
+    assert with_model(js, bundles.layers(), body, keep).startswith("DeviceError: GPU: the device was lost")
+
+
+def test_a_validation_error_rejects_and_the_next_run_recovers(js):
+    body = """const create = spy.device.createBuffer;
+        spy.device.createBuffer = (options) => create({ ...options, usage: 0 });
+        const failed = await outcome(model.run(rows(50)));
+        spy.device.createBuffer = create;
+        return [failed, (await model.run({ x: values[0] })).y];"""
+    failed, y = with_model(js, bundles.layers(), body, X)
+    assert failed.startswith("DeviceError: GPU: the GPU reported")
+    assert_close(y, X @ W @ V)
+
+
+def test_running_out_of_memory_rejects_and_a_state_lost_to_it_is_not_used(node):
+    body = """const step = () => model.run({ x: { data: [1], shape: [1] } });
+        const [push, pop, filters] = [spy.device.pushErrorScope, spy.device.popErrorScope, []];
+        spy.device.pushErrorScope = (filter) => void filters.push(filter);
+        spy.device.popErrorScope = async () => (filters.pop() === "out-of-memory" ? { message: "full" } : null);
+        const outcomes = [await outcome(step())];
+        Object.assign(spy.device, { pushErrorScope: push, popErrorScope: pop });
+        outcomes.push(await outcome(step()));
+        await model.reset();
+        return [...outcomes, (await step()).y];"""
+    full, lost, y = with_model(node, bundles.history(), body)
+    assert "out of memory" in full
+    assert "call reset()" in lost
+    assert y.tolist() == [1]
+
+
+def test_the_benchmark_helper_resets_state_and_frees_outputs(deno):
+    body = """const { benchmark } = await import(url + "runtime/benchmark.js");
+        const x = { data: [1], shape: [1] };
+        const timing = await benchmark(model, { x }, { runs: 4, keepOnGpu: true });
+        const { y } = await model.run({ x });
+        model.dispose();
+        return [timing, y, spy.liveBytes()];"""
+    timing, y, left = with_model(deno, bundles.history(), body)
+    assert len(timing["timesMs"]) == 4
+    assert timing["medianMs"] == pytest.approx(np.median(timing["timesMs"]))
+    assert (y.tolist(), left) == ([1, 1], 0)
+
+
+def build_adders(folder, variants, launches=1):
+    """Each variant is the WGSL of what it adds to the input, and its conditions."""
+
+    def variant(addend, features=(), adapter=None):
+        code = f"""@group(0) @binding(0) var<storage, read_write> x: array<i32>;
+            @compute @workgroup_size(1) fn main() {{ x[0] += {addend}; }}"""
+        plan = Plan((Dispatch("add", code, (Binding("x", True),), (), (1, 1, 1)),), features=features)
+        return Variant("test", {}, plan, adapter=adapter)
+
+    steps = [Allocate("y", 1), Copy("x", "y", 1), *[Launch(0, {"x": "y"}, ("node",))] * launches]
+    inputs, outputs = [Input("x", "int32", (), "x")], [Output("y", "int32", (), "y")]
+    kernel = Kernel("test", {}, {}, {}, {"x": "int32"})
+    build_steps(folder, inputs, outputs, steps, kernels=[kernel], variants=[[variant(*each) for each in variants]])
+    return folder
+
+
+def test_variants_follow_the_devices_features_and_adapter(js, tmp_path):
+    script = """async () => { const { info, features } = await navigator.gpu.requestAdapter();
+        return [info.vendor, features.has("subgroups")]; }"""
+    vendor, has_subgroups = js.call(script)
+    by_feature = [("1", ("time-travel",)), ("subgroupMax(2)", ("subgroups",)), ("3",)]
+    assert js.run(build_adders(tmp_path / "a", by_feature), {"x": np.int32(10)})["y"] == (12 if has_subgroups else 13)
+    by_adapter = [("1", (), "another-vendor"), ("2", (), vendor), ("3",)]
+    assert js.run(build_adders(tmp_path / "b", by_adapter), {"x": np.int32(10)})["y"] == 12
+
+
+def test_a_shader_that_does_not_compile_is_named(js, tmp_path):
+    with pytest.raises(JavaScriptError, match=r"(?s)DeviceError: shaders/.*\.wgsl.*nonsense"):
+        js.run(build_adders(tmp_path, [("nonsense",)]), {"x": np.int32(0)})

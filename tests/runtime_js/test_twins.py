@@ -1,0 +1,217 @@
+"""One set of cases for the Python runtime and for the JavaScript one in each of its hosts, so they cannot drift."""
+
+import functools
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+from tests.host.programs import build_steps
+from tests.support import assert_close, model_from_text, random_array, reference_outputs
+from tests.web import bundles
+from webgpu_compile.compiler.ir import expr
+from webgpu_compile.compiler.ir.program import Allocate, Assign, Copy, Input, Loop, Output
+from webgpu_compile.runtime import BundleError, DeviceError, InputError
+
+TYPES = {
+    "float16": [-65504, 6e-8, 0.1], "float": [-3e38, 1.5, 0.1], "double": [-1e30, 0.25, 3], "bool": [1, 0, 1],
+    "int8": [-128, 127, 0], "int16": [-32768, 32767, 0], "int32": [-(2**31), 2**31 - 1, 0],
+    "int64": [-(2**31), 2**31 - 1, 0], "uint8": [0, 255, 1], "uint16": [0, 65535, 1], "uint32": [0, 2**32 - 1, 1],
+    "uint64": [0, 2**32 - 1, 1],
+}  # fmt: skip
+
+
+def floats(*shape):
+    return random_array(shape)
+
+
+def ints(*values):
+    return np.array(values, "int64")
+
+
+# The model, its weights, and the inputs of successive runs.
+CASES = {
+    "changing shapes": (
+        "(float[b,n,20] x) => (y) { h = MatMul(x, w)  y = Softmax(h) }",
+        {"w": floats(20, 9)},
+        [{"x": floats(*shape, 20)} for shape in [(1, 3), (2, 70), (1, 3), (0, 5), (3, 1)]],
+    ),
+    "every type": (
+        "({}) => ({}) {{ {} }}".format(
+            ", ".join(f"{kind}[3] x_{kind}" for kind in TYPES),
+            ", ".join(f"y_{kind}" for kind in TYPES),
+            " ".join(f"y_{kind} = Concat<axis=0>(x_{kind}, x_{kind})" for kind in TYPES),
+        ),
+        {},
+        [
+            {
+                f"x_{kind}": np.array(values, kind.replace("float", "float32") if kind == "float" else kind)
+                for kind, values in TYPES.items()
+            }
+        ],
+    ),
+    "no kernel": ("(float x) => (y, z) { y = Identity(x)  z = Identity(w) }", {"w": floats(5)}, [{"x": floats()}]),
+    "convolution": (
+        "(float[1,3,h,w] x) => (y) { c = Conv<pads=[1,1,1,1]>(x, k)  y = Relu(c) }",
+        {"k": floats(8, 3, 3, 3)},
+        [{"x": floats(1, 3, 9, 7)}, {"x": floats(1, 3, 4, 20)}],
+    ),
+    "values that steer a shape": (
+        "(float[n] x, int64[1] end) => (y) { y = Slice(x, start, end) }",
+        {"start": ints(1)},
+        [{"x": floats(6), "end": ints(end)} for end in (3, -1, 2**63 - 1, 0)],
+    ),
+    "a shape from the GPU": (
+        "(float[n] x) => (y) { positive = Greater(x, zero)  y = NonZero(positive) }",
+        {"zero": np.float32(0)},
+        [{"x": floats(9)}, {"x": -np.ones(4, "float32")}, {"x": floats(300)}],
+    ),
+    "a branch on a computed value": (
+        """(float[n] x) => (float[n] y) { sum = ReduceSum<keepdims=0>(x)  positive = Greater(sum, zero)
+           y = If(positive) <then_branch = a () => (float[n] p) { p = Exp(x) },
+                             else_branch = b () => (float[n] q) { q = Neg(x) }> }""",
+        {"zero": np.float32(0)},
+        [{"x": sign * np.abs(floats(5))} for sign in (1, -1, 1)],
+    ),
+    "a loop that ends on a computed value": (
+        """(float[2] x) => (float[2] y, float[k,2] all) { y, all = Loop(most, yes, x)
+           <body = g (int64 i, bool go, float[2] v) => (bool more, float[2] next, float[2] seen) {
+               next = Add(v, v)  seen = Identity(v)  top = ReduceMax<keepdims=0>(next)  more = Less(top, limit) }> }""",
+        {"most": np.int64(40), "yes": np.True_, "limit": np.float32(100)},
+        [{"x": np.float32([1, start])} for start in (2, 90, 30)],
+    ),
+}
+
+
+@functools.cache
+def compiled_case(name):
+    text, weights, _ = CASES[name]
+    model = model_from_text(text, **weights)
+    return model, bundles.build(model)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_matches_onnxruntime(load_anywhere, name):
+    source, bundle = compiled_case(name)
+    with load_anywhere(bundle) as model:
+        for inputs in CASES[name][2]:
+            actual, expected = model.run(inputs), reference_outputs(source, inputs)
+            assert list(actual) == list(expected)
+            for key, value in expected.items():
+                assert_close(actual[key], value, name=key)
+
+
+def test_bad_inputs_are_refused_and_the_model_goes_on(load_anywhere):
+    refusals = [
+        ({}, {}, "ids"),
+        ({"ids": ints(1), "idz": ints(1)}, {}, "idz"),
+        ({"ids": ints(1)[None]}, {}, "input 'ids'"),
+        ({"ids": np.float32([0.5])}, {}, "input 'ids'"),
+        ({"ids": ints(2**40)}, {}, "input 'ids'.*1099511627776 does not fit"),
+        ({"ids": ints(3, 10_000)}, {}, "Gather"),
+        ({"ids": ints(1)}, {"outputs": ["z"]}, "'z'"),
+        ({"ids": ints(1)}, {"function": "other"}, "'other'"),
+    ]
+    with load_anywhere(bundles.embedding()) as model:
+        for inputs, options, message in refusals:
+            with pytest.raises(InputError, match=message):
+                model.run(inputs, **options)
+            assert_close(model.run({"ids": ints(0, 9999, -2)})["y"], bundles.TABLE[[0, 9999, -2]] @ bundles.W)
+
+
+def test_functions_load_and_release_by_themselves(load_anywhere):
+    x = floats(3, 64)
+    with load_anywhere(bundles.layers()) as model:
+        with pytest.raises(InputError, match="input 'x': axis 1 has size 5, but the model needs 64"):
+            model.run({"x": floats(3, 5)})
+        for released in ("main", "first", "embed"):
+            model.release_function(released)
+            assert_close(model.run({"x": x}, function="first")["y"], x @ bundles.W)
+            [(name, y)] = model.run({"x": x}, outputs=["y"]).items()
+            assert name == "y"
+            assert_close(y, x @ bundles.W @ bundles.V)
+
+
+def test_state_grows_survives_a_failed_run_and_resets(load_anywhere):
+    with load_anywhere(bundles.history()) as model:
+        for step in range(12):
+            assert model.run({"x": np.int32([2 * step, 2 * step + 1])})["y"].tolist() == list(range(2 * step + 2))
+        with pytest.raises(InputError, match="too many"):
+            model.run({"x": np.zeros(50, "int32")})
+        with pytest.raises(InputError, match="input 'past': it is a cache"):
+            model.run({"x": np.int32([]), "past": np.int32([])})
+        assert model.run({"x": np.int32([])})["y"].tolist() == list(range(24))
+        model.reset()
+        assert model.run({"x": np.int32([7])})["y"].tolist() == [7]
+
+
+def test_a_long_loop_pauses_and_its_result_grows(load_anywhere, tmp_path):
+    count, i = expr.symbol("count"), expr.symbol("i")
+    inputs = [Input("x", "int32", (2,), "x"), Input("count", "int64", (), "count", values=(count,))]
+    body = (Allocate("y", (i + 1) * 2, keep=True), Copy("x", "y", 2, 0, i * 2), Assign((i,), (i + 1,)))
+    build_steps(tmp_path, inputs, [Output("y", "int32", (i, 2), "y")], [Assign((i,), (0,)), Loop(i < count, body)])
+    with load_anywhere(tmp_path) as model:
+        assert model.run({"x": np.int32([4, 5]), "count": np.int64(9000)})["y"].tolist() == [[4, 5]] * 9000
+
+
+def test_weights_stored_as_bfloat16(load_anywhere):
+    with load_anywhere(halved_bundle()) as model:
+        assert_close(model.run({"x": np.eye(64, dtype="float32")})["y"], EXACT_IN_BFLOAT16)
+
+
+EXACT_IN_BFLOAT16 = np.round(bundles.W * 64) / 4
+
+
+@functools.cache
+def halved_bundle():
+    model = model_from_text("(float[n,64] x) => (y) { y = MatMul(x, w) }", w=EXACT_IN_BFLOAT16)
+    return bundles.build(model, encoding="f32-to-bf16")
+
+
+def test_names_stay_text(load_anywhere):
+    inputs = {name: np.float32([i]) for i, name in enumerate(bundles.HOSTILE_NAMES)}
+    with load_anywhere(bundles.hostile()) as model:
+        assert model.run(inputs) == {f"-{name}": -value for name, value in inputs.items()}
+
+
+MANIFEST = "ndarray-cache.json"
+RECORD = ["records", 0, "records", 0]
+EDITS = [
+    ("model.json", ["version"], 2, BundleError, "format version 2"),
+    ("model.json", ["format"], "layers-model", BundleError, "not written by webgpu-compile"),
+    ("model.json", ["wasm", "path"], "../model.wasm", BundleError, "model.json.*path"),
+    ("model.json", ["wasm", "sha256"], "0" * 64, BundleError, "model.wasm.*checksum"),
+    ("model.json", ["shaders", 0, "path"], "/shader.wgsl", BundleError, "model.json.*path"),
+    ("model.json", ["shaders", 0, "sha256"], "0" * 64, BundleError, "wgsl.*checksum"),
+    ("model.json", ["weightsDigest"], "0", BundleError, MANIFEST),
+    ("model.json", ["limits", "maxComputeWorkgroupStorageSize"], 2**30, DeviceError, "maxComputeWorkgroupStorageSize"),
+    ("model.json", ["features"], ["time-travel"], DeviceError, "time-travel"),
+    (MANIFEST, ["metadata", "version"], 2, BundleError, "format version 2"),
+    (MANIFEST, ["records"], [], BundleError, "do not cover"),
+    (MANIFEST, ["records", 0, "dataPath"], "..\\shard.bin", BundleError, f"{MANIFEST}.*[Pp]ath"),
+    (MANIFEST, ["records", 1, "sha256"], "0" * 64, BundleError, "params_shard_1.bin.*checksum"),
+    (MANIFEST, [*RECORD, "format"], "zip", BundleError, MANIFEST),
+    (MANIFEST, [*RECORD, "byteOffset"], 2**20, BundleError, MANIFEST),
+    (MANIFEST, [*RECORD, "tensorOffset"], 4, BundleError, "do not cover"),
+]
+
+
+def test_damaged_bundles_are_refused(load_anywhere, tmp_path):
+    bundle = shutil.copytree(bundles.embedding(), tmp_path / "dist")
+    for file, keys, value, kind, message in EDITS:
+        original = (bundle / file).read_text()
+        document = json.loads(original)
+        functools.reduce(lambda parent, key: parent[key], keys[:-1], document)[keys[-1]] = value
+        (bundle / file).write_text(json.dumps(document))
+        with pytest.raises(kind, match=message):
+            load_anywhere(bundle)
+        (bundle / file).write_text(original)
+
+    for name in ("model.json", MANIFEST, "model.wasm", "params_shard_2.bin"):
+        original = (bundle / name).read_bytes()
+        for content in (b"", original[:-9], original + b"x", b"<!doctype html>Not found", None):
+            (bundle / name).unlink() if content is None else (bundle / name).write_bytes(content)
+            with pytest.raises(BundleError, match=name):
+                load_anywhere(bundle)
+        (bundle / name).write_bytes(original)
