@@ -29,7 +29,7 @@ lint: .venv/dev $(NODE_MODULES) $(LINKS) ## Run ruff, mypy, the import rules, es
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy -p webgpu_compile
-	PYTHONPATH=.typecheck $(BIN)/lint-imports --no-cache
+	PYTHONPATH=.typecheck $(BIN)/lint-imports --no-cache --no-logo
 	npm run --silent lint
 
 format: .venv/dev $(NODE_MODULES) ## Format all source

@@ -44,8 +44,14 @@ class Session:
             click.echo(json.dumps(msgspec.json.decode(msgspec.json.encode(record, enc_hook=_plain))))  # NaN as null
         elif not (summary and self.quiet):
             console = _console(stderr=False)
-            for renderable in renderables:
-                console.print(renderable, soft_wrap=isinstance(renderable, str | Text))
+            with console.capture() as printed:
+                for renderable in renderables:
+                    console.print(renderable, soft_wrap=isinstance(renderable, str | Text))
+            for line in printed.get().splitlines():
+                # rich pads tables with spaces. A redirected stream on Windows may lack a name's characters.
+                click.echo(
+                    line.rstrip().encode(console.encoding, "backslashreplace").decode(console.encoding), color=True
+                )
 
     @contextmanager
     def progress(self, description: str) -> Iterator[Callable[[int, int], None]]:

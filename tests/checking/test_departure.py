@@ -12,6 +12,7 @@ from webgpu_compile.compiler.checking.comparison import Tolerance
 from webgpu_compile.compiler.checking.departure import find_departure
 from webgpu_compile.compiler.checking.reference import open_reference
 from webgpu_compile.compiler.workspace import Workspace
+from webgpu_compile.runtime.device import Device
 
 BUILD = ["import", "model.onnx", "build", "export-params"]
 
@@ -39,17 +40,13 @@ def test_names_the_node_and_writes_it_as_a_model(folder, other, node):
 
 
 def test_finds_a_fault_in_a_kernel(folder, monkeypatch):
-    """A device whose tanh is wrong."""
-    import wgpu
-
-    create = wgpu.backends.wgpu_native.GPUDevice.create_shader_module
+    """A device whose `abs` is wrong."""
+    create = Device.pipeline
     monkeypatch.setattr(
-        wgpu.backends.wgpu_native.GPUDevice,
-        "create_shader_module",
-        lambda device, *, code, **keywords: create(device, code=code.replace("sin(", "cos("), **keywords),
+        Device, "pipeline", lambda self, code, *rest: create(self, code.replace("abs(", "sign("), *rest)
     )
-    save(layers(text=LAYERS.replace("Tanh", "Sin")))
-    assert "node 'activation' (Sin)" in run_cli(*BUILD, "run", "--check", status=1).stderr
+    save(layers(text=LAYERS.replace("Tanh", "Abs")))
+    assert "node 'activation' (Abs)" in run_cli(*BUILD, "run", "--check", status=1).stderr
 
 
 def test_bisects_a_fault_that_needs_fusion(folder):

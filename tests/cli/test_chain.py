@@ -135,4 +135,6 @@ def test_ctrl_c_is_clean(folder):
     ):
         assert "waiting for another command" in child.stderr.readline()
         child.send_signal(signal.SIGINT)
-        assert (child.stderr.read(), child.wait()) == ("error: interrupted\n", 130)
+        message = child.stderr.read()
+    assert (message.splitlines()[-1], child.returncode) == ("error: interrupted", 130)
+    assert "Traceback" not in message

@@ -12,8 +12,6 @@ import signal
 import sys
 
 from webgpu_compile.cli.main import main
-from webgpu_compile.compiler import frontend, passes  # noqa: F401
-from webgpu_compile.compiler.host import build  # noqa: F401
 
 
 def kill_at_change(count):
@@ -33,7 +31,8 @@ def fill_disk(count):
 
 if __name__ == "__main__":
     sys.dont_write_bytecode = True
-    stop, step = {"kill": (kill_at_change, 2), "full": (fill_disk, 1)}[sys.argv[1]]
+    main(["-o", "warm-up", *sys.argv[2:]], standalone_mode=False)
+    stop, step = {"kill": (kill_at_change, 3), "full": (fill_disk, 1)}[sys.argv[1]]
     for count in itertools.count(0, step):
         copy = shutil.copytree("start", f"stopped-{count:03}")
         if os.fork() == 0:
