@@ -42,6 +42,18 @@ def matmul(kernel: Kernel, batch: Term, m: Term, n: Term) -> Term:
 
 
 @_defines
+def packed_matmul(kernel: Kernel, batch: Term, m: Term, n: Term) -> Term:
+    """Reads a(batch, m, k) and b(batch, k, n), words of four signed bytes, and perhaps b_zero(batch, n). Exact."""
+    a, b = kernel.reads["a"], kernel.reads["b"]
+    zero = kernel.reads["b_zero"](batch, n) if "b_zero" in kernel.reads else 0
+
+    def byte(word: Term, lane: Term) -> Term:
+        return expr.apply("shift_right", expr.apply("shift_left", expr.cast(word, "int32"), lane * 8), 24)
+
+    return expr.reduce("sum", [a.shape[2], 4], lambda k, i: byte(a(batch, m, k), i) * (byte(b(batch, k, n), i) - zero))
+
+
+@_defines
 def conv(kernel: Kernel, n: Term, y: Term, x: Term, co: Term) -> Term:
     """Reads x(n, y, x, c) and w(ky, kx, ci, co), which as a weight is stored in that order; ci counts within a group.
 
@@ -75,9 +87,13 @@ def softmax(kernel: Kernel, row: Term, column: Term) -> Term:
     """Reads x(row, k); gives the logarithm with `log`."""
     x = kernel.reads["x"]
     peak = expr.reduce("max", [x.shape[1]], lambda k: x(row, k))
+    if kernel.attrs["log"]:  # the peak's own 1 is kept out of the sum, so that a result near zero keeps its digits
+        ties = expr.reduce("sum", [x.shape[1]], lambda k: expr.cast(expr.eq(x(row, k), peak), "float32"))
+        rest = expr.reduce(
+            "sum", [x.shape[1]], lambda k: expr.select(expr.eq(x(row, k), peak), 0, expr.apply("exp", x(row, k) - peak))
+        )
+        return x(row, column) - peak - expr.apply("log1p", rest + (ties - 1))
     total = expr.reduce("sum", [x.shape[1]], lambda k: expr.apply("exp", x(row, k) - peak))
-    if kernel.attrs["log"]:
-        return x(row, column) - peak - expr.apply("log", total)
     return expr.apply("div", expr.apply("exp", x(row, column) - peak), total)
 
 

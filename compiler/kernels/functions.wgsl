@@ -14,7 +14,8 @@ fn with_sign_of(size: f32, x: f32) -> f32 { return bitcast<f32>(bitcast<u32>(siz
 fn divide(a: f32, b: f32) -> f32 {
   let quotient = a / b;
   let nearest = round(quotient * 2.0) * 0.5;
-  return select(quotient, nearest, fma(nearest, b, -a) == 0.0);
+  let high = bitcast<f32>(bitcast<u32>(b) & 0xfffff000u); // in halves, the test is exact even where fma is not fused
+  return select(quotient, nearest, fma(nearest, b - high, fma(nearest, high, -a)) == 0.0);
 }
 
 fn square_root(x: f32) -> f32 {

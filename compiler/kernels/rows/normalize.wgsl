@@ -20,9 +20,16 @@
 {% call each_vector() %}peaks = max(peaks, {{ within("x", "peaks.x") }});{% endcall %}
   let center = {{ together("team_max", "max(max(peaks.x, peaks.y), max(peaks.z, peaks.w))") }};
   var sums = vec4(0.0);
+{% if attrs.log %}
+  var ties = vec4(0.0); // the peak's own 1 is kept out of the sum, so that a result near zero keeps its digits
+{% call each_vector() %}ties += {{ within("vec4<f32>(x == vec4(center))", "0.0") }};{% endcall %}
+{% call each_vector() %}sums += {{ within("select(exp(x - center), vec4(0.0), x == vec4(center))", "0.0") }};{% endcall %}
+  let others = {{ together("team_ties", "dot(ties, vec4(1.0))") }} - 1.0;
+{% else %}
 {% call each_vector() %}sums += {{ within("exp(x - center)", "0.0") }};{% endcall %}
+{% endif %}
   let total = {{ together("team_sum", "dot(sums, vec4(1.0))") }};
-{% set result = "x - center - log(total)" if attrs.log else "exp(x - center) * (1.0 / total)" %}
+{% set result = "x - center - log_one_plus(total + others)" if attrs.log else "exp(x - center) * (1.0 / total)" %}
 {% else %}
   let count = f32({{ size(length) }});
 {% if attrs.centered %}
@@ -43,6 +50,7 @@
 
 {% if kind == "softmax" %}
 {{ declare("team_max", "max") }}
+{{ declare("team_ties", "add") if attrs.log }}
 {% else %}
 {{ declare("team_squares", "add") }}
 {% endif %}
