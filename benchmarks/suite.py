@@ -55,7 +55,7 @@ class Run:
         self._lock = threading.Lock()
         self._start = time.monotonic()
         self._processes = multiprocessing.get_context("forkserver" if os.name == "posix" else "spawn")
-        self._processes.set_forkserver_preload(["steps"])
+        self._processes.set_forkserver_preload([name for name in sys.modules if name.startswith("webgpu_compile.")])
 
     def step(self, case: Case, name: str, function: Callable[..., steps.Figures], *arguments: object) -> None:
         start = time.monotonic()

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-WARM_UP_SHARE = 0.25  # an idle GPU takes some tens of milliseconds to raise its clocks
+WARM_UP_SHARE = 1.0  # an idle GPU takes about a second to raise its clock
 FEWEST_RUNS = 3
 MOST_RUNS = 2000
 

@@ -15,7 +15,9 @@ from ..ir.program import STORAGE_BITS, Allocate, Assign, Attribute, Function, Ke
 from ..ir.rewrite import nodes
 from ..kernels.family import UNKNOWN_SIZE, Workload
 from ..kernels.target import Target
-from ..params.sizes import parameter_bytes
+from ..params.sizes import parameter_bytes, stored_bytes
+
+CACHED_MODEL_BYTES = 24 << 20  # weights up to this size stay in a large GPU's cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +27,7 @@ class Task:
     work: Workload
     words: dict[str, int]  # the size of each of the kernel's buffers
     launches: int = 1  # a loop's body counts once
+    uncached: frozenset[str] = frozenset()  # weights that other weights push out of the GPU's cache between runs
 
     @functools.cached_property
     def key(self) -> str:
@@ -90,6 +93,7 @@ def find_tasks(
 ) -> dict[int, Task]:
     """By kernel number, for one function or all. Dimensions that `at` leaves out take their typical sizes."""
     tasks: dict[int, Task] = {}
+    uncached = program.parameters if stored_bytes(program.parameters) > CACHED_MODEL_BYTES else {}
     for name in [function] if function else sorted(program.functions):
         for launch, sizes, words in _launches(program, program.functions[name], at or {}):
             if task := tasks.get(launch.kernel):
@@ -98,7 +102,8 @@ def find_tasks(
             kernel = program.kernels[launch.kernel]
             own = {each.name: evaluate(each, sizes, UNKNOWN_SIZE) for each in index_symbols(*kernel_terms(kernel))}
             buffers = {local: evaluate(words[buffer], sizes, UNKNOWN_SIZE) for local, buffer in launch.buffers.items()}
-            tasks[launch.kernel] = Task(Workload(kernel, target, dict(sorted(own.items()))), buffers)
+            weights = frozenset(local for local, buffer in launch.buffers.items() if buffer in uncached)
+            tasks[launch.kernel] = Task(Workload(kernel, target, dict(sorted(own.items()))), buffers, 1, weights)
     return tasks
 
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 import statistics
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
@@ -18,11 +18,11 @@ from ..kernels.registry import Candidate
 from .device import Call, DeviceResetError, Job, JobFailedError, Outcome, Pass, Shader, TrialDevice
 from .plans import POISON, BoundPlan, bind_plan
 from .reference import choose_reference
+from .stopwatch import Stopwatch
 from .tasks import Task, kernel_terms
 
 TOLERANCE = 1e-3  # of the largest output; a single term left out of a sum of thousands is ten times as much
-MOST_REPEATS = 200
-CONFIRMING_ROUNDS = 5
+CONFIRMING_ROUNDS = 3
 SLOW_MS = 20.0  # a kernel that takes this long is timed well enough by one run
 _HELPER_WORKGROUPS = 512
 
@@ -66,6 +66,7 @@ class Trials:
 
     def __init__(self, device: TrialDevice) -> None:
         self._device = device
+        self._stopwatch = Stopwatch(device)
         self._resident: dict[Task, dict[str, int]] = {}  # the bytes of each one's buffers, the least recent first
         self._room = min(device.adapter.limits["maxBufferSize"], 4 << 30)  # WebGPU tells no size of memory
         self._temporaries: dict[str, int] = {}
@@ -91,13 +92,11 @@ class Trials:
         self._load(task)
         job = _JobDraft(self._temporaries)
         job.add_plan(plan)
-        job.passes += [Pass((*self._fills(job, task, "actual"), *plan.setup)), Pass(plan.calls)]
+        # The checked run is not timed: a driver may finish compiling only then.
+        job.passes.append(Pass((*self._fills(job, task, "actual"), *plan.setup, *plan.calls)))
         findings = job.add_comparisons(task, "actual")
-        repeats = self._repeats(expected_microseconds or 0.0)
-        if expected_microseconds is not None and self._is_brief(expected_microseconds):
-            job.passes += [Pass(plan.calls, repeats)] * 2
         try:
-            outcome = self._execute(job.finish(read=findings))
+            outcome, microseconds = self._time(job.finish(read=findings), trial, expected_microseconds)
         except JobFailedError as error:
             return Result("failed", detail=str(error))
         for name in findings:
@@ -105,40 +104,41 @@ class Trials:
             if mismatches or error_size > TOLERANCE * largest:
                 detail = f"it is off by {error_size:.3g} of {largest:.3g}" + ", and some elements differ" * mismatches
                 return Result("wrong", detail=detail)
-        timed = [ms / repeats for ms in outcome.pass_ms[3:]] or [outcome.pass_ms[1]]
-        microseconds = max(0.0, 1e3 * min(timed))
-        if expected_microseconds is None and self._is_brief(microseconds):
+        if expected_microseconds is None and self._stopwatch.repeats(microseconds) > 1:
             return self.screen(trial, microseconds)
         return Result("screened", microseconds)
 
     def confirm(self, finalists: Sequence[Trial], expected_microseconds: float) -> list[float]:
         """Median microseconds of sound candidates of one task, timed in turns so that all meet the same clocks."""
         self._load(finalists[0].task)
-        repeats = self._repeats(expected_microseconds / 2)
         times: list[list[float]] = [[] for _ in finalists]
         for _ in range(1 if expected_microseconds > 1e3 * SLOW_MS else CONFIRMING_ROUNDS):
             for trial, own in zip(finalists, times, strict=True):
                 job = _JobDraft(self._temporaries)
                 job.add_plan(trial.plan)
-                warm_up = trial.plan.calls if repeats > 1 else ()
-                job.passes += [Pass((*job.poisons, *trial.plan.setup, *warm_up)), Pass(trial.plan.calls, repeats)]
-                own.append(max(0.0, 1e3 * self._execute(job.finish()).pass_ms[1] / repeats))
+                job.passes.append(Pass((*job.poisons, *trial.plan.setup, *trial.plan.calls)))
+                own.append(self._time(job.finish(), trial, expected_microseconds)[1])
         return [statistics.median(own) for own in times]
 
-    def _is_brief(self, microseconds: float) -> bool:
-        """Whether one cold run says too little."""
-        return microseconds < 5e3 * self._device.shortest_pass_ms
-
-    def _repeats(self, microseconds: float) -> int:
-        return min(MOST_REPEATS, math.ceil(1e3 * self._device.shortest_pass_ms / max(microseconds, 1.0)))
+    def _time(self, job: Job, trial: Trial, expected_microseconds: float | None) -> tuple[Outcome, float]:
+        task = trial.task
+        cached = [name for local, name in _names(task, "actual").items() if local not in task.uncached]
+        with self._tracking_losses():
+            return self._stopwatch.time(job, trial.plan.calls, expected_microseconds, cached if task.uncached else None)
 
     def _execute(self, job: Job) -> Outcome:
-        try:
+        with self._tracking_losses():
             return self._device.execute(job)
+
+    @contextmanager
+    def _tracking_losses(self) -> Iterator[None]:
+        try:
+            yield
         except JobFailedError as error:
             self._temporaries.clear()
             if isinstance(error, DeviceResetError):
                 self._resident.clear()
+                self._stopwatch.device_was_reset()
             raise
 
     def _load(self, task: Task) -> None:

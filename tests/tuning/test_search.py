@@ -1,10 +1,12 @@
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
 from tests.tuning.toys import Flawed, ScriptedDevice, Tiled, doubling_program
 from webgpu_compile.compiler.ir import expr
 from webgpu_compile.compiler.kernels.target import DEFAULT, DESKTOP
+from webgpu_compile.compiler.tuning import stopwatch
 from webgpu_compile.compiler.tuning.database import read_database
 from webgpu_compile.compiler.tuning.device import DeviceResetError, Job
 from webgpu_compile.compiler.tuning.search import Budget
@@ -141,3 +143,26 @@ def test_a_device_below_the_target_is_refused(use_family, database):
     use_family(Tiled)
     with pytest.raises(DeviceError, match="below the target's"):
         tune(doubling_program(8), DESKTOP, database, ScriptedDevice(), Budget())
+
+
+def test_a_clock_that_falls_while_the_gpu_idles_misleads_nobody(use_family, database, monkeypatch):
+    use_family(Tiled)
+    monkeypatch.setattr(stopwatch, "WARM_UP_SECONDS", 0.01)
+
+    class Governed(ScriptedDevice):
+        """Five times slower from the tenth job after a heavy load."""
+
+        idle_jobs = 10
+
+        def execute(self, job):
+            spins = [each.calls[0].grid[0] if "dependent" in each.calls[0].shader.code else 0 for each in job.passes]
+            self.idle_jobs = 0 if max(spins, default=0) > 1 else self.idle_jobs + 1
+            outcome = super().execute(replace(job, passes=[p for p, s in zip(job.passes, spins, strict=True) if not s]))
+            times = [*outcome.pass_ms, *(1.0 for spin in spins if spin)]
+            return replace(outcome, pass_ms=tuple(ms * (5 if self.idle_jobs >= 10 else 1) for ms in times))
+
+    device = Governed()
+    device.adapter = replace(device.adapter, is_software=False)
+    run(database, device=device, budget=Budget(600, trials=24))
+    for record in read_database(database):
+        assert record.microseconds == pytest.approx(Tiled.true_microseconds(256, **record.knobs), abs=1e-3)
