@@ -60,6 +60,8 @@ Examples:
 @click.option("--params", type=click.Path(path_type=Path), metavar="FILE.npz|DIR", help="A Relax module's weights.")
 @click.option("--precision", type=click.Choice(get_args(Precision)), default="f32", help="How weights are stored.")
 @click.option("--quantize", type=click.Choice(get_args(Quantization)), help="Quantise large weights, block by block.")
+@click.option("--state", is_flag=True, help="Keep key-value caches on the GPU; they leave the inputs and outputs.")
+@click.option("--sample", metavar="OUTPUT", help="Replace these logits by `token`, drawn on the GPU.")
 @click.option("--dump-ir", type=click.Path(path_type=Path), metavar="DIR", help="Keep each phase as text there.")
 @click.pass_obj
 def command(
@@ -74,6 +76,8 @@ def command(
     params: Path | None,
     precision: Precision,
     quantize: Quantization | None,
+    state: bool,
+    sample: str | None,
     dump_ir: Path | None,
 ) -> None:
     """Read MODEL into the work folder: an ONNX file, hf://OWNER/REPO/FILE.onnx, or a Relax module saved as JSON."""
@@ -84,7 +88,7 @@ def command(
     from .display import summary, text
 
     constants = {name: read_array(path, name) for name, path in consts.items()}
-    options = ImportOptions(dims, shapes, constants, keep_outputs, params, precision, quantize, dump_ir)
+    options = ImportOptions(dims, shapes, constants, keep_outputs, params, precision, quantize, dump_ir, state, sample)
     with session.progress(f"Importing {Path(model).name}"):
         imported, skipped = import_model(session.workspace, model, options, function=function, add=add)
 

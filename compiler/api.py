@@ -30,6 +30,8 @@ def compile_model(
     params: StrPath | None = None,
     precision: Precision = "f32",
     quantize: Quantization | None = None,
+    state: bool = False,
+    sample: str | None = None,
     dump_ir: StrPath | None = None,
     encoding: stages.Encoding = "raw",
     shard_mb: int = stages.DEFAULT_SHARD_MB,
@@ -52,6 +54,8 @@ def compile_model(
         params=Path(params) if params else None,
         precision=precision,
         quantize=quantize,
+        state=state,
+        sample=sample,
         dump_ir=Path(dump_ir) if dump_ir else None,
     )
     workspace = Workspace.at(output, work_dir, db, target)

@@ -51,6 +51,7 @@ class ImportedFunction:
     shapes: dict[str, tuple[int, ...]]
     precision: Precision
     quantize: Quantization | None
+    sample: str | None
 
 
 def tool_version() -> str:

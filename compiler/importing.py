@@ -112,6 +112,7 @@ def _compile(workspace: Workspace, model: Model, options: ImportOptions, name: s
         shapes=options.shapes,
         precision=options.precision,
         quantize=options.quantize,
+        sample=options.sample,
     )
     write_record(folder / "function.json", imported)
     return imported

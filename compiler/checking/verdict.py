@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from webgpu_compile.runtime.errors import Error
+from webgpu_compile.runtime.errors import Error, InputError
 
 from .. import stages
 from ..imported import ImportedFunction, function_keys, read_function
@@ -52,6 +52,8 @@ class Check:
     case: Path | None = None  # the folder for the node that departs
 
     def judge(self, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> Verdict:
+        if self._imported and self._imported.sample:
+            raise InputError("a drawn token has no reference", where="--check", remedy="import without --sample")
         with open_reference(self.workspace, self.function, self.reference) as reference:
             tolerance = self._tolerance(reference)
             expected = reference.run(inputs, list(outputs))
