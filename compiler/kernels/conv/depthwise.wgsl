@@ -1,20 +1,16 @@
+{% import "conv/parts.wgsl" as parts with context %}
 {% set along = "c" if lanes > 1 else none %}
 {% set value = "vec4<f32>" if lanes > 1 else "f32" %}
 // A depthwise convolution. A thread computes {{ rows }} x {{ columns }} positions of {{ lanes }} channel(s), and reads each input once.
 
-// Padding wraps around to a large coordinate. The load has no branch around it, so that all of them overlap.
-fn padded(n: u32, y: u32, x: u32, c: u32) -> {{ value }} {
-  let inside = y < {{ size(inputs[0]) }} && x < {{ size(inputs[1]) }};
-{% if inputs[0] is not integer or inputs[1] is not integer %}
-  if ({{ size(inputs[0] * inputs[1]) }} == 0u) { return {{ value }}(); }
-{% endif %}
-  return select({{ value }}(), {{ read("x", along) }}(n, select(0u, y, inside), select(0u, x, inside), c), inside);
-}
-
+{{ parts.input_functions(inputs[0], inputs[1], along) }}
 {# Adds one row of the input, `dy` below the block's first, to the sums. `taps` pairs output rows with window rows. #}
 {% macro add_row(dy, taps) %}
 {% for dx in reach[1] %}
-    let x_{{ dx }} = padded(n, top + {{ dy }}, left + {{ dx }}u, c);
+    let fetched_{{ dx }} = fetch(n, top + {{ dy }}, left + {{ dx }}u, c);
+{% endfor %}
+{% for dx in reach[1] %}
+    let x_{{ dx }} = select({{ value }}(), fetched_{{ dx }}, is_inside(top + {{ dy }}, left + {{ dx }}u));
 {% endfor %}
 {% for row, ky in taps %}
 {% for kx in range(window[1]) %}
@@ -60,9 +56,5 @@ fn padded(n: u32, y: u32, x: u32, c: u32) -> {{ value }} {
 {% endfor %}
 {{ add_row("ky * %du" % gaps[0], [(0, "row")]) }}  }
 {% endif %}
-{% for row in range(rows) %}
-{% for column in range(columns) %}
-  if (y + {{ row }}u < {{ size(outputs[0]) }} && x + {{ column }}u < {{ size(outputs[1]) }}) { {{ write("out", along) }}(n, y + {{ row }}u, x + {{ column }}u, c, sum_{{ row }}_{{ column }}); }
-{% endfor %}
-{% endfor %}
+{{ parts.store_block(rows, columns, outputs[0], outputs[1], along) -}}
 }

@@ -99,24 +99,25 @@ class Winograd(Family):
             layout = _Layout.of(work.kernel, tile)
             cuts = {layout.chunks(work, megabytes): megabytes for megabytes in self.knobs["chunk_megabytes"]}
             for megabytes in cuts.values():
-                ranked = search.shortlist(_problem(work, layout, megabytes), work.target, is_tiled=True)
+                outer = {"tile": tile, "chunk_megabytes": megabytes}
+                ranked = search.shortlist(product_problem(work, outer), work.target, is_tiled=True)
                 for tiling in [each for each in ranked if each.splits == 1][:_TILINGS_PER_SETTING]:
-                    knobs = {"tile": tile, "chunk_megabytes": megabytes, **search.knobs_of(tiling)}
+                    knobs = outer | search.knobs_of(tiling)
                     yield {name: knobs[name] for name in self.knobs}
 
     def refusals(self, work: Workload, knobs: Knobs) -> Iterator[str]:
-        yield from _tiling(knobs).refusals(work.target)
+        yield from tiling_of(knobs).refusals(work.target)
         needed = 4 * _Layout.of(work.kernel, knobs["tile"]).weight_words
         if needed > work.target.binding_bytes:
             yield f"its transformed weights need {needed} B; the target binds {work.target.binding_bytes} B"
 
     def cost(self, work: Workload, knobs: Knobs) -> float:
         layout = _Layout.of(work.kernel, knobs["tile"])
-        problem = _problem(work, layout, knobs["chunk_megabytes"])
+        problem = product_problem(work, knobs)
         chunks = math.ceil(max(work.size(layout.tiles), 1) / problem.m)
         moved = 4 * problem.m * (layout.points + layout.tile**2) * (layout.inputs + layout.outputs)
         transforming = 2 * (DISPATCH_MICROSECONDS + 0.04 * layout.points) + moved / _BYTES_PER_MICROSECOND
-        return chunks * (transforming + search.estimate(problem, work.target, _tiling(knobs)))
+        return chunks * (transforming + search.estimate(problem, work.target, tiling_of(knobs)))
 
     def plan(self, work: Workload, knobs: Knobs) -> Plan:
         kernel, layout = work.kernel, _Layout.of(work.kernel, knobs["tile"])
@@ -133,7 +134,7 @@ class Winograd(Family):
 
         steps = (
             transform("input", count * layout.inputs),
-            *plan_product(Product.of(_products(kernel, layout, count)), _tiling(knobs), work.target).dispatches,
+            *plan_product(Product.of(_products(kernel, layout, count)), tiling_of(knobs), work.target).dispatches,
             transform("output", count * kernel.writes["out"].shape[3]),
         )
         firsts = [number * chunk for number in range(chunks)]
@@ -149,12 +150,14 @@ class Winograd(Family):
         )
 
 
-def _tiling(knobs: Knobs) -> Tiling:
+def tiling_of(knobs: Knobs) -> Tiling:
     return Tiling(**{name: value for name, value in knobs.items() if name in Tiling._fields})
 
 
-def _problem(work: Workload, layout: _Layout, megabytes: int) -> Problem:
-    tiles = max(work.size(layout.chunks(work, megabytes)[1]), 1)
+def product_problem(work: Workload, knobs: Knobs) -> Problem:
+    """The products of one chunk."""
+    layout = _Layout.of(work.kernel, knobs["tile"])
+    tiles = max(work.size(layout.chunks(work, knobs["chunk_megabytes"])[1]), 1)
     return Problem(layout.points, tiles, layout.outputs, layout.inputs)
 
 

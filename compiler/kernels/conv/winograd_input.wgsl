@@ -1,23 +1,12 @@
+{% import "conv/parts.wgsl" as parts with context %}
 {% set span = range(layout.tile + 2) %}
 // Winograd's transform of the input. A thread turns one channel of one tile into tiles[point, tile, channel].
 
-// Padding wraps around to a large coordinate. The load has no branch around it, so that all of them overlap.
-fn padded(n: u32, y: u32, x: u32, c: u32) -> f32 {
-  let inside = y < {{ size(picture[1]) }} && x < {{ size(picture[2]) }}{{ " && c < %du" % picture[3] if picture[3] % 4 }};
-  let channel = {{ "min(c, %du)" % (picture[3] - 1) if picture[3] % 4 else "c" }};
-  return select(0.0, {{ read("x") }}(n, min(y, {{ size(picture[1] - 1) }}), min(x, {{ size(picture[2] - 1) }}), channel), inside);
-}
-
+{{ parts.input_functions(picture[1], picture[2], none) }}
 {{ main(threads) }} {
   let i = workgroup_index(group, groups) * {{ threads }}u + thread;
   let plane = {{ size(count * layout.inputs) }};
   if (i >= plane) { return; }
-{% if picture[1] is not integer or picture[2] is not integer %}
-  if ({{ size(picture[1] * picture[2]) }} == 0u) {
-    for (var point = 0u; point < {{ layout.points }}u; point++) { tiles[point * plane + i] = 0.0; }
-    return;
-  }
-{% endif %}
   let c = i % {{ layout.inputs }}u;
   let tile = {{ size(first) }} + i / {{ layout.inputs }}u;
   let left = tile % {{ size(layout.tiles_x) }} * {{ layout.tile }}u - {{ size(pads[1]) }};
@@ -25,7 +14,12 @@ fn padded(n: u32, y: u32, x: u32, c: u32) -> f32 {
   let n = tile / {{ size(layout.tiles_x * layout.tiles_y) }};
 {% for y in span %}
 {% for x in span %}
-  let x_{{ y }}_{{ x }} = padded(n, top + {{ y }}u, left + {{ x }}u, c);
+  let fetched_{{ y }}_{{ x }} = fetch(n, top + {{ y }}u, left + {{ x }}u, min(c, {{ picture[3] - 1 }}u));
+{% endfor %}
+{% endfor %}
+{% for y in span %}
+{% for x in span %}
+  let x_{{ y }}_{{ x }} = select(0.0, fetched_{{ y }}_{{ x }}, is_inside(top + {{ y }}u, left + {{ x }}u){{ " & (c < %du)" % picture[3] if picture[3] % 4 }});
 {% endfor %}
 {% endfor %}
 {% for y in span %}

@@ -1,3 +1,4 @@
+{% import "conv/parts.wgsl" as parts with context %}
 {% set span = range(layout.tile + 2) %}
 // Winograd's transform back. A thread turns one channel of products[point, tile, channel] into a tile of the output.
 {{ main(threads) }} {
@@ -5,8 +6,8 @@
   if (i >= {{ size(count * result[3]) }}) { return; }
   let c = i % {{ result[3] }}u;
   let tile = {{ size(first) }} + i / {{ result[3] }}u;
-  let left = tile % {{ size(layout.tiles_x) }} * {{ layout.tile }}u;
-  let top = tile / {{ size(layout.tiles_x) }} % {{ size(layout.tiles_y) }} * {{ layout.tile }}u;
+  let x = tile % {{ size(layout.tiles_x) }} * {{ layout.tile }}u;
+  let y = tile / {{ size(layout.tiles_x) }} % {{ size(layout.tiles_y) }} * {{ layout.tile }}u;
   let n = tile / {{ size(layout.tiles_x * layout.tiles_y) }};
   let plane = {{ size(count * layout.outputs) }};
   let at = i / {{ result[3] }}u * {{ layout.outputs }}u + c;
@@ -22,11 +23,8 @@
 {% endfor %}
 {% for y in range(layout.tile) %}
 {% for x in range(layout.tile) %}
-{% set tests = [
-  "top + %du < %s" % (y, size(result[1])) if y and result[1] % layout.tile != 0,
-  "left + %du < %s" % (x, size(result[2])) if x and result[2] % layout.tile != 0,
-] | select("string") | join(" && ") %}
-  {{ "if (%s) " % tests if tests }}{ {{ write("out") }}(n, top + {{ y }}u, left + {{ x }}u, c, {{ combination(matrices.outputs[y], "half_{}_%d" % x) }}); }
+  let sum_{{ y }}_{{ x }} = {{ combination(matrices.outputs[y], "half_{}_%d" % x) }};
 {% endfor %}
 {% endfor %}
+{{ parts.store_block(layout.tile, layout.tile, result[1], result[2], none) -}}
 }

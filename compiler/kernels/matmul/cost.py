@@ -18,7 +18,7 @@ from .tiling import Tiling
 Floats: TypeAlias = NDArray[np.float64]
 
 PROCESSORS = 132
-CYCLES_PER_MICROSECOND = 1750
+CYCLES_PER_MICROSECOND = 1980
 DISPATCH_MICROSECONDS = 2.6
 _WARP = 32
 _REGISTERS = 65536  # in a processor
@@ -27,32 +27,32 @@ _REGISTERS = 65536  # in a processor
 class Constants(NamedTuple):
     """In cycles, unless named otherwise."""
 
-    multiply: float = 1.15
-    staged_fetch: float = 12.0
-    direct_fetch: float = 6.0
-    gather: float = 8.0
-    unpack: float = 10.0
-    step: float = 20.0
-    shared_read: float = 2.0
-    shared_write: float = 8.0
-    direct_read: float = 4.0
-    cache_line: float = 0.5
-    cache_bytes_per_cycle: float = 30.0
-    memory_bytes_per_cycle: float = 1400.0
-    staged_wait: float = 600.0
-    direct_wait: float = 600.0
-    wait_per_load: float = 10.0
-    barrier: float = 60.0
-    lone_warp: float = 1.5
-    start: float = 800.0
-    store: float = 30.0
-    exchange: float = 10.0
-    join_microseconds: float = 2.6
-    join_bytes_per_cycle: float = 1200.0
-    spare_registers: float = 30.0
-    spill: float = 1.0
-    code_fetch: float = 0.5
-    overlap: float = 2.5  # the order of the norm that joins the limits
+    multiply: float = 1.21
+    staged_fetch: float = 18.9
+    direct_fetch: float = 4.4
+    gather: float = 17.7
+    unpack: float = 28.2
+    step: float = 39.4
+    shared_read: float = 0.0717
+    shared_write: float = 15.7
+    direct_read: float = 0.189
+    cache_line: float = 0.572
+    cache_bytes_per_cycle: float = 96.1
+    memory_bytes_per_cycle: float = 2940.0
+    staged_wait: float = 50.9
+    direct_wait: float = 490.0
+    wait_per_load: float = 21.7
+    barrier: float = 94.5
+    lone_warp: float = 1.02
+    start: float = 191.0
+    store: float = 13.3
+    exchange: float = 3.28
+    join_microseconds: float = 1.55
+    join_bytes_per_cycle: float = 1450.0
+    spare_registers: float = 13.3
+    spill: float = 4.64
+    code_fetch: float = 4.32
+    overlap: float = 1.97  # the order of the norm that joins the limits
 
 
 FITTED = Constants()

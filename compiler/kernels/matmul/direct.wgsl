@@ -23,7 +23,7 @@ fn fetch_{{ name }}(batch: u32, position: u32, depth: u32) -> vec4<f32> {
 }
 
 {% endfor %}
-{{ parts.store_function(packed) }}
+{{ parts.store_functions(packed) }}
 {{ main(t.threads) }} {
 {{ parts.locate_tile() }}
   let tx = thread % {{ t.threads_n }}u;

@@ -46,25 +46,44 @@
 {% endmacro %}
 
 {# `sum` counts a thread's vectors row by row. Its rows come in runs of four, and so may its vectors along n. #}
-{% macro store_function(adjacent_columns) %}
+{% macro store_functions(adjacent_columns) %}
 {% set run = [t.thread_m, 4] | min %}
 {% set across = t.thread_n // 4 %}
-fn store(layer: u32, first_m: u32, first_n: u32, ty: u32, tx: u32, sum: u32, value: vec4<f32>) {
+// The row and the vector of out that a sum belongs to.
+fn place(first_m: u32, first_n: u32, ty: u32, tx: u32, sum: u32) -> vec2<u32> {
   let i = sum / {{ across }}u;
   let m = first_m + (i / {{ run }}u * {{ t.threads_m }}u + ty) * {{ run }}u + i % {{ run }}u;
 {% if adjacent_columns %}
-  let n4 = first_n / 4u + tx * {{ across }}u + sum % {{ across }}u;
+  return vec2(m, first_n / 4u + tx * {{ across }}u + sum % {{ across }}u);
 {% else %}
-  let n4 = first_n / 4u + sum % {{ across }}u * {{ t.threads_n }}u + tx;
+  return vec2(m, first_n / 4u + sum % {{ across }}u * {{ t.threads_n }}u + tx);
 {% endif %}
-  if ({{ "true" if m % t.tile_m == 0 else "m < " ~ size(m) }} && {{ "true" if n % t.tile_n == 0 else "n4 < " ~ size(n4) }}) {
-{% if t.splits > 1 %}
-    {{ buffer("partial", "vec4<f32>", writable=True) }}[(layer * {{ size(m) }} + m) * {{ size(n4) }} + n4] = value;
-{% else %}
-    {{ write("out", "n") }}(layer, m, n4, value);
-{% endif %}
-  }
 }
+
+fn is_inside(at: vec2<u32>) -> bool {
+  return {{ "true" if m % t.tile_m == 0 else "(at.x < %s)" % size(m) }} & {{ "true" if n % t.tile_n == 0 else "(at.y < %s)" % size(n4) }};
+}
+
+fn store(layer: u32, at: vec2<u32>, value: vec4<f32>, first_at: vec2<u32>, first_value: vec4<f32>) {
+  let inside = is_inside(at);
+{% if t.splits > 1 %}
+  if (inside) { {{ buffer("partial", "vec4<f32>", writable=True) }}[(layer * {{ size(m) }} + at.x) * {{ size(n4) }} + at.y] = value; }
+{% else %}
+  // A sum past the edge stores the thread's first one again. A branch would make the epilogue's loads wait in turn.
+  let chosen = select(first_at, at, inside);
+  {{ write("out", "n") }}(layer, chosen.x, chosen.y, select(first_value, value, inside));
+{% endif %}
+}
+{% endmacro %}
+
+{# `sums` pairs the number of each sum with its value. #}
+{% macro store_all(condition, ty, tx, sums) %}
+  let first_at = place(first_m, first_n, {{ ty }}, {{ tx }}, {{ sums[0][0] }});
+  if ({{ condition }}is_inside(first_at)) {
+{% for number, value in sums %}
+    store(layer, place(first_m, first_n, {{ ty }}, {{ tx }}, {{ number }}), {{ value }}, first_at, {{ sums[0][1] }});
+{% endfor %}
+  }
 {% endmacro %}
 
 {# Stores the sums. Slices are first added up, a round of sums at a time, through the workgroup memory that the caller
@@ -72,10 +91,10 @@ fn store(layer: u32, first_m: u32, first_n: u32, ty: u32, tx: u32, sum: u32, val
 {% macro finish() %}
 {% set across = t.thread_n // 4 %}
 {% set owners = t.threads_m * t.threads_n %}
+{% set sums = [] %}
 {% if t.slices == 1 %}
-{% for sum in range(t.sums) %}
-  store(layer, first_m, first_n, ty, tx, {{ sum }}u, sum_{{ sum // across }}_{{ sum % across }});
-{% endfor %}
+{% for sum in range(t.sums) %}{{ sums.append((sum ~ "u", "sum_%d_%d" % (sum // across, sum % across))) or "" }}{% endfor %}
+{{ store_all("", "ty", "tx", sums) -}}
 {% else %}
 {% set rounds = range(0, t.sums, t.round_sums) %}
 {% set turns = range(0, t.round_sums, t.slices) %}
@@ -91,7 +110,7 @@ fn store(layer: u32, first_m: u32, first_n: u32, ty: u32, tx: u32, sum: u32, val
 {% endfor %}
   workgroupBarrier();
 {% for turn in turns %}
-  var total_{{ first + turn }} = vec4<f32>();
+  var total_{{ first + turn }} = vec4<f32>();{{ sums.append(("share + %du" % (first + turn), "total_%d" % (first + turn))) or "" }}
   if (share < {{ t.round_sums }}u) {
     let at = (share + {{ turn }}u) * {{ t.threads }}u + owner;
 {% for slice in range(t.slices) %}
@@ -100,12 +119,6 @@ fn store(layer: u32, first_m: u32, first_n: u32, ty: u32, tx: u32, sum: u32, val
   }
 {% endfor %}
 {% endfor %}
-  if (share < {{ t.round_sums }}u) {
-{% for first in rounds %}
-{% for turn in turns %}
-    store(layer, first_m, first_n, owner / {{ t.threads_n }}u, owner % {{ t.threads_n }}u, share + {{ first + turn }}u, total_{{ first + turn }});
-{% endfor %}
-{% endfor %}
-  }
+{{ store_all("share < %du && " % t.round_sums, "owner / %du" % t.threads_n, "owner %% %du" % t.threads_n, sums) -}}
 {% endif %}
 {% endmacro %}

@@ -53,7 +53,7 @@ fn stash_{{ name }}(buffer: u32, i: u32, value: vec4<f32>) {
 }
 
 {% endfor %}
-{{ parts.store_function(false) }}
+{{ parts.store_functions(false) }}
 {% macro each_vector() %}
 {% for name, side, _, threads, each, _, _ in operands %}
 {% for first in range(0, threads * each * tile_k4, t.threads) %}
