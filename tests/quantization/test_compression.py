@@ -65,7 +65,7 @@ HALF, FOUR_BITS = {"precision": "f16"}, {"quantize": "q4"}
     ("(float[n,999] x) => (y) { y = MatMul(x, w) }", random_array((999, 8)), FOUR_BITS),
     ("(float[1,3,9,9] x) => (y) { y = Conv(x, w) }", random_array((64, 3, 7, 7)), FOUR_BITS),
     ("(float[1,512,3,3] x) => (y) { y = Conv<group = 512>(x, w) }", random_array((512, 1, 3, 3)), FOUR_BITS),
-], ids=["mask", "infinite mask", "cosines", "positions", "huge", "tiny", "last layer", "first layer", "depthwise"])  # fmt: skip
+], ids=["mask", "infinite mask", "cosines", "positions", "huge", "tiny", "last", "first", "depthwise"])  # fmt: skip
 def test_sensitive_weights_are_left_alone(text, weight, keywords, tmp_path):
     actual, expected, size = built(model_from_text(text, w=weight), tmp_path, **keywords)
     assert size >= weight.nbytes

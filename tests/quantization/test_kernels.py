@@ -20,7 +20,7 @@ def row_major(buffer, dtype, **shape):
 
 def workload(kind, reads, shape, dtype, sizes):
     axes = axes_over(shape)
-    write = Write(axes, "out0", flatten(axes, shape), expr.result(dtype))
+    write = Write(axes, "out0", flatten(axes, list(shape.values())), expr.result(dtype))
     buffers = {"out0": dtype} | {name: read.dtype for read in reads.values() for name in read.loads}
     return Workload(Kernel(kind, reads, {"out": write}, {}, buffers), DEFAULT, sizes)
 
@@ -36,7 +36,7 @@ def test_packed_matmul(batch, m, k, n, has_zero):
         "b": row_major("in1", "uint32", batch=batch, k=k, n=n),
     }
     reads |= {"b_zero": row_major("in2", "int32", batch=batch, n=n)} if has_zero else {}
-    work = workload("packed_matmul", reads, (batch, rows, n), "int32", {"m": m})
+    work = workload("packed_matmul", reads, {"batch": batch, "m": rows, "n": n}, "int32", {"m": m})
     offered = candidates(work)
     for candidate in [reference(work), offered[0], *random.Random(m).sample(offered, 6)]:
         arrays = {"in0": a, "in1": b, "in2": zero, "out0": np.full_like(expected, -1)}
@@ -48,7 +48,7 @@ def test_packed_matmul(batch, m, k, n, has_zero):
 def test_quantization_range(size, lowest_at, highest_at):
     x = np.random.default_rng(0).uniform(-1, 1, size).astype(np.float32)
     x[[lowest_at, highest_at]] = -100, 410
-    work = workload("quantization_range", {"x": row_major("in0", "float32", i=size)}, (2,), "float32", {})
+    work = workload("quantization_range", {"x": row_major("in0", "float32", i=size)}, {"i0": 2}, "float32", {})
     assert len(candidates(work)) == 3
     for candidate in candidates(work):
         found = run_plan(candidate.plan(work), {"in0": x, "out0": np.zeros(2, np.float32)})["out0"]

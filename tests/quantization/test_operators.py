@@ -75,6 +75,14 @@ def test_dynamic_quantization_of_any_range_and_size():
     assert_matches_reference(model, *({"x": np.float32(array)} for array in arrays))
 
 
+def test_dynamic_quantization_rounds_near_ties_as_a_cpu_does():
+    model = one_node_model("DynamicQuantizeLinear", [(512,)], outputs=3)
+    arrays = [np.float32(np.linspace(-size, size, 511)[[0, *range(511)]]) for size in np.geomspace(1e-3, 1e3, 40)]
+    with compiled(model) as loaded:
+        for x in arrays:
+            np.testing.assert_equal(list(loaded.run({"x": x}).values()), ReferenceEvaluator(model).run(None, {"x": x}))
+
+
 @pytest.mark.parametrize("as_weight", [True, False])
 @pytest.mark.parametrize("a, a_type, b, b_type, b_zero", [
     ((3, 21), "uint8", (21, 5), "int8", ()),
@@ -190,9 +198,9 @@ def test_gather_block_quantized(data, zeros, shape, attributes):
 
 def test_a_quantized_embedding_checks_its_indices():
     text = "(int64[1] ids) => (y) { y = com.microsoft.GatherBlockQuantized<block_size = 16>(data, ids, s) }"
-    with compiled(model_from_text(text, data=levels((50, 48), "int4"), s=scales((50, 3)))) as loaded:
-        with pytest.raises(InputError, match="out of range"):
-            loaded.run({"ids": np.int64([50])})
+    model = model_from_text(text, data=levels((50, 48), "int4"), s=scales((50, 3)))
+    with compiled(model) as loaded, pytest.raises(InputError, match="out of range"):
+        loaded.run({"ids": np.int64([50])})
 
 
 NBITS = {"K": 32, "N": 4, "block_size": 32, "domain": MS}

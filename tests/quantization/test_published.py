@@ -1,11 +1,14 @@
 """Published models, quantised by their authors or by `import`, on English."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
-from tests.support import reference_outputs
+from tests.frontend.test_real_models import spoken
+from tests.support import compiled, reference_outputs
 from webgpu_compile.compiler import compile_model
 from webgpu_compile.runtime import load
 
@@ -45,3 +48,34 @@ def test_minilm(file, keywords, share, least, tmp_path):
     print(f"{size:,} bytes, {size / FLOAT32_BYTES:.1%} of float32; mean cosine {np.mean(cosines):.7f}")
     assert size <= share * FLOAT32_BYTES
     assert np.mean(cosines) >= least
+
+
+def transcribe(encode, decode, features, tokenizer):
+    """Greedy decoding with the merged decoder and its cache. `encode` and `decode` map inputs to outputs."""
+    states = encode({"input_features": features})["last_hidden_state"]
+    caches = [f"{n}.{side}.{part}" for n in range(4) for side in ("decoder", "encoder") for part in ("key", "value")]
+    inputs = {f"past_key_values.{name}": np.zeros((1, 6, 0, 64), "float32") for name in caches}
+    prompt = [
+        tokenizer.token_to_id(f"<|{word}|>") for word in ("startoftranscript", "en", "transcribe", "notimestamps")
+    ]
+    tokens = []
+    while len(tokens) < 16 and tokenizer.token_to_id("<|endoftext|>") not in tokens:
+        inputs |= {"input_ids": np.int64([tokens[-1:] or prompt]), "use_cache_branch": np.array([bool(tokens)])}
+        outputs = decode(inputs | {"encoder_hidden_states": states})
+        renewed = [name for name in caches if "decoder" in name or not tokens]
+        inputs |= {f"past_key_values.{name}": outputs[f"present.{name}"] for name in renewed}
+        tokens.append(int(outputs["logits"][0, -1].argmax()))
+    return tokenizer.decode(tokens)
+
+
+def test_quantized_whisper_transcribes_as_onnxruntime_does(tmp_path):
+    from transformers import WhisperFeatureExtractor
+
+    names = ("onnx/encoder_model_quantized.onnx", "onnx/decoder_model_merged_quantized.onnx", "tokenizer.json")
+    encoder, decoder, vocabulary = (hf_hub_download("Xenova/whisper-tiny", name) for name in names)
+    sound = WhisperFeatureExtractor()(spoken("Hello, how are you today?", tmp_path), sampling_rate=16000)
+    task = np.asarray(sound.input_features), Tokenizer.from_file(vocabulary)
+    theirs = transcribe(partial(reference_outputs, encoder), partial(reference_outputs, decoder), *task)
+    with compiled(encoder, keep_outputs=["last_hidden_state"]) as encoding, compiled(decoder) as decoding:
+        assert transcribe(encoding.run, decoding.run, *task) == theirs
+    assert "how are you today" in theirs.lower()

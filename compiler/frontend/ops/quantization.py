@@ -43,7 +43,8 @@ def quantize_linear(
     def spread(parameter: Value) -> Value:
         return _spread(g, g.cast(parameter, "float32"), x, axis, block_size)
 
-    steps = g.cast(x, "float32") / spread(y_scale)
+    x, scale = g.cast(x, "float32"), spread(y_scale)
+    steps = x / scale if x.recipe is not None and scale.recipe is not None else g.map(_steps, x, scale)
     steps = g.cast(g.cast(steps, _type_name(g, precision or TensorProto.FLOAT)), "float32")
     if dtype in _MINIFLOATS:
         shifted = steps if y_zero_point is None else steps + spread(y_zero_point)
@@ -89,7 +90,7 @@ def dynamic_quantize_linear(g: Builder, x: Value) -> tuple[Value, Value, Value]:
     zero_point = g.compute((), "uint8", lambda: expr.cast(found[1], "int32"), op="strided_slice")
 
     def level(*index: Term) -> Term:
-        return expr.cast(expr.clamp(expr.apply("round", x[index] / found[0]) + found[1], 0.0, 255.0), "int32")
+        return expr.cast(expr.clamp(expr.apply("round", _steps(x[index], found[0])) + found[1], 0.0, 255.0), "int32")
 
     return g.compute(x.shape, "uint8", level), scale, zero_point
 
@@ -132,6 +133,13 @@ def _spread(g: Builder, parameter: Value, x: Value, axis: int, block: int) -> Va
     if parameter.recipe is None or x.recipe is None:
         return g.compute(x.shape, parameter.dtype, parameter_at)
     return g.constant(recipes.take(parameter.recipe, recipes.constant(np.arange(x.recipe.shape[axis]) // block), axis))
+
+
+def _steps(x: Term, scale: Term) -> Term:
+    """`x / scale`, rounded as on a CPU where it matters, near a half: the remainder from there is found exactly."""
+    half = expr.clamp(expr.apply("round", x / scale * 2.0) * 0.5, -65536.0, 65536.0)
+    upper_bits = expr.bitcast(expr.wrap(expr.bitcast(expr.wrap(scale), "uint32") & 0xFFFFF000), "float32")
+    return half + (x - half * upper_bits - half * (scale - upper_bits)) / scale
 
 
 def _nearest_minifloat(dtype: str, value: Term) -> Term:

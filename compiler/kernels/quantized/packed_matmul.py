@@ -1,25 +1,15 @@
-"""The kind `packed_matmul`: an exact product of signed bytes, with `dot4I8Packed`.
-
-Reads `a(batch, m, k)` and `b(batch, k, n)`, words of four bytes each, and optionally `b_zero(batch, n)`, which is taken
-from every byte of `b`. Writes `out(batch, m, n)` as int32.
-"""
+"""The exact product of signed bytes, with `dot4I8Packed`."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from ...ir import expr
-from ...ir.program import Kernel
 from ..family import Family, Knobs, Plan, Workload
 from ..registry import registered
 from ..shader import render
-
-
-def _operands(kernel: Kernel) -> dict[str, Any]:
-    batches, m, k = kernel.reads["a"].shape
-    return {"batches": batches, "m": m, "k": k, "n": kernel.reads["b"].shape[2], "has_zero": "b_zero" in kernel.reads}
 
 
 def _threads(knobs: Knobs) -> int:
@@ -60,21 +50,10 @@ class PackedMatmul(Family):
         return 3 + alone + tiles * _threads(knobs) * instructions / 8e6
 
     def plan(self, work: Workload, knobs: Knobs) -> Plan:
-        sizes = _operands(work.kernel)
-        sizes |= {"k4": expr.ceil_div(sizes["k"], 4), "n4": expr.ceil_div(sizes["n"], 4)}
-        tiles_m = expr.ceil_div(sizes["m"], knobs["rows"] * knobs["threads_m"])
-        tiles_n = expr.ceil_div(sizes["n4"], knobs["vectors"] * knobs["threads_n"])
-        sizes |= {"tiles_m": tiles_m, "tiles_n": tiles_n}
-        tiles = sizes["batches"] * tiles_m * tiles_n
-        return Plan((render("quantized/packed_matmul.wgsl", work.kernel, tiles, **sizes, **knobs),))
-
-
-@registered
-class PlainPackedMatmul(Family):
-    name = "plain_packed_matmul"
-    kinds = ("packed_matmul",)
-    is_plain = True
-
-    def plan(self, work: Workload, knobs: Knobs) -> Plan:
-        workgroups = expr.ceil_div(expr.product(work.kernel.writes["out"].shape), 64)
-        return Plan((render("quantized/plain_packed_matmul.wgsl", work.kernel, workgroups, **_operands(work.kernel)),))
+        reads = work.kernel.reads
+        (batches, m, k), n4 = reads["a"].shape, expr.ceil_div(reads["b"].shape[2], 4)
+        tiles_m = expr.ceil_div(m, knobs["rows"] * knobs["threads_m"])
+        tiles_n = expr.ceil_div(n4, knobs["vectors"] * knobs["threads_n"])
+        sizes = {"batches": batches, "m": m, "k": k, "k4": expr.ceil_div(k, 4), "n4": n4}
+        values = {**sizes, **knobs, "tiles_m": tiles_m, "tiles_n": tiles_n, "has_zero": "b_zero" in reads}
+        return Plan((render("quantized/packed_matmul.wgsl", work.kernel, batches * tiles_m * tiles_n, **values),))

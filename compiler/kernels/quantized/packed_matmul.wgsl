@@ -12,7 +12,7 @@ fn dots(a: u32, b: vec4<u32>) -> vec4<i32> {
 }
 
 fn store(batch: u32, m: u32, n4: u32, sums: vec4<i32>) {
-  if (batch < {{ size(batches) }} && m < {{ size(m) }} && n4 < {{ size(n4) }}) { {{ write("out", "i2") }}(batch, m, n4, sums); }
+  if (batch < {{ size(batches) }} && m < {{ size(m) }} && n4 < {{ size(n4) }}) { {{ write("out", "n") }}(batch, m, n4, sums); }
 }
 
 {{ main(owners * slices) }} {

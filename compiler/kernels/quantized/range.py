@@ -1,4 +1,4 @@
-"""The kind `quantization_range`: reads `x(i)`, and writes DynamicQuantizeLinear's scale and zero point as `out(0..1)`."""
+"""The kind `quantization_range`: reads `x(i)`, and writes DynamicQuantizeLinear's scale and zero point to `out`."""
 
 from __future__ import annotations
 

@@ -30,9 +30,14 @@ var<workgroup> ranges: array<vec2<f32>, {{ threads }}>;
   if (thread == 0u) {
 {% if finishes %}
     let span = range.x + range.y;
-    let scale = select(divide(span, 255.0), 1.0, span == 0.0);
+    // A GPU's division may be a few bits off, which decides ties. Each quotient is mended by its exact remainder.
+    let rough = span / 255.0;
+    let scale = select(rough + (span - rough * 256.0 + rough) / 255.0, 1.0, span == 0.0);
+    let half = round(range.x / scale * 2.0) * 0.5;
+    let upper_bits = bitcast<f32>(bitcast<u32>(scale) & 0xfffff000u);
+    let zero = half + (range.x - half * upper_bits - half * (scale - upper_bits)) / scale;
     {{ write("out") }}(0u, scale);
-    {{ write("out") }}(1u, round(clamp(divide(range.x, scale), 0.0, 255.0)));
+    {{ write("out") }}(1u, round(clamp(zero, 0.0, 255.0)));
 {% else %}
     {{ buffer("partial", "vec2<f32>", writable=True) }}[group.x] = range;
 {% endif %}
