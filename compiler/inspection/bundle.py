@@ -61,6 +61,7 @@ def inspect_bundle(folder: Path, at: Mapping[str, int]) -> Report:
         "Download": byte_size(sum(download.values())),
         "GPU memory": _amount(max(usages.values(), key=lambda usage: sum(usage.memory.values()))),
         "Kernels": f"{len(kernels)}, {sum(kernel.tuned for kernel in kernels)} of them tuned",
+        "Limits needed": "above WebGPU's minimum" if _raised_limits(description) else "WebGPU's minimum",
         "Features needed": ", ".join(description.features) or "none",
     }
     charts = [
@@ -166,15 +167,17 @@ def _signature(function: Function, usage: Usage) -> Listing:
 
 
 def _limits(description: Description) -> Listing:
-    rows: list[tuple[str | list[str], ...]] = []
-    for name, default in DEFAULT_LIMITS.items():
-        if (needed := description.limits.get(name)) is not None:
-            rows.append(
-                (name, f"{needed:,}", f"{default:,}", "more than some devices have" if needed > default else "")
-            )
+    rows: list[tuple[str | list[str], ...]] = [
+        (name, f"{needed:,}", f"{DEFAULT_LIMITS.get(name, 0):,}")
+        for name, needed in _raised_limits(description).items()
+    ]
     if description.unbounded:
-        rows.append(("buffer sizes", "the adapter's largest", "", "some size has no bound; set one with import --dim"))
-    return Listing("Limits", ("limit", "needed", "every device has", ""), rows)
+        rows.append(("buffer sizes", "the adapter's largest, as some size has no bound (see import --dim)", ""))
+    return Listing("Limits to request", ("limit", "value", "every device has"), rows)
+
+
+def _raised_limits(description: Description) -> dict[str, int]:
+    return {name: needed for name, needed in description.limits.items() if needed > DEFAULT_LIMITS.get(name, 0)}
 
 
 def _kernel_row(kernel: KernelUse) -> tuple[str | list[str], ...]:
