@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import random
 
 import numpy as np
@@ -44,20 +45,25 @@ def best_of(name, work):
     return next(each for each in registry.candidates(work) if each.family.name == name)
 
 
+def compile_time(knobs):
+    """Roughly, on a software adapter."""
+    return 150 + math.prod(knobs.get(name, 1) for name in ("thread_m", "thread_n", "thread_k", "prefetch"))
+
+
 @functools.cache
 def covering(name, strength):
     """A few cases and settings among which each valid combination of `strength` knob values occurs."""
     family, chooser = registry.families()[name], random.Random(0)
     works = [Workload(case.kernel(), DEFAULT) for case in AWKWARD[name]]
     pool = []
-    for _ in range(6000):
+    for _ in range(20000):
         number = chooser.randrange(len(works))
         knobs = {knob: chooser.choice(values) for knob, values in family.knobs.items()}
         if registry.refusal(works[number], family, knobs) is None:
             pool.append((number, knobs, set(itertools.combinations([("case", number), *knobs.items()], strength))))
     missing, chosen = set().union(*(combinations for _, _, combinations in pool)), []
     while missing:
-        number, knobs, combinations = max(pool, key=lambda each: len(each[2] & missing))
+        number, knobs, combinations = max(pool, key=lambda each: len(each[2] & missing) / compile_time(each[1]))
         missing -= combinations
         chosen.append((AWKWARD[name][number], knobs))
     return chosen
@@ -128,13 +134,16 @@ def test_one_plan_serves_every_size(name, case, changed, all_sizes):
     ("tiled", Matmul(1, M, 64, 300), {"splits": 8}, {"M": 70}),
     ("winograd", Conv((1, 30, 31, 16), 16), {"tile": 4}, {}),
     ("winograd", Conv((1, M, 31, 16), 16), {"tile": 2}, {"M": 30}),
+    ("winograd", Conv((1, 18, 17, 32), 36), {"tile": 4}, {}),  # the transformed weights are too large as well
 ])  # fmt: skip
 def test_scratch_stays_within_the_binding_limit(name, case, changed, sizes):
     small = Target("small", DEFAULT.limits | {"maxStorageBufferBindingSize": 2**16})
     work = Workload(case.kernel(), small, {"M": 4})
     best = best_of(name, work)
     plan = best.family.plan(work, best.knobs | changed)
-    assert 0 < max(4 * evaluate(words, sizes) for words in plan.scratch.values()) <= small.binding_bytes
+    assert (
+        0 < max(4 * evaluate(words, sizes) for words in (plan.scratch | plan.derived).values()) <= small.binding_bytes
+    )
     check(case, plan, sizes)
 
 

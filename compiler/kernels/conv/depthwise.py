@@ -13,7 +13,7 @@ from ...ir.indexing import Lambda
 from ...ir.kinds import integers
 from ...ir.program import Kernel
 from ..family import Family, Knobs, Plan, Workload
-from ..matmul.cost import DISPATCH_MICROSECONDS, PROCESSORS
+from ..matmul.cost import PROCESSORS
 from ..matmul.product import rewritten
 from ..registry import registered
 from ..shader import render
@@ -69,9 +69,11 @@ class Depthwise(Family):
         rows, columns, lanes = knobs["rows"], knobs["columns"], knobs["lanes"]
         threads = images * math.ceil(height / rows) * math.ceil(width / columns) * math.ceil(channels / lanes)
         accesses = self._loads(work, knobs) + ky * kx + rows * columns
-        each = math.ceil(threads / knobs["threads"] / PROCESSORS) * knobs["threads"]
-        chain = 0.5 + accesses * (0.008 + 0.002 * lanes)
-        return DISPATCH_MICROSECONDS + chain + each * accesses * (1 + lanes) / 70_000
+        workgroups = math.ceil(threads / knobs["threads"] / PROCESSORS)
+        moved = 4 * (math.prod(work.shape("x")) + math.prod(work.shape("out")))
+        # Fitted on an H100: one thread's chain of loads and code, a processor's share of all threads, and memory.
+        chain = 0.039 * accesses + 0.006 * rows * columns * ky * kx * lanes
+        return 1.8 + chain + workgroups * (0.0057 + knobs["threads"] * accesses * lanes * 7e-6) + moved / 3.2e6
 
     def plan(self, work: Workload, knobs: Knobs) -> Plan:
         kernel = _by_output_channel(work.kernel)

@@ -13,11 +13,11 @@ from typing import NamedTuple, cast
 
 from ...ir import expr
 from ...ir.expr import Term
-from ...ir.indexing import axes_over, coordinates, flatten
+from ...ir.indexing import axes_over, coordinates
 from ...ir.kinds import integers
 from ...ir.program import Kernel, Storage, Write
 from ...ir.rewrite import substitute
-from ..family import Dispatch, Family, Knobs, Plan, Workload
+from ..family import Binding, Dispatch, Family, Knobs, Plan, Workload
 from ..hooks import is_constant
 from ..matmul import search
 from ..matmul.cost import DISPATCH_MICROSECONDS
@@ -25,15 +25,18 @@ from ..matmul.product import Problem, Product, matmul_kernel
 from ..matmul.tiling import Tiling, plan_product
 from ..registry import registered
 from ..shader import render
+from ..target import Target
 from .transforms import combination, transforms
 
 _THREADS = 128
 _FEWEST_CHANNELS = 16
 _TILINGS_PER_SETTING = 10
 _CHUNK_ALIGNMENT = 128  # tiles; whole workgroups of the product
-_BYTES_PER_MICROSECOND = 2.4e6
-# The first tile and the tiles of a chunk. They stay uniforms, so that all chunks share their shaders.
-_FIRST, _COUNT = expr.symbol("<first tile>"), expr.symbol("<tiles>")
+# A transform's time on an H100: for each point, mostly to fetch its code; for each byte; and again past the cache.
+_POINT_MICROSECONDS, _BYTE_MICROSECONDS, _CACHE_BYTES = 0.035, 1 / 5.5e6, 20e6
+_WORTH_OF_A_MEGABYTE = 0.2  # microseconds that transformed weights must save, or smaller GPUs would fill up for little
+# The first tile and the tiles of a chunk, and the first point of a bank. As uniforms, they let all share their shaders.
+_FIRST, _COUNT, _POINT = expr.symbol("<first tile>"), expr.symbol("<tiles>"), expr.symbol("<first point>")
 
 
 class _Layout(NamedTuple):
@@ -55,9 +58,12 @@ class _Layout(NamedTuple):
     def points(self) -> int:
         return (self.tile + 2) ** 2
 
-    @property
-    def weight_words(self) -> int:
-        return self.points * self.inputs * self.outputs
+    def banks(self, target: Target) -> int:
+        """How many buffers the transformed weights are dealt into, by point, to fit the target's bindings."""
+        fitting = target.binding_bytes // (4 * self.inputs * self.outputs)
+        return next(
+            n for n in range(1, self.points + 1) if self.points % n == 0 and self.points // n <= max(fitting, 1)
+        )
 
     def chunks(self, work: Workload, megabytes: int) -> tuple[int, Term]:
         """How many chunks the tiles are cut into, and the tiles in each. Chunks past the last tile are skipped."""
@@ -107,46 +113,51 @@ class Winograd(Family):
 
     def refusals(self, work: Workload, knobs: Knobs) -> Iterator[str]:
         yield from tiling_of(knobs).refusals(work.target)
-        needed = 4 * _Layout.of(work.kernel, knobs["tile"]).weight_words
-        if needed > work.target.binding_bytes:
-            yield f"its transformed weights need {needed} B; the target binds {work.target.binding_bytes} B"
 
     def cost(self, work: Workload, knobs: Knobs) -> float:
         layout = _Layout.of(work.kernel, knobs["tile"])
         problem = product_problem(work, knobs)
         chunks = math.ceil(max(work.size(layout.tiles), 1) / problem.m)
-        moved = 4 * problem.m * (layout.points + layout.tile**2) * (layout.inputs + layout.outputs)
-        transforming = 2 * (DISPATCH_MICROSECONDS + 0.04 * layout.points) + moved / _BYTES_PER_MICROSECOND
-        return chunks * (transforming + search.estimate(problem, work.target, tiling_of(knobs)))
+        each = layout.banks(work.target) * search.estimate(problem, work.target, tiling_of(knobs))
+        for channels in (layout.inputs, layout.outputs):
+            moved = 4 * problem.m * (layout.points + layout.tile**2) * channels
+            each += DISPATCH_MICROSECONDS + _POINT_MICROSECONDS * layout.points
+            each += _BYTE_MICROSECONDS * (moved + max(moved - _CACHE_BYTES, 0))
+        return chunks * each + _WORTH_OF_A_MEGABYTE * layout.points * layout.inputs * layout.outputs * 4e-6
 
     def plan(self, work: Workload, knobs: Knobs) -> Plan:
         kernel, layout = work.kernel, _Layout.of(work.kernel, knobs["tile"])
         chunks, chunk = layout.chunks(work, knobs["chunk_megabytes"])
         count = chunk if chunks == 1 or layout.tiles == chunks * chunk else _COUNT
+        per_bank = layout.points // layout.banks(work.target)
+        banks = {f"filters{first}": first for first in range(0, layout.points, per_bank)}
         values = {
             "layout": layout, "matrices": transforms(layout.tile), "combination": combination, "threads": _THREADS,
             "first": _FIRST if chunks > 1 else 0, "count": count, "pads": kernel.attrs["pads"],
             "picture": kernel.reads["x"].shape, "result": kernel.writes["out"].shape,
         }  # fmt: skip
 
-        def transform(part: str, threads: Term) -> Dispatch:
-            return render(f"conv/winograd_{part}.wgsl", kernel, expr.ceil_div(threads, _THREADS), **values)
+        def transform(part: str, threads: Term, **more: object) -> Dispatch:
+            return render(f"conv/winograd_{part}.wgsl", kernel, expr.ceil_div(threads, _THREADS), **values, **more)
 
+        product = Product.of(_products(kernel, layout, count, per_bank))
+        (multiply,) = plan_product(product, tiling_of(knobs), work.target).dispatches
         steps = (
             transform("input", count * layout.inputs),
-            *plan_product(Product.of(_products(kernel, layout, count)), tiling_of(knobs), work.target).dispatches,
+            *(_placed(multiply, {_POINT: first}, filters=bank) for bank, first in banks.items()),
             transform("output", count * kernel.writes["out"].shape[3]),
         )
         firsts = [number * chunk for number in range(chunks)]
         places = [{_FIRST: first, _COUNT: expr.clamp(layout.tiles - first, 0, chunk)} for first in firsts]
+        words, filters = layout.points * chunk, layout.inputs * layout.outputs
         return Plan(
             tuple(_placed(step, place) for place in places for step in steps),
-            scratch={
-                "tiles": layout.points * chunk * layout.inputs,
-                "products": layout.points * chunk * layout.outputs,
-            },
-            derived={"filters": layout.weight_words},
-            setup=(transform("weights", layout.inputs * layout.outputs),),
+            scratch={"tiles": words * layout.inputs, "products": words * layout.outputs},
+            derived=dict.fromkeys(banks, per_bank * filters),
+            setup=tuple(
+                transform("weights", filters, bank=bank, points=range(first, first + per_bank))
+                for bank, first in banks.items()
+            ),
         )
 
 
@@ -158,24 +169,28 @@ def product_problem(work: Workload, knobs: Knobs) -> Problem:
     """The products of one chunk."""
     layout = _Layout.of(work.kernel, knobs["tile"])
     tiles = max(work.size(layout.chunks(work, knobs["chunk_megabytes"])[1]), 1)
-    return Problem(layout.points, tiles, layout.outputs, layout.inputs)
+    return Problem(layout.points // layout.banks(work.target), tiles, layout.outputs, layout.inputs)
 
 
-def _products(kernel: Kernel, layout: _Layout, count: Term) -> Kernel:
-    """products[point, tile, output] = tiles[point, tile, input] * filters[point, input, output]"""
-    points, inputs, outputs = layout.points, layout.inputs, layout.outputs
+def _products(kernel: Kernel, layout: _Layout, count: Term, points: int) -> Kernel:
+    """products[point, tile, output] = tiles[point, tile, input] * filters[point, input, output], for one bank."""
+    inputs, outputs = layout.inputs, layout.outputs
+    first = 0 if points == layout.points else _POINT
     axes = axes_over({"batch": points, "m": count, "n": outputs})
+    point, tile, output = coordinates(axes)
     buffers: dict[str, Storage] = {"tiles": "float32", "filters": "float32", "products": "float32"}
     return matmul_kernel(
         dataclasses.replace(kernel, buffers=buffers, parameters=()),
         (points, count, outputs, inputs),
-        lambda *index: expr.load("tiles", "float32", [flatten(index, (points, count, inputs))]),
-        lambda *index: expr.load("filters", "float32", [flatten(index, (points, inputs, outputs))]),
-        Write(axes, "products", flatten(coordinates(axes), (points, count, outputs)), expr.result("float32")),
+        lambda batch, m, k: expr.load("tiles", "float32", [((first + batch) * count + m) * inputs + k]),
+        lambda batch, k, n: expr.load("filters", "float32", [(batch * inputs + k) * outputs + n]),
+        Write(axes, "products", ((first + point) * count + tile) * outputs + output, expr.result("float32")),
     )
 
 
-def _placed(dispatch: Dispatch, place: dict[expr.Expr, Term]) -> Dispatch:
+def _placed(dispatch: Dispatch, place: dict[expr.Expr, Term], **buffers: str) -> Dispatch:
+    """The same shader with values for some of its symbols, and perhaps on other buffers."""
     x, y, z = (substitute(extent, place) for extent in dispatch.grid)
     uniforms = tuple(substitute(uniform, place) for uniform in dispatch.uniforms)
-    return dataclasses.replace(dispatch, uniforms=uniforms, grid=(x, y, z))
+    bindings = tuple(Binding(buffers.get(each.buffer, each.buffer), each.writable) for each in dispatch.bindings)
+    return dataclasses.replace(dispatch, bindings=bindings, uniforms=uniforms, grid=(x, y, z))

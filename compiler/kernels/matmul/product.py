@@ -1,4 +1,4 @@
-"""A matmul or a convolution as one kind of thing: `out(batch, m, n) = sum over k of a(batch, m, k) * b(batch, k, n)`."""
+"""A matmul or a convolution as one product: `out(batch, m, n) = sum over k of a(batch, m, k) * b(batch, k, n)`."""
 
 from __future__ import annotations
 
