@@ -7,11 +7,11 @@ LINKS := .typecheck/webgpu_compile
 NODE_MODULES := node_modules/.package-lock.json
 HAS_NODE := npm --version >/dev/null 2>&1 && node -e 'process.exit(parseInt(process.versions.node) < 20 ? 1 : 0)'
 
-.PHONY: help install demo test test-models lint format check clean adapter chromium speech
+.PHONY: help install demo test test-models conformance random-graphs lint format check clean adapter chromium speech
 .DELETE_ON_ERROR:
 
 help: ## List the targets
-	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{ printf "%-13s %s\n", $$1, $$2 }'
+	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{ printf "%-14s %s\n", $$1, $$2 }'
 
 install: adapter ## Install the tool in .venv, and a software Vulkan driver if there is no GPU
 
@@ -24,6 +24,12 @@ test: lint adapter chromium ## Lint, type-check and test everything but the larg
 
 test-models: .venv/models $(NODE_MODULES) adapter chromium speech ## Test large real models (installs torch)
 	$(BIN)/pytest -m models
+
+conformance: .venv/dev adapter ## Run ONNX's node tests, and rewrite the tables in docs/operators.md
+	$(BIN)/python -m tests.conformance.report
+
+random-graphs: .venv/dev adapter ## Compare 1,000 new random graphs with onnxruntime, or RANDOM_GRAPHS=N
+	RANDOM_GRAPHS=$(or $(RANDOM_GRAPHS),1000) $(BIN)/pytest tests/operators/test_random_graphs.py
 
 lint: .venv/dev $(NODE_MODULES) $(LINKS) ## Run ruff, mypy, the import rules, eslint and tsc
 	$(BIN)/ruff check
