@@ -16,7 +16,7 @@ from ..kernels.target import DEFAULT
 from .layout import weight_order
 from .tasks import index_of, replace_loads
 
-_MOST_PIECES = 5  # a larger weight stays whole, and the bundle asks for a larger binding
+MOST_PIECES = 5  # a larger weight that no pass has split stays whole, and the bundle asks for a larger binding
 _PIECE_ALIGNMENT = 1024  # elements
 
 
@@ -29,11 +29,15 @@ def _storage(recipe: Recipe) -> Storage:
     return next((name for name in STORAGE_BITS if name == recipe.dtype), word_storage(recipe.dtype))
 
 
+def bindings_needed(recipe: Recipe) -> int:
+    per_binding = DEFAULT.binding_bytes * 8 // STORAGE_BITS[_storage(recipe)]
+    return max(-(-recipe.size // per_binding), 1)
+
+
 def piece_count(recipe: Recipe) -> int:
     """Into how many bindings a weight is cut."""
-    per_binding = DEFAULT.binding_bytes * 8 // STORAGE_BITS[_storage(recipe)]
-    count = max(-(-recipe.size // per_binding), 1)
-    return count if count <= _MOST_PIECES else 1
+    count = bindings_needed(recipe)
+    return count if count <= MOST_PIECES else 1
 
 
 class Assembler:

@@ -53,6 +53,12 @@ def with_inputs(node: Node, others: Mapping[str, Tensor]) -> Node:
     return dataclasses.replace(node, inputs=inputs, stages=stages if node.stages else None)
 
 
+def only_map(node: Node) -> Map | None:
+    """The node's meaning, if that is a single map."""
+    stage, *more = node.stages() if node.stages else [None]
+    return stage if isinstance(stage, Map) and not more else None
+
+
 def scalar(tensor: Tensor) -> float | None:
     """The value of a constant whose elements are all the same."""
     recipe = tensor.recipe

@@ -23,10 +23,12 @@ from .lowering import lower_node
 from .patterns import recognize_gelu, recognize_group_norm, recognize_norm
 from .reductions import share_reductions
 from .repeats import share_repeated_nodes
+from .sampling import sample_tokens
 from .siblings import merge_sibling_matmuls
 from .state import Append, keep_caches_as_state
 from .tasks import TaskList
 from .text import graph_text, program_text
+from .wide_weights import split_wide_weight
 
 RULES: list[Rule] = [
     recognize_norm,
@@ -41,13 +43,17 @@ RULES: list[Rule] = [
 def lower(graph: Graph, name: str, options: ImportOptions) -> Program:
     """A program of the one function `name`."""
     numbers = itertools.count()
-    appends = keep_caches_as_state(graph) if getattr(options, 'state', False) else {}
+    appends = keep_caches_as_state(graph) if options.state else {}
+    if options.sample:
+        sample_tokens(graph, options.sample, numbers)
     exported = _prune(graph, appends)
     for region in graph.regions():
         region.nodes = share_repeated_nodes(region.nodes, exported)
         for rule in RULES:
             region.nodes = Editor(region.nodes, exported, numbers).apply(rule)
     compress_weights(graph, options)
+    for region in graph.regions():  # after compression, which may make that needless
+        region.nodes = Editor(region.nodes, exported, numbers).apply(split_wide_weight)
     if options.dump_ir:
         options.dump("simplified", graph_text(graph))
     program = _fuse(graph, name, appends, numbers)

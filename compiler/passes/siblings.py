@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 
 from ..ir import expr, recipes
 from ..ir.expr import Expr, Term
-from ..ir.graph import Map, Node, Tensor
+from ..ir.graph import Node, Tensor
 from ..ir.indexing import Lambda
 from ..ir.recipes import Recipe
 from ..kernels.target import DEFAULT
 from .channel_scales import add_weight
-from .editing import Editor
+from .editing import Editor, only_map
 from .tasks import loads_in, replace_loads
 
 _WIDTH = expr.symbol("<width>")
@@ -95,8 +95,7 @@ def _columns(editor: Editor, weight: Tensor) -> tuple[Lambda | None, list[Recipe
     if weight.recipe is not None:
         return None, [weight.recipe]
     node = editor.producer(weight, "dequantize")
-    stage, *more = node.stages() if node and node.stages else [None]
-    if node is None or more or not isinstance(stage, Map):
+    if node is None or (stage := only_map(node)) is None:
         return None
     loads = loads_in(stage.element.body)
     names = list(dict.fromkeys(load.name for load in loads))

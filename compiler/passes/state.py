@@ -43,7 +43,9 @@ def keep_caches_as_state(graph: Graph) -> dict[str, Append]:
         is_free = isinstance(start, Expr) and start.op == "symbol" and start not in given
         length = expr.wrap(start) if is_free else expr.symbol(f"{cache.name}:length")
         if not is_free:
-            checks.append(_unchanged(cache, expr.eq(length, start), "holds {} positions, but the inputs imply {}", length, start))
+            checks.append(
+                _unchanged(cache, expr.eq(length, start), "holds {} positions, but the inputs imply {}", length, start)
+            )
         graph.states += (State(cache.name, cache.buffer, length, node.output.shape[axis]),)
         appends[node.output.name] = Append(cache.buffer, axis, start)
         for size in symbols(*cache.shape[:axis], *cache.shape[axis + 1 :]):

@@ -1,0 +1,64 @@
+"""`import --sample`: the next token is drawn on the GPU, so that a step reads back one number."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from webgpu_compile.runtime.errors import ModelError
+
+from ..ir import expr
+from ..ir.graph import Graph, Map, Node, Operator, Region, Tensor
+from ..ir.indexing import Lambda
+from ..ir.program import Fault, Input, Output, Require
+
+_SETTINGS = {"temperature": "float32", "top_k": "int32", "top_p": "float32", "seed": "uint32"}
+_FAULTS = ("temperature and top_k cannot be negative, and top_p must be above 0 and at most 1", "a logit is NaN")
+_SOURCES = ("--sample",)
+
+
+def sample_tokens(graph: Graph, name: str, numbers: Iterator[int]) -> None:
+    """Replace the output `name`, of shape [batch, positions, vocabulary] or [batch, vocabulary], by `token`."""
+    output = next((each for each in graph.outputs if each.name == name), None)
+    if output is None or len(output.shape) not in (2, 3) or "float" not in output.dtype:
+        names = ", ".join(each.name for each in graph.outputs)
+        raise ModelError(f"'{name}' is not an output of logits", where="--sample", remedy=f"the outputs are: {names}")
+    taken = {each.name for each in graph.inputs} & _SETTINGS.keys() | {each.name for each in graph.outputs} & {"token"}
+    if taken - {name}:
+        raise ModelError(f"the model already uses the name '{min(taken)}'", where="--sample", remedy="rename it")
+    logits = Tensor(output.buffer, output.shape, output.dtype)
+    positions = logits.shape[1] if len(logits.shape) == 3 else 1
+    nodes = _last_position(graph, logits, numbers) if len(logits.shape) == 3 else []
+    logits = nodes[-1].output if nodes else logits
+    settings = {key: Tensor(f"<{next(numbers)}>", (), dtype) for key, dtype in _SETTINGS.items()}
+    token = Tensor(f"<{next(numbers)}>", (logits.shape[0], 1), "int64")
+    reads = {key: Lambda.over((), tensor.at) for key, tensor in settings.items()}
+    reads["x"] = Lambda.over({"row": logits.shape[0], "k": logits.shape[1]}, logits.at)
+    # One seed gives every step of a sequence its own draw.
+    step = graph.states[0].next_length if graph.states else positions
+    operator = Operator("sample", reads, {"out": token}, {"step": step}, repeated=("x",), faults=_FAULTS)
+    nodes.append(Node("sample", (logits, *settings.values()), (token,), {}, lambda: [operator], _SOURCES))
+    graph.inputs += tuple(Input(key, tensor.dtype, (), tensor.name) for key, tensor in settings.items())
+    graph.outputs = (Output("token", "int64", token.shape, token.name), *(o for o in graph.outputs if o is not output))
+    has_logits = Require(expr.all_of([positions > 0, logits.shape[1] > 0]), Fault("--sample", "there are no logits"))
+    *earlier, last = graph.body or (has_logits,)
+    if isinstance(last, Region):
+        graph.body = (*earlier, has_logits, Region(last.nodes + nodes))
+    else:
+        graph.body = (*graph.body, has_logits, Region(nodes))
+
+
+def _last_position(graph: Graph, logits: Tensor, numbers: Iterator[int]) -> list[Node]:
+    """Nodes that end in the last position's logits. Where they come from a product, only that row is multiplied."""
+    last = graph.body[-1] if graph.body else None
+    product = next((n for n in last.nodes if n.output.name == logits.name), None) if isinstance(last, Region) else None
+    if product is None or product.op != "matmul" or len(product.inputs[1].shape) != 2:
+        return [_last_row(logits, numbers)]
+    row = _last_row(product.inputs[0], numbers)
+    output = Tensor(f"<{next(numbers)}>", (logits.shape[0], logits.shape[2]), logits.dtype)
+    return [row, Node("matmul", (row.output, product.inputs[1]), (output,), sources=product.sources)]
+
+
+def _last_row(x: Tensor, numbers: Iterator[int]) -> Node:
+    output = Tensor(f"<{next(numbers)}>", (x.shape[0], x.shape[2]), x.dtype)
+    stage = Map(output, Lambda.over(output.shape, lambda row, k: x.at(row, x.shape[1] - 1, k)))
+    return Node("strided_slice", (x,), (output,), {}, lambda: [stage], _SOURCES)
