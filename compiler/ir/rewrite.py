@@ -39,8 +39,8 @@ def rewrite(
 ) -> Term:
     """Rebuild from the leaves up, simplifying.
 
-    Nodes in `replace` give way to their values, all at once. `rule` sees every other rebuilt node, and is not applied
-    to what it returns. Nodes that fail `touches` are kept whole.
+    Nodes in `replace` give way to their values, all at once. `rule` sees every other node that is still of its
+    kind when rebuilt, once. Nodes that fail `touches` are kept whole.
     """
 
     def visit(node: Expr, done: dict[Expr, Term]) -> Term:
@@ -49,8 +49,16 @@ def rewrite(
         if touches is not None and not touches(node):
             return plain(node)
         rebuilt = visit_reduction(node, done) if node.op == "reduce" else visit_plain(node, done)
-        done[node] = rule(rebuilt) if rule is not None and isinstance(rebuilt, Expr) else rebuilt
-        return done[node]
+        # A node that simplified to one of its operands is something that the rule has seen already.
+        is_same_node = isinstance(rebuilt, Expr) and rebuilt.op == node.op
+        if (
+            rule is not None
+            and is_same_node
+            and (node.op == "load" or all(rebuilt is not done.get(a) for a in node.args))
+        ):
+            rebuilt = rule(wrap(rebuilt))
+        done[node] = rebuilt
+        return rebuilt
 
     def visit_plain(node: Expr, done: dict[Expr, Term]) -> Term:
         args = []

@@ -10,7 +10,7 @@ from webgpu_compile.compiler.ir import codec, expr
 from webgpu_compile.compiler.ir.bounds import interval
 from webgpu_compile.compiler.ir.evaluate import evaluate
 from webgpu_compile.compiler.ir.indexing import Lambda, axes_over, flatten, reshape_index, unflatten
-from webgpu_compile.compiler.ir.rewrite import substitute
+from webgpu_compile.compiler.ir.rewrite import rewrite, substitute
 
 B, S, P = (expr.symbol(name) for name in "BSP")
 SHIFT = expr.symbol("shift", low=None)
@@ -49,7 +49,9 @@ def test_simplification_keeps_values_within_their_bounds(seed):
         for _ in range(4):
             at = {B: rng.randint(1, 3), S: rng.randint(1, 7), P: rng.randint(0, 4), SHIFT: rng.randint(-9, 9)}
             sizes = {symbol.name: value for symbol, value in at.items()}
-            position = {axis: rng.choice([0, last := evaluate(axis.extent, sizes) - 1, rng.randint(0, last)]) for axis in AXES}
+            position = {
+                axis: rng.choice([0, last := evaluate(axis.extent, sizes) - 1, rng.randint(0, last)]) for axis in AXES
+            }
             wanted = function(at | position)
             assert evaluate(substitute(term, position), sizes) == wanted, (term, at, position)
             assert low <= wanted <= high, (term, at, position)
@@ -76,6 +78,15 @@ def test_lanes_share_their_condition():
 def test_a_reduction_moved_under_another_keeps_its_own_axis():
     row_sum = Lambda.over([3], lambda i: expr.reduce("sum", [3], lambda k: expr.load("x", "float32", [i, k])))
     assert str(expr.reduce("max", [3], row_sum)) == "max(sum(x[r1_0, r0_0] for r0_0 < 3) for r1_0 < 3)"
+
+
+def test_a_rule_meets_each_load_once():
+    x, y = (expr.load(name, "float32", [0]) for name in "xy")
+
+    def shifted(node):
+        return expr.load("z", "float32", [node.args[0] + 1]) if node.op == "load" else node
+
+    assert str(rewrite(expr.select(S < P, x, y), rule=shifted)) == "z[1]"
 
 
 def test_the_codec_returns_the_same_nodes():
