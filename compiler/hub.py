@@ -13,16 +13,20 @@ from .workspace import StrPath
 _ADDRESS = re.compile(r"hf://?(?P<repo>[^/@]+/[^/@]+)(?:@(?P<revision>[^/]+))?/(?P<file>.+)")
 
 
-def locate_model(model: StrPath, *, with_data: bool = True) -> Path:
-    """The model as a local file. One on the hub is downloaded first, by default with its external data."""
-    name = str(model)
-    if not name.startswith("hf:/"):
+def is_on_hub(model: StrPath) -> bool:
+    return str(model).startswith("hf:/")
+
+
+def locate_model(model: StrPath) -> Path:
+    """The model as a local file. One on the hub is downloaded first, with its external data."""
+    if not is_on_hub(model):
         return Path(model)
+    name = str(model)
     address = _ADDRESS.fullmatch(name)
     if address is None:
         raise ModelError("this names no file", where=name, remedy="write hf://OWNER/REPO/FILE.onnx")
     path = _download(name, address["repo"], address["revision"], address["file"])
-    for location in _data_locations(path) if with_data else ():
+    for location in _data_locations(path):
         _download(name, address["repo"], address["revision"], str(PurePosixPath(address["file"]).parent / location))
     return path
 

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from webgpu_compile.runtime.errors import ModelError
 
 from .fingerprints import WatchedFile, compiler_digest, digest
-from .hub import locate_model
+from .hub import is_on_hub, locate_model
 from .imported import ImportedFunction, Signature, function_folder, function_keys, read_function, tool_version
 from .options import ImportOptions
-from .workspace import SCRATCH, Workspace, write_record
+from .workspace import SCRATCH, StrPath, Workspace, write_record
 
 if TYPE_CHECKING:
     from .ir.graph import Graph
@@ -37,12 +37,7 @@ def import_model(
     if not function or not function.isprintable():
         raise ModelError(f"{function!r} cannot be a function's name", remedy="use printable characters")
     is_file = isinstance(model, str | os.PathLike)
-    origin = "in memory"
-    if is_file:
-        # Finding a hub model's external data means parsing it, which a skipped import has no time for.
-        path = locate_model(model, with_data=False).absolute()
-        origin = f"{path} for {workspace.target.limits}" if _is_relax_file(path) else str(path)
-    key = _key(origin, options, function)
+    key = _key(_origin(model, workspace) if is_file else "in memory", options, function)
     imported = read_function(workspace, key)
     skipped = is_file and not options.dump_ir and _is_whole(workspace, imported)
     if imported is None or not skipped:
@@ -53,6 +48,13 @@ def import_model(
     _remove_unused(workspace, set(keys.values()))
     workspace.touch("import")
     return imported, skipped
+
+
+def _origin(model: StrPath, workspace: Workspace) -> str:
+    # An address stands for the file that it first gave, so that a skipped import needs no network.
+    origin = str(model if is_on_hub(model) else Path(model).absolute())
+    # Only a Relax module's own schedules depend on the target.
+    return f"{origin} for {workspace.target.limits}" if _is_relax_file(Path(model)) else origin
 
 
 def _key(origin: str, options: ImportOptions, function: str) -> str:

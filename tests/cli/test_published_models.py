@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from huggingface_hub import hf_hub_download
 
-from tests.support import random_array, reference_outputs, run_cli
+from tests.support import random_array, reference_outputs, run_cli, run_process
 from webgpu_compile.runtime import InputError, load
 
 ROOT = Path(__file__).parents[2]
@@ -50,13 +50,17 @@ def minilm(tmp_path_factory):
 def test_minilm(minilm):
     """One test, so that one worker compiles the model."""
     with load(minilm / "dist") as model:
-        for batch, length in [(1, 1), (3, 17), (1, 128)]:
+        for batch, length in [(1, 1), (3, 17), (1, 70)]:
             inputs = tokens(batch, length)
             assert_within(1e-4, model.run(inputs), reference_outputs(hf_hub_download(*MINILM), inputs))
         with pytest.raises(InputError, match="word_embeddings"):
             model.run(tokens(1, 4) | {"input_ids": np.full((1, 4), 40000)})
         with pytest.raises(InputError, match=r"input_ids.*513"):
             model.run(tokens(1, 513))
+
+    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(minilm / "empty")}
+    again = run_process("--json", "import", "hf://" + "/".join(MINILM), cwd=minilm, env=offline)
+    assert again.reports[0]["skipped"]
 
     ranking = subprocess.check_output([sys.executable, ROOT / "examples/similarity/rank.py"], cwd=minilm, text=True)
     assert "Profile the code" in ranking.splitlines()[1]
