@@ -14,6 +14,7 @@ import wgpu
 from wgpu.backends.wgpu_native.extras import set_instance_extras
 
 from .errors import DeviceError
+from .native import speed_up_type_parsing
 
 # PCI vendor ids, under the names that browsers report.
 _VENDORS = {
@@ -44,6 +45,7 @@ class Adapter:
 @functools.cache
 def list_adapters() -> tuple[Adapter, ...]:
     """Every adapter, the most preferred first."""
+    speed_up_type_parsing()
     if sys.platform == "linux":
         os.environ.setdefault("XDG_RUNTIME_DIR", tempfile.gettempdir())  # or Mesa complains on stderr
     # OpenGL is slow to start, and browsers do not compute on it. A program that already uses wgpu keeps its set-up.

@@ -57,6 +57,10 @@ class Executor:
             commands = self._host.resume(words)
             resumed = True
 
+    def warm_up(self) -> None:
+        """A device's first mappable buffer takes about 25 ms, which can pass while shaders compile."""
+        self._staging.page(0, 16)
+
     def close(self) -> None:
         self._recordings.clear()
         self._staging.clear()

@@ -222,6 +222,7 @@ class Model:
                 item.name: resources.create(i, item.size) for i, item in buffers.items() if item.kind == "weight"
             }
             upload_weights(self._folder, self._manifest, self._device, targets)
+            self._executor.warm_up()
             resources.pipelines.update({shader: future.result() for shader, future in pipelines.items()})
             self._executor.execute(commands, Run(function))
         except BaseException:

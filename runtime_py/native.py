@@ -6,6 +6,7 @@ alone uses its private names, which is why the wgpu version is pinned.
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -28,8 +29,26 @@ Copy: TypeAlias = tuple[wgpu.GPUBuffer | None, int, wgpu.GPUBuffer, int, int]
 # A list is one compute pass.
 Work: TypeAlias = list[Dispatch] | Copy
 
-# Waking from a blocking wait takes as long as a small model runs, so short waits poll instead.
+# On an H100, a blocking wait returned 0.2 to 0.3 ms later than polling did, so short waits poll.
 _SPIN_SECONDS = 0.02
+
+
+def speed_up_type_parsing() -> None:
+    """Let cffi parse each C type's name beside only the declarations that it mentions.
+
+    Left alone, it declares all of wgpu's 400 typedefs again for each of the 40 types that a first run uses, which
+    takes 0.7 s: several times as long as the rest of loading a small model.
+    """
+    whole = ffi._parser
+
+    def parse_type(text: str) -> object:
+        parser = type(whole)()
+        names = [f"{kind} {word}" for word in re.findall(r"\w+", text) for kind in ("typedef", "struct", "enum")]
+        parser._declarations = {name: whole._declarations[name] for name in names if name in whole._declarations}
+        parser._int_constants = whole._int_constants
+        return parser.parse_type(text)
+
+    whole.parse_type = parse_type
 
 
 def handle(resource: object) -> Handle:
