@@ -33,6 +33,6 @@ CASES = {
         Case("minilm_dynamic", "minilm_dynamic", TOKENS, times_peer=False),
         Case("minilm_published", "hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx", TOKENS),
         Case("minilm_8bit", "hf://Xenova/all-MiniLM-L6-v2/onnx/model_quantized.onnx", TOKENS),
-        *(Case(f"{name}_f16", name, precision="f16", times_peer=False) for name in SUITE),
+        *(Case(f"{name}_f16", name, precision="f16") for name in SUITE),
     )
 }

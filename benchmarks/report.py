@@ -66,7 +66,7 @@ def _ratio(slower: float | None, faster: float | None) -> float | None:
 
 
 def _speedup(results: Results, case: str, step: str) -> float | None:
-    return _ratio(_median(results, case.removesuffix("_f16"), "peer"), _median(results, case, step))
+    return _ratio(_median(results, case, "peer"), _median(results, case, step))
 
 
 def _best(results: Results, case: str) -> dict[str, Any]:
@@ -99,11 +99,14 @@ def _float16_table(results: Results, names: Sequence[str]) -> str:
     rows: list[list[object]] = []
     for name in names:
         single, half = (_median(results, case, "tuned") for case in (name.removesuffix("_f16"), name))
-        error = _best(results, name).get("error")
-        rows.append([name, single, half, _speedup(results, name, "tuned"), error and f"{error:.0e}"])
+        errors = [each.get("error") for each in (_best(results, name), results[name].get("peer", {}))]
+        peer, ratio = _median(results, name, "peer"), _speedup(results, name, "tuned")
+        rows.append([name, peer, single, half, ratio, *(error and f"{error:.0e}" for error in errors)])
     if rows:
-        rows.append(["geometric mean", "", "", _mean(_speedup(results, name, "tuned") for name in names), ""])
-    return _table(["Model", "float32 ms", "float16 ms", "ratio to the peer's float32", "error"], rows)
+        rows.append(["geometric mean", "", "", "", _mean(_speedup(results, name, "tuned") for name in names), "", ""])
+    return _table(
+        ["Model", "ONNX Runtime ms", "our float32 ms", "our float16 ms", "ratio", "our error", "its error"], rows
+    )
 
 
 def _start_and_memory_table(results: Results, names: Sequence[str]) -> str:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import json
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path, PurePosixPath
 
 from webgpu_compile.runtime.bundle import Description
@@ -51,13 +52,15 @@ def kernel_times(
     for dispatch in dispatches:
         by_kernel[description.launches[dispatch.launch].kernel].append(dispatch)
     total_ns = sum(each.end_ns - each.start_ns for each in dispatches) or 1.0
+    # A launch may dispatch a shader several times, and a loop may repeat a launch.
+    stretches = Counter(description.launches[n].kernel for n, _ in groupby(each.launch for each in dispatches))
     rows = []
     for index, own in by_kernel.items():
         kernel, task = description.kernels[index], tasks.get(index)
         shaders = {each.shader for each in own}
         variant = max(kernel.variants, key=lambda each: len(shaders & set(each.shaders)) - len(each.shaders) / 100)
-        launches = sum(each.shader == own[0].shader for each in own)
         nanoseconds = sum(each.end_ns - each.start_ns for each in own)
+        launches = stretches[index]
         per_ns = launches / max(nanoseconds, 1.0)
         rows.append(
             KernelTime(

@@ -1,4 +1,4 @@
-"""Times calls as a model would meet them: at the clock of a busy GPU, and with large models' weights out of cache."""
+"""Times calls as a model would meet them: at the clock of a busy GPU, and after other kernels have run."""
 
 from __future__ import annotations
 
@@ -14,12 +14,12 @@ from .device import Call, Job, Outcome, Pass, Shader, TrialDevice
 MOST_REPEATS = 200
 # While the tuner waits for shaders, an H100 falls to a sixth of its clock. Its governor takes about a second to act.
 WARM_UP_SECONDS = 1.5
-REHEATING_SHARE = 0.25  # of the time; past that, times are scaled to the best clock instead
-SLOW_CLOCK = 1.08
+REHEATING_SHARE = 0.25  # of the time
+SLOW_CLOCK = 1.2  # up to this, a time scales with the clock closely enough
 HEATING_PASS_MS = 25.0
 CACHE_BYTES = 96 << 20  # more than the last cache of most GPUs
 COLD_RUNS = 5
-COLD_MATTERS_MICROSECONDS = 200.0  # a longer kernel hides the few microseconds of a cold start
+COLD_MATTERS_MICROSECONDS = 200.0  # cold code and weights can double a brief kernel's time; a longer one hides them
 FINE_CLOCK_MS = 0.25  # a device with a shortest pass this brief can time a single small dispatch
 
 _SINK, _BALLAST = "stopwatch sink", "stopwatch ballast"
@@ -44,12 +44,12 @@ class Stopwatch:
         self._has_ballast = False
 
     def time(
-        self, job: Job, calls: tuple[Call, ...], expected_microseconds: float | None, cached: Sequence[str] | None
+        self, job: Job, calls: tuple[Call, ...], expected_microseconds: float | None, cached: Sequence[str]
     ) -> tuple[Outcome, float]:
-        """Execute `job`, then time `calls`, in microseconds. With `cached`, only those buffers are in the cache."""
+        """Execute `job`, then time `calls`, in microseconds. `cached` are the buffers that a run finds in cache."""
         create = {**job.create, _SINK: 16}
         is_brief = expected_microseconds is not None and expected_microseconds < COLD_MATTERS_MICROSECONDS
-        if cached is not None and is_brief and self._has_governor and self._device.shortest_pass_ms <= FINE_CLOCK_MS:
+        if is_brief and self._has_governor and self._device.shortest_pass_ms <= FINE_CLOCK_MS:
             create |= {} if self._has_ballast else {_BALLAST: CACHE_BYTES}
             touches = tuple(Call(_TOUCH, (name, _SINK), (1024, 1, 1)) for name in (_BALLAST, *cached))
             timed = Pass(calls)
@@ -75,8 +75,7 @@ class Stopwatch:
         if self._slowdown(outcome) > SLOW_CLOCK and may_heat:
             self._heat(WARM_UP_SECONDS, until_full=True)
             outcome = self._device.execute(job)
-        slowdown = self._slowdown(outcome)
-        return outcome, slowdown if slowdown > SLOW_CLOCK else 1.0
+        return outcome, max(self._slowdown(outcome), 1.0)
 
     def _heat(self, seconds: float, *, until_full: bool) -> None:
         start, repeats = time.monotonic(), 1

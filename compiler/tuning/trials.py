@@ -124,7 +124,7 @@ class Trials:
         task = trial.task
         cached = [name for local, name in _names(task, "actual").items() if local not in task.uncached]
         with self._tracking_losses():
-            return self._stopwatch.time(job, trial.plan.calls, expected_microseconds, cached if task.uncached else None)
+            return self._stopwatch.time(job, trial.plan.calls, expected_microseconds, cached)
 
     def _execute(self, job: Job) -> Outcome:
         with self._tracking_losses():
