@@ -111,6 +111,6 @@ def _unpack(g: Builder, packed: Value, bits: int, count: Term) -> Value:
 
     def field(*index: Term) -> Term:
         byte = packed[(*index[:-1], index[-1] // per_byte)]
-        return expr.apply("shift_right", byte, index[-1] % per_byte * bits) & (2**bits - 1)
+        return expr.apply("and", expr.apply("shift_right", byte, index[-1] % per_byte * bits), 2**bits - 1)
 
     return g.compute([*packed.shape[:-1], count], "uint8", field)

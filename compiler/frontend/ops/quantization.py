@@ -139,7 +139,7 @@ def _steps(x: Term, scale: Term) -> Term:
     """`x / scale`, rounded as on a CPU where it matters, near a half: the remainder from there is found exactly."""
     half = expr.clamp(expr.apply("round", x / scale * 2.0) * 0.5, -65536.0, 65536.0)
     upper_bits = expr.bitcast(expr.wrap(expr.bitcast(expr.wrap(scale), "uint32") & 0xFFFFF000), "float32")
-    return half + (x - half * upper_bits - half * (scale - upper_bits)) / scale
+    return half + expr.apply("div", x - half * upper_bits - half * (scale - upper_bits), scale)
 
 
 def _nearest_minifloat(dtype: str, value: Term) -> Term:
@@ -147,7 +147,7 @@ def _nearest_minifloat(dtype: str, value: Term) -> Term:
     bounded = expr.wrap(expr.clamp(value, float(limits.min), float(limits.max)))
     power_of_two = expr.bitcast(expr.wrap(expr.bitcast(bounded, "uint32") & 0x7F800000), "float32")
     spacing = expr.maximum(power_of_two, float(limits.smallest_normal)) * float(limits.eps)
-    return expr.apply("round", bounded / spacing) * spacing
+    return expr.apply("mul", expr.apply("round", bounded / spacing), spacing)
 
 
 def _type_name(g: Builder, code: int) -> str:
