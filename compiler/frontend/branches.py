@@ -56,7 +56,7 @@ def _structure(result: Any) -> Any:
     if isinstance(result, Value):
         return result.rank, result.dtype
     items = result.items if isinstance(result, TensorSequence) else result
-    return None if items is None else [_structure(item) for item in items]
+    return [_structure(item) for item in items] if isinstance(items, list | tuple) else result
 
 
 class _Merger:

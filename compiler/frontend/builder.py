@@ -60,6 +60,10 @@ class Builder(Mover):
             return folding.each(on_terms, *arrays) if on_terms and exact else None
 
         def on_gpu() -> Value:
+            if op in _COMPARISONS and any(map(_beyond_words, values)):  # any word compares with those as zero does
+                return self.expand(
+                    self.elementwise(op, *(each if _beyond_words(each) else 0 for each in values)), shape
+                )
             return self.relax(op, [self._saturated(op, each) for each in values], shape, result_type)
 
         return self.fold(values, shape, result_type, on_host, on_gpu)
@@ -188,6 +192,15 @@ class Builder(Mover):
         stage = dataclasses.replace(Operator(kind, hooks, tensors, attrs or {}), **options)
         self.emit(kind, self.loaded(*hooks.values()), results, attrs, lambda: [stage])
         return tuple(results)
+
+
+def _beyond_words(value: Value) -> bool:
+    """Whether it is a constant of 64-bit integers, none of which fits in 32 bits."""
+    array = value.constant if value.dtype in ("int64", "uint64") else None
+    if array is None:
+        return False
+    low, high = narrowing.WORD_RANGE[value.dtype]
+    return bool(((array < low) | (array > high)).all())
 
 
 def _elements_of(value: Value) -> Callable[..., Expr]:

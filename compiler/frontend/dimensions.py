@@ -9,6 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from ..ir import expr, polynomial
+from ..ir.bounds import is_nonnegative
 from ..ir.expr import Expr, Term
 from ..ir.rewrite import rewrite, symbols
 
@@ -42,6 +43,10 @@ class Dimensions:
                 self.learn(part)
         elif fact.op == "lt":
             self._learn_bound(fact.args[1] - fact.args[0] - 1)
+        elif fact.op == "not" and fact.args[0].op == "eq" and fact.args[0].args[0].dtype == "index":
+            gap = fact.args[0].args[0] - fact.args[0].args[1]
+            if is_nonnegative(gap):
+                self._learn_bound(gap - 1)
         elif fact.op == "eq" and fact.args[0].dtype == "index":
             self._learn_equality(*fact.args)
 

@@ -323,7 +323,9 @@ class Emitter:
 
     def child_scope(self) -> Scope:
         outer = self.scope
-        return Scope([], [], outer.required.new_child(), outer.on_gpu.new_child(), outer.on_host.new_child(), outer.turns)
+        return Scope(
+            [], [], outer.required.new_child(), outer.on_gpu.new_child(), outer.on_host.new_child(), outer.turns
+        )
 
     @contextlib.contextmanager
     def inside(self, scope: Scope) -> Iterator[None]:

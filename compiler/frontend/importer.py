@@ -18,7 +18,7 @@ from ..params.sources import OpenedModel, Sources, reader, store_array
 from .builder import Builder
 from .relax.reader import give_stages
 from .schemas import numpy_type
-from .signature import Declared, apply_options, bind_input, check_names, constant_for
+from .signature import Declared, apply_options, bind_input, check_names, check_type, constant_for
 from .typical import typical_sizes
 from .value import Value
 from .walk import Walk
@@ -81,20 +81,22 @@ def build_graph(
             break
     outputs = tuple(_output(g, name, value) for name, value in results.items())
     g.scope.close_region()
-    relax_text = give_stages(g, g.scope.items)
-    if options.dump_ir:
-        options.dump("relax", relax_text())
     typical = typical_sizes(g, list(values.values()))
     limits = {name: evaluate(limit, typical, default=1) for name, limit in g.index_limits.items()}
     inputs = tuple(
         Input(name, value.dtype, value.shape, value.name, tuple(bound[name].symbols), limits.get(name))
         for name, value in values.items()
     )
-    return Graph(inputs, outputs, tuple(g.scope.items), typical, g.weights), sources
+    graph = Graph(inputs, outputs, tuple(g.scope.items), typical, g.weights)
+    relax_text = give_stages(g, graph.regions())
+    if options.dump_ir:
+        options.dump("relax", relax_text())
+    return graph, sources
 
 
 def _output(g: Builder, name: str, value: Any) -> Output:
     g.place = f"output {name!r}"
     if not isinstance(value, Value) or not isinstance(name, str):
         g.refuse("it is not a tensor; only tensors can be outputs", "leave it out with import --keep-output")
+    check_type(g, value.dtype)
     return Output(name, value.dtype, value.shape, g.tensor(value).name)

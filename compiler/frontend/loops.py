@@ -14,12 +14,13 @@ from ..ir.rewrite import symbols
 from . import folding
 from .branches import copy_into, steers
 from .builder import Builder
-from .value import Value, static
+from .value import GrowingSequence, StackedSequence, TensorSequence, Value, static
 
 # (the turn, the carried values) -> whether to go on, the next carried values, and the values to stack
 Body: TypeAlias = Callable[[Term, Sequence[Any]], tuple[Term, Sequence[Any], Sequence[Value]]]
 
 UNROLLED_TURNS = 8
+MAX_SEQUENCE_LENGTH = 1024  # a longer one is kept as the rows of one tensor
 
 
 class _NotUnrollableError(Exception):
@@ -29,19 +30,46 @@ class _NotUnrollableError(Exception):
 def loop(g: Builder, turns: Term | None, start: Term, carried: Sequence[Any], body: Body) -> list[Any]:
     """Run `body` at most `turns` times, while it and `start` say so. Returns the carried values, then the stacks."""
     only_tensors = all(isinstance(value, Value) for value in carried)
-    if start is True and isinstance(turns, int) and turns > 0 and (turns <= UNROLLED_TURNS or not only_tensors):
+    if (
+        start is True
+        and isinstance(turns, int)
+        and turns > 0
+        and turns <= (UNROLLED_TURNS if only_tensors else MAX_SEQUENCE_LENGTH)
+    ):
         with contextlib.suppress(_NotUnrollableError):
             with g.inside(g.child_scope()):  # a trial, which leaves nothing behind
                 _unroll(g, turns, carried, body)
             return _unroll(g, turns, carried, body)
     if not only_tensors:
-        g.refuse(
-            "it carries a sequence or an optional through a number of turns that is known only at run time",
-            "fix the number of turns with import --dim or --const",
-        )
+        return _appending(g, turns, start, carried, body)
     carries = [_Carry(value, steers(value)) for value in carried]
     while (results := _attempt(g, turns, start, carries, body)) is None:
         pass
+    return results
+
+
+def _appending(g: Builder, turns: Term | None, start: Term, carried: Sequence[Any], body: Body) -> list[Any]:
+    """A sequence that starts empty and gains an item a turn is a stacked output by another name."""
+    lists = [at for at, value in enumerate(carried) if not isinstance(value, Value)]
+    remedy = "fix the number of turns with import --dim or --const"
+    cause = "a loop whose turns are known only at run time can carry only tensors, and append once a turn to empty sequences"
+    if any(carried[at] != TensorSequence(()) for at in lists):
+        g.refuse(cause, remedy)
+
+    def turn(number: Term, tensors: Sequence[Any]) -> tuple[Term, Sequence[Any], Sequence[Value]]:
+        values = list(tensors)
+        for at in lists:
+            values.insert(at, GrowingSequence())
+        going, following, rows = body(number, values)
+        if any(not isinstance(following[at], GrowingSequence) or len(following[at].appended) != 1 for at in lists):
+            g.refuse(cause, remedy)
+        tensors = [value for at, value in enumerate(following) if at not in lists]
+        return going, tensors, [*rows, *(following[at].appended[0] for at in lists)]
+
+    results = loop(g, turns, start, [value for value in carried if isinstance(value, Value)], turn)
+    results, stacks = results[: -len(lists)], results[-len(lists) :]
+    for at, stack in zip(lists, stacks, strict=True):
+        results.insert(at, StackedSequence(stack))
     return results
 
 

@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import get_args
 
 import numpy as np
 
+from webgpu_compile.runtime.bundle import Dtype
 from webgpu_compile.runtime.errors import ModelError
 from webgpu_compile.runtime.names import suggest
 
@@ -21,7 +23,6 @@ from .dimensions import Dimensions
 from .value import HOST_ELEMENTS, Value, fits, static
 
 _NO_NAME = ("", "?", "*", "-1", "None")  # exporters write these for sizes that have nothing to do with each other
-_INPUT_TYPES = ("bool", "float16", "bfloat16", "float32", "float64")
 
 
 @dataclass(frozen=True)
@@ -95,10 +96,14 @@ def _fix_shape(declared: Declared, shape: tuple[int, ...], dimensions: Dimension
             dimensions.bounds[name] = (size, size)
 
 
+def check_type(g: Builder, dtype: str) -> None:
+    if dtype not in get_args(Dtype):
+        g.refuse(f"inputs and outputs of type {dtype} are not supported", "cast it inside the model")
+
+
 def bind_input(g: Builder, declared: Declared) -> BoundInput:
     g.place = f"input {declared.name!r}"
-    if declared.dtype not in _INPUT_TYPES and not ("int" in declared.dtype and declared.dtype[-1] in "8624"):
-        g.refuse(f"inputs of type {declared.dtype} are not supported")
+    check_type(g, declared.dtype)
     shape = [
         size if isinstance(size, int) else g.dimensions.declare(size, f"axis {axis} of input {declared.name!r}")
         for axis, size in enumerate(declared.shape or ())

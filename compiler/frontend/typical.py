@@ -21,10 +21,11 @@ _REPAIRS = 32
 
 def typical_sizes(g: Emitter, inputs: Sequence[Value]) -> dict[str, int]:
     guesses: dict[Expr, int] = {}
+    has_cache = any("past" in (value.input_name or "") for value in inputs)
     for value in inputs:
         for axis, size in enumerate(value.shape):
             if isinstance(size, Expr) and size.op == "symbol":
-                guesses.setdefault(size, _within(size, _guess(size.name, axis, value)))
+                guesses.setdefault(size, _within(size, _guess(size.name, axis, value, has_cache)))
     for value in inputs:
         own = symbols(*value.shape)
         while own and evaluate(value.size, _by_name(guesses)) > _INPUT_ELEMENTS:
@@ -39,10 +40,13 @@ def typical_sizes(g: Emitter, inputs: Sequence[Value]) -> dict[str, int]:
     return sizes
 
 
-def _guess(name: str, axis: int, value: Value) -> int:
+def _guess(name: str, axis: int, value: Value, has_cache: bool) -> int:
+    words = f"{name} {value.input_name}".lower()
     if "batch" in name.lower() or (axis == 0 and value.rank > 1):
         return BATCH
-    if value.rank != 4 or any(word in name.lower() for word in ("seq", "past", "len")):
+    if has_cache and "mask" in words and "encoder" not in words and axis == value.rank - 1:
+        return 2 * LENGTH  # the cached tokens and the new ones
+    if value.rank != 4 or any(word in words for word in ("seq", "past", "len")):
         return LENGTH
     channels_last = value.shape[3] == CHANNELS
     return CHANNELS if axis == 1 and not channels_last else PICTURE_SIDE

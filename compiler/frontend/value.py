@@ -104,6 +104,20 @@ class TensorSequence:
     items: tuple[Value, ...]
 
 
+@dataclass(frozen=True)
+class StackedSequence:
+    """A sequence whose length waits for run time: the rows of one tensor."""
+
+    rows: Value
+
+
+@dataclass(frozen=True)
+class GrowingSequence:
+    """Inside a loop, a carried sequence: only what this turn has appended can be seen."""
+
+    appended: tuple[Value, ...] = ()
+
+
 def static(shape: Shape) -> tuple[int, ...] | None:
     """The shape, if no size in it waits for run time."""
     sizes = tuple(size for size in shape if isinstance(size, int))

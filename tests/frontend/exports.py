@@ -25,7 +25,13 @@ def export(module, inputs, outputs, axes, path, dynamo):
         dynamic = {"dynamic_axes": axes, "opset_version": 17}
     with torch.no_grad():
         torch.onnx.export(
-            module.eval(), tuple(inputs.values()), path, input_names=list(inputs), output_names=outputs, dynamo=dynamo, **dynamic
+            module.eval(),
+            tuple(inputs.values()),
+            path,
+            input_names=list(inputs),
+            output_names=outputs,
+            dynamo=dynamo,
+            **dynamic,
         )
 
 

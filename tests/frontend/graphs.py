@@ -4,8 +4,6 @@ import tempfile
 from pathlib import Path
 
 from webgpu_compile.compiler.frontend import import_model
-from webgpu_compile.compiler.frontend.relax.reader import regions
-from webgpu_compile.compiler.ir.program import walk
 from webgpu_compile.compiler.options import ImportOptions
 from webgpu_compile.compiler.params.sources import open_model
 
@@ -16,8 +14,8 @@ def imported(model, **options):
 
 
 def operators(graph):
-    return [node.op for region in regions(graph.body) for node in region.nodes]
+    return [node.op for region in graph.regions() for node in region.nodes]
 
 
 def count_steps(graph, kind):
-    return sum(isinstance(step, kind) for step in walk(graph.body))
+    return sum(isinstance(step, kind) for step in graph.items())

@@ -103,3 +103,14 @@ def test_sequences_are_resolved_at_compile_time():
             go = Identity(c)  row = SequenceAt(rows, i)  r = Relu(row)  t = SequenceInsert(s, r) }>
         fewer = SequenceErase(all)  y = ConcatFromSequence<axis=1, new_axis=1>(fewer) }""")
     assert_matches_reference(model)
+
+
+def test_a_loop_appends_to_a_sequence_of_dynamic_length():
+    model = model_from_text("""(float[2,n] x) => (float[?,?] y, float[?] flat, float[2] last) <bool yes = {1}> {
+        columns = SplitToSequence<axis=1, keepdims=0>(x)  count = SequenceLength(columns)  none = SequenceEmpty()
+        start = Constant<value_floats=[1.0, 2.0]>()
+        all, last = Loop(count, yes, none, start) <body = g (int64 i, bool c, seq(float[2]) s, float[2] sum)
+            => (bool go, seq(float[2]) t, float[2] next) {
+            go = Identity(c)  column = SequenceAt(columns, i)  next = Add(sum, column)  t = SequenceInsert(s, next) }>
+        y = ConcatFromSequence<axis=1, new_axis=1>(all)  flat = ConcatFromSequence<axis=0>(all) }""")
+    assert_matches_reference(model, random_inputs(model, n=4), random_inputs(model, n=1))

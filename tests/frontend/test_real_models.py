@@ -87,7 +87,9 @@ def test_whisper_transcribes(tmp_path):
 
     names = [f"{n}.{side}.{part}" for n in range(4) for side in ("decoder", "encoder") for part in ("key", "value")]
     past = {f"past_key_values.{name}": np.zeros((1, 6, 0, 64), "float32") for name in names}
-    prompt = [tokenizer.token_to_id(f"<|{word}|>") for word in ("startoftranscript", "en", "transcribe", "notimestamps")]
+    prompt = [
+        tokenizer.token_to_id(f"<|{word}|>") for word in ("startoftranscript", "en", "transcribe", "notimestamps")
+    ]
     tokens = []
     with compiled(decoder) as loaded:
         while len(tokens) < 16 and tokenizer.token_to_id("<|endoftext|>") not in tokens:

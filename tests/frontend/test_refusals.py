@@ -30,6 +30,7 @@ def parsed(text, opset=21):
         ("(int64[2] x) => (y) <int64 big = {4294967296}> { y = Add(x, big) }", "4294967296 does not fit"),
         ("(float[2] x, int64[1] axes) => (y) { y = Unsqueeze(x, axes) }", "--const"),
         ("(string[2] x) => (y) { y = Identity(x) }", "type string is not supported"),
+        ("(float[2] x) => (y) { y = Cast<to=22>(x) }", "outputs of type int4"),
         ("(float[] x) => (y) { y = Relu(x) }", "--shape x="),
         ("(float[2] x) => (y) { y = SequenceConstruct(x) }", "only tensors can be outputs"),
         (

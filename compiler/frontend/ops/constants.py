@@ -74,7 +74,9 @@ def arange(g: Builder, start: Value, limit: Value, delta: Value, *, stash_type: 
         if isinstance(count, int) and count <= CONSTANT_ELEMENTS:
             return g.constant(low.item() + np.arange(count) * stride.item(), start.dtype)
     elif start.is_float:
-        count = expr.maximum(expr.cast(expr.apply("ceil", expr.apply("div", end - first, step)), "index"), 0)
+        steps = expr.wrap(expr.apply("div", end - first, step))
+        is_size = steps.op == "cast" and steps.args[0].dtype == "index"  # a size, which should stay that very size
+        count = expr.maximum(steps.args[0] if is_size else expr.cast(expr.apply("ceil", steps), "index"), 0)
     else:
         count = expr.maximum(-((first - end) // step), 0)
     if not start.is_float:

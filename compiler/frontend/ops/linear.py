@@ -32,8 +32,10 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Value:
-    g.require(a.rank == b.rank == 2, "its operands must be matrices")
-    y = (g.transpose(a) if transA else a) @ (g.transpose(b) if transB else b)
+    g.require(b.rank == 2 and (a.rank == 2 or g.opset >= 29), "its operands must be matrices")
+    if transA and a.rank > 1:
+        a = g.transpose(a, [*range(a.rank - 2), -1, -2])
+    y = a @ (g.transpose(b) if transB else b)
     y = _scaled(g, y, alpha)
     return y if c is None or beta == 0 else g.conform(y + _scaled(g, c, beta), y.shape)
 

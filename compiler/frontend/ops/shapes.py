@@ -22,7 +22,7 @@ def given_axes(g: Builder, operand: Value | None, attribute: tuple[int, ...] | N
 @converts("Reshape", since=5)
 def reshape(g: Builder, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
     wanted = list(g.host_values(shape))
-    if any(each.value[1] is None for each in symbols(*wanted)):
+    if any(each.value[1] is None for each in symbols(*(size for size in wanted if interval(size)[0] < 0))):
         return g.reshape(x, _resolved_at_run_time(g, x, wanted, allowzero))
     if wanted.count(-1) > 1:
         g.refuse("its shape has more than one -1")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tvm
@@ -12,16 +12,15 @@ from tvm import relax
 
 from ...ir import expr
 from ...ir.expr import Expr, Term
-from ...ir.graph import Item, Map, Node, Region, Stage, Tensor
+from ...ir.graph import Map, Node, Region, Stage, Tensor
 from ...ir.indexing import Lambda
-from ...ir.program import Branch, Loop
 from ...ir.rewrite import rewrite
 from ..emitter import Emitter
 from .tir_statements import read_function
 from .writer import Writer
 
 
-def give_stages(g: Emitter, body: Sequence[Item]) -> Callable[[], str]:
+def give_stages(g: Emitter, regions: Sequence[Region]) -> Callable[[], str]:
     """Write each region as Relax, and let its operators' nodes take their stages from there. Returns Relax's text."""
     writer = Writer(g.relax_calls)
     templates: dict[Any, list[Map]] = {}
@@ -34,7 +33,7 @@ def give_stages(g: Emitter, body: Sequence[Item]) -> Callable[[], str]:
         return instantiate(g, templates[key], tensors)
 
     functions = {}
-    for number, region in enumerate(regions(body)):
+    for number, region in enumerate(regions):
         written = writer.write(region.nodes)
         functions[f"region{number}"] = written.function
         for node in region.nodes:
@@ -46,16 +45,6 @@ def give_stages(g: Emitter, body: Sequence[Item]) -> Callable[[], str]:
         return f"{legend}{tvm.IRModule(functions).script()}\n"
 
     return text
-
-
-def regions(items: Sequence[Item]) -> Iterator[Region]:
-    for item in items:
-        if isinstance(item, Region):
-            yield item
-        elif isinstance(item, Branch):
-            yield from regions(item.then + item.otherwise)
-        elif isinstance(item, Loop):
-            yield from regions(item.body)
 
 
 def placeholders(tensors: Sequence[Tensor]) -> list[Tensor]:
