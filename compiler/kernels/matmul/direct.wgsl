@@ -1,6 +1,5 @@
 {% import "matmul/parts.wgsl" as parts with context %}
 {% set quads = t.thread_k // 4 %}
-{% set run = [t.thread_m, 4] | min %}
 {% set across = t.thread_n // 4 %}
 {# Packed weights share words along n and scales along k, so there a thread takes neighbours. #}
 {% set packed = product.b_bits < 32 %}
@@ -38,7 +37,7 @@ fn fetch_{{ name }}(batch: u32, position: u32, depth: u32) -> vec4<f32> {
     let k4_{{ q }} = step * {{ t.tile_k // 4 }}u + {{ "slice * %du + %du" % (quads, q) if packed else "slice + %du" % (q * t.slices) }};
 {% for i in range(t.thread_m) %}
 {% if product.a_along_k %}
-    let a_{{ q }}_{{ i }} = fetch_a(batch, first_m + ty * {{ run }}u + {{ i // run * t.threads_m * run + i % run }}u, k4_{{ q }});
+    let a_{{ q }}_{{ i }} = fetch_a(batch, first_m + ty + {{ i * t.threads_m }}u, k4_{{ q }});
 {% else %}
     let a_{{ q }}_{{ i }} = fetch_a(batch, first_m / 4u + ty + {{ i % (t.thread_m // 4) * t.threads_m }}u, k4_{{ q }} * 4u + {{ i // (t.thread_m // 4) }}u);
 {% endif %}

@@ -26,8 +26,8 @@ class _ProductFamily(Family):
 
     def refusals(self, work: Workload, knobs: Knobs) -> Iterator[str]:
         yield from Tiling(**knobs).refusals(work.target)
-        if knobs["thread_m"] < 4 and not product_of(work.kernel).a_along_k:
-            yield "the left operand is read four rows at a time, and a thread has fewer"
+        if knobs["thread_m"] % 4 and not product_of(work.kernel).a_along_k:
+            yield "the left operand is read four rows at a time, and a thread has no multiple of that"
 
     def cost(self, work: Workload, knobs: Knobs) -> float:
         return search.estimate(problem_of(work), work.target, Tiling(**knobs))

@@ -45,9 +45,8 @@
 {% endfor %}
 {% endmacro %}
 
-{# `sum` counts a thread's vectors row by row. Its rows come in runs of four, and so may its vectors along n. #}
+{# `sum` counts a thread's vectors row by row. Its vectors along n may be neighbours. #}
 {% macro store_functions(adjacent_columns) %}
-{% set run = [t.thread_m, 4] | min %}
 {% set across = t.thread_n // 4 %}
 // The row and the vector of out that a sum belongs to.
 fn place(first_m: u32, first_n: u32, ty: u32, tx: u32, sum: u32) -> vec2<u32> {
@@ -64,8 +63,8 @@ fn is_inside(at: vec2<u32>) -> bool {
   return {{ "true" if m % t.tile_m == 0 else "(at.x < %s)" % size(m) }} & {{ "true" if n % t.tile_n == 0 else "(at.y < %s)" % size(n4) }};
 }
 
-fn store(layer: u32, at: vec2<u32>, value: vec4<f32>, first_at: vec2<u32>, first_value: vec4<f32>) {
-  let inside = is_inside(at);
+fn store(layer: u32, exists: bool, at: vec2<u32>, value: vec4<f32>, first_at: vec2<u32>, first_value: vec4<f32>) {
+  let inside = exists & is_inside(at);
 {% if t.splits > 1 %}
   if (inside) { {{ buffer("partial", "vec4<f32>", writable=True) }}[(layer * {{ size(m) }} + at.x) * {{ size(n4) }} + at.y] = value; }
 {% else %}
@@ -76,12 +75,12 @@ fn store(layer: u32, at: vec2<u32>, value: vec4<f32>, first_at: vec2<u32>, first
 }
 {% endmacro %}
 
-{# `sums` pairs the number of each sum with its value. #}
-{% macro store_all(condition, ty, tx, sums) %}
+{# `sums` has the number of each sum, its value, and whether this thread holds it. None lies before the first. #}
+{% macro store_all(ty, tx, sums) %}
   let first_at = place(first_m, first_n, {{ ty }}, {{ tx }}, {{ sums[0][0] }});
-  if ({{ condition }}is_inside(first_at)) {
-{% for number, value in sums %}
-    store(layer, place(first_m, first_n, {{ ty }}, {{ tx }}, {{ number }}), {{ value }}, first_at, {{ sums[0][1] }});
+  if ({{ sums[0][2] }} && is_inside(first_at)) {
+{% for number, value, exists in sums %}
+    store(layer, {{ exists }}, place(first_m, first_n, {{ ty }}, {{ tx }}, {{ number }}), {{ value }}, first_at, {{ sums[0][1] }});
 {% endfor %}
   }
 {% endmacro %}
@@ -93,25 +92,25 @@ fn store(layer: u32, at: vec2<u32>, value: vec4<f32>, first_at: vec2<u32>, first
 {% set owners = t.threads_m * t.threads_n %}
 {% set sums = [] %}
 {% if t.slices == 1 %}
-{% for sum in range(t.sums) %}{{ sums.append((sum ~ "u", "sum_%d_%d" % (sum // across, sum % across))) or "" }}{% endfor %}
-{{ store_all("", "ty", "tx", sums) -}}
+{% for sum in range(t.sums) %}{{ sums.append((sum ~ "u", "sum_%d_%d" % (sum // across, sum % across), "true")) or "" }}{% endfor %}
+{{ store_all("ty", "tx", sums) -}}
 {% else %}
-{% set rounds = range(0, t.sums, t.round_sums) %}
-{% set turns = range(0, t.round_sums, t.slices) %}
   let own = slice * {{ owners }}u + ty * {{ t.threads_n }}u + tx;
   let owner = thread % {{ owners }}u;
   let share = thread / {{ owners }}u;
-{% for first in rounds %}
+{% for first in range(0, t.sums, t.round_sums) %}
+{% set count = [t.round_sums, t.sums - first] | min %}
 {% if t.buffers or not loop.first %}
   workgroupBarrier();
 {% endif %}
-{% for sum in range(first, first + t.round_sums) %}
+{% for sum in range(first, first + count) %}
   {{ caller("own + %du" % ((sum - first) * t.threads)) }} = sum_{{ sum // across }}_{{ sum % across }};
 {% endfor %}
   workgroupBarrier();
-{% for turn in turns %}
-  var total_{{ first + turn }} = vec4<f32>();{{ sums.append(("share + %du" % (first + turn), "total_%d" % (first + turn))) or "" }}
-  if (share < {{ t.round_sums }}u) {
+{% for turn in range(0, count, t.slices) %}
+{% set exists = "true" if count - turn >= t.slices else "share < %du" % (count - turn) %}
+  var total_{{ first + turn }} = vec4<f32>();{{ sums.append(("share + %du" % (first + turn), "total_%d" % (first + turn), exists)) or "" }}
+  if ({{ exists }}) {
     let at = (share + {{ turn }}u) * {{ t.threads }}u + owner;
 {% for slice in range(t.slices) %}
     total_{{ first + turn }} += {{ caller("at + %du" % (slice * owners)) }};
@@ -119,6 +118,6 @@ fn store(layer: u32, at: vec2<u32>, value: vec4<f32>, first_at: vec2<u32>, first
   }
 {% endfor %}
 {% endfor %}
-{{ store_all("share < %du && " % t.round_sums, "owner / %du" % t.threads_n, "owner %% %du" % t.threads_n, sums) -}}
+{{ store_all("owner / %du" % t.threads_n, "owner %% %du" % t.threads_n, sums) -}}
 {% endif %}
 {% endmacro %}

@@ -19,7 +19,7 @@ TILED: Mapping[str, Sequence[int]] = {
     "threads_m": (2, 4, 8, 16, 32),
     "threads_n": (2, 4, 8, 16, 32),
     "slices": (1, 2, 4, 8),
-    "thread_m": (4, 8, 16),
+    "thread_m": (2, 3, 4, 5, 6, 7, 8, 16),
     "thread_n": (4, 8),
     "thread_k": (4, 8, 16, 32),
     "splits": _SPLITS,
@@ -30,7 +30,7 @@ DIRECT: Mapping[str, Sequence[int]] = {
     "threads_m": (1, 2, 4, 8, 16, 32, 64),
     "threads_n": (1, 2, 4, 8, 16, 32),
     "slices": (1, 2, 4, 8, 16, 32, 64, 128),
-    "thread_m": (1, 2, 4, 8),
+    "thread_m": (1, 2, 3, 4, 5, 6, 7, 8),
     "thread_n": (4, 8),
     "thread_k": (4, 8, 16, 32),
     "splits": _SPLITS,
@@ -68,7 +68,7 @@ def _ranked(problem: Problem, is_tiled: bool, threads: int, workgroup_bytes: int
     steps = np.ceil(problem.k / (slices * depth))
     every_split_works = np.ceil(steps / splits) * (splits - 1) < steps
     few_tiles = problem.batches * problem.m * problem.n * splits <= 2**23
-    (usable,) = np.nonzero(every_split_works & ((splits == 1) | few_tiles) & (problem.a_along_k | (rows >= 4)))
+    (usable,) = np.nonzero(every_split_works & ((splits == 1) | few_tiles) & (problem.a_along_k | (rows % 4 == 0)))
     times = cost.microseconds(problem, table[:, usable]).round(6)  # ties fall the same way on every machine
     best = np.argsort(times, kind="stable")[:count]
     return {

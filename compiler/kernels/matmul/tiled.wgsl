@@ -10,23 +10,23 @@
 // Operands pass through workgroup memory as [buffer][a thread's vector][thread]. The main loop's middle index is
 // constant, so bounds checks stay outside it, and neighbouring threads read neighbouring banks.
 {% for name, side, extent, threads, each, along_k, _ in operands %}
-{% set vectors = threads * each * tile_k4 %}
 var<workgroup> tile_{{ name }}: array<array<array<vec4<f32>, {{ t.slices * threads }}>, {{ quads * each }}>, {{ t.buffers }}>;
 
 fn fetch_{{ name }}(batch: u32, first: u32, step: u32, i: u32) -> vec4<f32> {
 {% if along_k %}
   let line = i / {{ tile_k4 }}u;
+{% if name == "a" %}
+  let position = first + line;
+{% else %}
   let vector = line / {{ threads }}u;
   let position = first + (vector / 4u * {{ threads }}u + line % {{ threads }}u) * 4u + vector % 4u;
+{% endif %}
   let {{ side }} = {{ parts.clamped("position", extent, threads * each) }};
   let k4 = step * {{ tile_k4 }}u + i % {{ tile_k4 }}u;
 {% else %}
   let position = first / 4u + i % {{ threads * each // 4 }}u;
   let {{ side }}4 = {{ parts.clamped("position", ceil_div(extent, 4), threads * each // 4) }};
   let k = step * {{ t.tile_k }}u + i / {{ threads * each // 4 }}u;
-{% endif %}
-{% if vectors < t.threads %}
-  if (i >= {{ vectors }}u) { return vec4<f32>(); }
 {% endif %}
 {% if k % t.tile_k != 0 %}
   if ({{ "k4 >= " ~ size(ceil_div(k, 4)) if along_k else "k >= " ~ size(k) }}) { return vec4<f32>(); }
@@ -36,9 +36,6 @@ fn fetch_{{ name }}(batch: u32, first: u32, step: u32, i: u32) -> vec4<f32> {
 }
 
 fn stash_{{ name }}(buffer: u32, i: u32, value: vec4<f32>) {
-{% if vectors < t.threads %}
-  if (i >= {{ vectors }}u) { return; }
-{% endif %}
 {% if along_k %}
   let line = i / {{ tile_k4 }}u;
   let k4 = i % {{ tile_k4 }}u;
@@ -54,10 +51,12 @@ fn stash_{{ name }}(buffer: u32, i: u32, value: vec4<f32>) {
 
 {% endfor %}
 {{ parts.store_functions(false) }}
-{% macro each_vector() %}
+{% macro each_vector(is_guarded=true) %}
 {% for name, side, _, threads, each, _, _ in operands %}
 {% for first in range(0, threads * each * tile_k4, t.threads) %}
-{{ caller(name, side, loop.index0, "thread + %du" % first) }}
+{% set rest = threads * each * tile_k4 - first %}
+{% set statement = caller(name, side, loop.index0, "thread + %du" % first) %}
+{{ statement if rest >= t.threads or not is_guarded else "    if (thread < %du) { %s }" % (rest, statement | trim) }}
 {% endfor %}
 {% endfor %}
 {% endmacro %}
@@ -78,7 +77,7 @@ fn stash_{{ name }}(buffer: u32, i: u32, value: vec4<f32>) {
   let ty = 0u;
 {% endif %}
 {% for slot in range(t.prefetch) %}
-{% call(name, side, number, i) each_vector() %}  var next_{{ name }}_{{ slot }}_{{ number }} = vec4<f32>();{% endcall %}
+{% call(name, side, number, i) each_vector(false) %}  var next_{{ name }}_{{ slot }}_{{ number }} = vec4<f32>();{% endcall %}
 {{ fetch(slot, "first_step + %du" % slot) }}
 {% endfor %}
 

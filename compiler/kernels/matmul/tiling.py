@@ -55,7 +55,8 @@ class Tiling(NamedTuple):
     def round_sums(self) -> int:
         """How many of its sums each thread can pass through workgroup memory at once, when slices are added up."""
         staged = self.buffers * max(self.tile_m, self.tile_n) * self.tile_k * 4
-        return min(self.sums, (staged or _MOST_ROUND_BYTES) // VECTOR_BYTES // self.threads)
+        room = (staged or _MOST_ROUND_BYTES) // VECTOR_BYTES // self.threads
+        return min(self.sums, 1 << room.bit_length() >> 1)  # a power of two keeps each thread to one column
 
     @property
     def workgroup_bytes(self) -> int:
@@ -83,7 +84,8 @@ def plan_product(product: Product, tiling: Tiling, target: Target) -> Plan:
     steps = expr.ceil_div(k, tiling.tile_k)
     workgroups = splits * batches * tiles_m * tiles_n
     values = {
-        "t": tiling, "product": product, "batches": batches, "m": m, "n": n, "k": k, "n4": n4, "vectors": vectors,
+        "t": tiling, "run": 1 if product.a_along_k else 4, "product": product, 
+        "batches": batches, "m": m, "n": n, "k": k, "n4": n4, "vectors": vectors,
         "tiles_m": tiles_m, "tiles_n": tiles_n, "splits": splits, "workgroups": workgroups, "steps": steps,
         "steps_per_split": expr.ceil_div(steps, splits), "ceil_div": expr.ceil_div, "at_least_one": _at_least_one,
     }  # fmt: skip
