@@ -1,8 +1,14 @@
 {% from "attention/common.wgsl" import locate, functions with context %}
 {% set threads, block, tile, pitch = t.threads, t.block, t.tile, t.block // 4 + 1 %}
-{% macro stage(count) %}
+{# A slice is fetched into registers ahead of the barrier and only then staged, so that its loads overlap. #}
+{% macro fetch(name, count) %}
 {% for offset in range(0, count, threads) %}
-      { let i = thread + {{ offset }}u; {{ "if (i < %du) " % count if offset + threads > count }}{ {{ caller() }} } }
+      let {{ name }}{{ offset }} = {{ caller("min(thread + %du, %du)" % (offset, count - 1) if offset + threads > count else "(thread + %du)" % offset) }};
+{% endfor %}
+{% endmacro %}
+{% macro stage(name, count) %}
+{% for offset in range(0, count, threads) %}
+      { let i = thread + {{ offset }}u; {{ "if (i < %du) " % count if offset + threads > count }}{ shared_tile[{{ caller() }}] = {{ name }}{{ offset }}; } }
 {% endfor %}
 {% endmacro %}
 // Two register-tiled products for each tile of {{ block }} queries by {{ tile }} keys. A thread owns {{ 4 * quads }} queries, with
@@ -29,9 +35,12 @@ var<workgroup> exchange: array<vec4<f32>, {{ threads * quads }}>; // among the t
 
 {% endfor %}
     for (var d4 = 0u; d4 < {{ depth }}u; d4 += {{ t.depth_step }}u) {
+{% set step = t.depth_step ~ "u" %}
+{% call(i) fetch("next_q", block * t.depth_step) %}{{ read("q", "d") }}(batch, head, min(first_query + {{ i }} / {{ step }}, last_query), d4 + {{ i }} % {{ step }}){% endcall %}
+{% call(i) fetch("next_k", tile * t.depth_step) %}{{ read("k", "d") }}(batch, key_head, min(start + {{ i }} / {{ step }}, end_key - 1u), d4 + {{ i }} % {{ step }}){% endcall %}
       workgroupBarrier();
-{% call stage(block * t.depth_step) %}let row = i / {{ t.depth_step }}u; shared_tile[i % {{ t.depth_step }}u * {{ block + 1 }}u + row % {{ 4 * quads }}u * {{ rows }}u + row / {{ 4 * quads }}u] = {{ read("q", "d") }}(batch, head, min(first_query + row, last_query), d4 + i % {{ t.depth_step }}u);{% endcall %}
-{% call stage(tile * t.depth_step) %}let row = i / {{ t.depth_step }}u; shared_tile[{{ (block + 1) * t.depth_step }}u + i % {{ t.depth_step }}u * {{ tile + 1 }}u + row] = {{ read("k", "d") }}(batch, key_head, min(start + row, end_key - 1u), d4 + i % {{ t.depth_step }}u);{% endcall %}
+{% call stage("next_q", block * t.depth_step) %}i % {{ step }} * {{ block + 1 }}u + i / {{ step }} % {{ 4 * quads }}u * {{ rows }}u + i / {{ t.depth_step * 4 * quads }}u{% endcall %}
+{% call stage("next_k", tile * t.depth_step) %}{{ (block + 1) * t.depth_step }}u + i % {{ step }} * {{ tile + 1 }}u + i / {{ step }}{% endcall %}
       workgroupBarrier();
 {% for d in range(t.depth_step) %}
       {
@@ -70,10 +79,11 @@ var<workgroup> exchange: array<vec4<f32>, {{ threads * quads }}>; // among the t
 {% endfor %}
 {% endfor %}
     for (var key = 0u; key < {{ tile }}u; key += {{ t.key_step }}u) {
+{% call(i) fetch("next_v", t.key_step * channels) %}{{ read("v", "d") }}(batch, key_head, min(start + key + {{ i }} / {{ channels }}u, end_key - 1u), {{ i }} % {{ channels }}u){% endcall %}
 {% if t.key_step < tile %}
       if (key > 0u) { workgroupBarrier(); }
 {% endif %}
-{% call stage(t.key_step * channels) %}shared_tile[{{ tile * pitch }}u + i] = {{ read("v", "d") }}(batch, key_head, min(start + key + i / {{ channels }}u, end_key - 1u), i % {{ channels }}u);{% endcall %}
+{% call stage("next_v", t.key_step * channels) %}{{ tile * pitch }}u + i{% endcall %}
       workgroupBarrier();
 {% for j in range(t.key_step) %}
       {

@@ -14,10 +14,11 @@ from ..registry import registered
 from ..shader import render
 
 _SPLITS = (1, 2, 4, 8, 16)
-# A large GPU, for the estimates.
+# The estimates are fitted to trials on an H100.
 _PROCESSORS = 132
 _CLOCKS_A_MICROSECOND = 1750
 _REGISTERS = 65536
+_SHARED_READ, _STAGED_VECTOR = 5, 110  # in multiplications
 
 
 def _vectors(work: Workload) -> tuple[int, int]:
@@ -51,10 +52,10 @@ class _Attention(Family):
         warps, tiles = math.ceil(shape.threads / 32), math.ceil(work.shape("k")[2] / (shape.tile * splits))
         resident = max(min(_REGISTERS // (shape.registers * 32 * warps), 12), 1)
         queued = math.ceil(workgroups / _PROCESSORS)
-        waiting = math.ceil(queued / resident) * (1.3 * issue + latency)
-        working = queued * warps * issue / 4
-        clocks = (tiles + 0.5) * math.hypot(waiting, working)
-        merging = 3 + batch * queries * heads * channels * splits / 3e5 if splits > 1 else 0
+        waiting = math.ceil(queued / resident) * (issue + latency)
+        working = 0.22 * queued * warps * issue
+        clocks = (tiles + 0.2) * math.hypot(waiting, working)
+        merging = 3.3 + batch * queries * heads * channels * splits / 1e6 if splits > 1 else 0
         return 3 + clocks / _CLOCKS_A_MICROSECOND + merging
 
     @staticmethod
@@ -108,9 +109,8 @@ class InRegisters(_Attention):
 
     def cost(self, work: Workload, knobs: Knobs) -> float:
         shape, vectors, own = self._shape(work, knobs), sum(_vectors(work)), knobs["own"]
-        # A read of workgroup memory takes as long as eight multiplications.
-        issue = shape.tile * (vectors * max(4 * own + 1, 9) + 10 * own + 8 * vectors / shape.threads)
-        return self._microseconds(work, knobs["splits"], shape, issue, 900)
+        issue = shape.tile * (vectors * (4 * own + _SHARED_READ + _STAGED_VECTOR / shape.threads) + 10 * own)
+        return self._microseconds(work, knobs["splits"], shape, issue, 0)
 
     def plan(self, work: Workload, knobs: Knobs) -> Plan:
         shape = self._shape(work, knobs)
@@ -132,7 +132,7 @@ def _tiling(depth: int, channels: int, room: int, rows: int, columns: int, quads
     room -= threads * quads
     weights = tile * (block // 4 + 1)
     own_channels = math.ceil(channels / columns)
-    depth_step = _largest_divisor(depth, min(room // (block + tile + 2), 16))
+    depth_step = _largest_divisor(depth, min(room // (block + tile + 2), max(12 * threads // (block + tile), 1)))
     key_step = _largest_divisor(tile, min((room - weights) // channels, 64 // (own_channels * quads)))
     registers = 4 * quads * (4 * own_channels + own_keys + 3) + 4 * own_keys + 40
     vectors = max((block + tile + 2) * depth_step, weights + key_step * channels)
@@ -144,6 +144,7 @@ class Tiled(_Attention):
     """For any depth, and for few queries, since many threads share each."""
 
     name = "attention_tiled"
+    version = 2
     knobs: ClassVar[Mapping[str, Sequence[int]]] = {
         "rows": (2, 4, 8, 16),
         "columns": (8, 10, 16, 32),
@@ -175,9 +176,9 @@ class Tiled(_Attention):
         products = 16 * quads * (depth * own_keys + shape.tile * shape.own_channels)
         reads = depth * (own_keys + 4 * quads) + shape.tile * (quads + shape.own_channels) + quads * knobs["columns"]
         staged = ((shape.block + shape.tile) * depth + shape.tile * channels) / shape.threads
-        issue = max(products + reads + 12 * staged + 40 * quads * own_keys, 10 * reads + 32 * staged)
+        issue = products + 40 * quads * own_keys + _SHARED_READ * reads + 0.7 * _STAGED_VECTOR * staged
         stages = depth // shape.depth_step + shape.tile // shape.key_step
-        return self._microseconds(work, knobs["splits"], shape, issue, 600 * stages)
+        return self._microseconds(work, knobs["splits"], shape, issue, 100 * stages)
 
     def plan(self, work: Workload, knobs: Knobs) -> Plan:
         shape = self._shape(work, knobs)
