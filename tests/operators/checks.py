@@ -1,5 +1,8 @@
 """Short ways to write a row of a test table."""
 
+import functools
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -18,19 +21,19 @@ def floats(*numbers):
 def row(op, inputs, initializers=None, *, sizes=({},), atol=None, **keywords):
     """One node. An input is an array or a float shape; `sizes` are the values of its named dimensions in each run."""
     label = "-".join([op, *(f"{name}={value}" for name, value in keywords.items())]).replace(" ", "")
-    return pytest.param((op, inputs, initializers, keywords, sizes, atol), id=label[:100])
+    model = functools.partial(one_node_model, op, inputs, initializers, **keywords)
+    return SimpleNamespace(op=op, model=model, inputs=inputs, sizes=sizes, atol=atol, __name__=label[:100])
 
 
 def _model_and_feeds(case):
-    op, inputs, initializers, keywords, sizes, _ = case
-    model = one_node_model(op, inputs, initializers, **keywords)
-    given = {f"x{at or ''}": each for at, each in enumerate(inputs) if isinstance(each, np.ndarray)}
-    return model, [random_inputs(model, **each) | given for each in sizes]
+    model = case.model()
+    given = {f"x{at or ''}": each for at, each in enumerate(case.inputs) if isinstance(each, np.ndarray)}
+    return model, [random_inputs(model, **each) | given for each in case.sizes]
 
 
 def assert_row_matches(case):
     model, feeds = _model_and_feeds(case)
-    assert_matches_reference(model, *feeds, atol=case[-1])
+    assert_matches_reference(model, *feeds, atol=case.atol)
 
 
 def assert_row_is_refused(case, reason):
@@ -38,7 +41,7 @@ def assert_row_is_refused(case, reason):
     model, (feed,) = _model_and_feeds(case)
     with pytest.raises(Error, match=reason) as caught, compiled(model) as loaded:
         loaded.run(feed)
-    assert f"({case[0]})" in str(caught.value)
+    assert f"({case.op})" in str(caught.value)
 
 
 def tied(shape, dtype="float32"):

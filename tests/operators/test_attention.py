@@ -106,7 +106,7 @@ def _step(model, batch, past, new):
         {"smooth_softmax": 1},
         {"extra": [None, None, random_array((4,))], "local_window_size": 2},
     ],
-    ids=lambda options: "-".join(options),
+    ids="-".join,
 )
 def test_group_query_attention_through_a_prompt_and_later_steps(options):
     model = _grouped(**options)

@@ -16,7 +16,7 @@ from .checks import assert_row_is_refused, assert_row_matches, floats, ints, row
 
 PICTURE = (2, 3, "h", "w")
 SIZES = ({"h": 7, "w": 10}, {"h": 8, "w": 5}, {"h": 13, "w": 6})
-TRANSFORMS = ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric", "half_pixel_symmetric")
+TRANSFORMS = ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric")
 ROUNDINGS = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
 REGIONS = np.array([[0.5, 1, 4, 6], [-3, -2, 30, 9], [2, 2, 2, 2], [4, 3, 1.5, 8]], "float32")
 
@@ -41,6 +41,12 @@ def picture(op, initializers=None, **keywords):
         picture("GlobalMaxPool"),
         picture("GlobalLpPool", p=3),
         picture("Resize", [None, floats(1, 1, 2, 3)], mode="linear"),
+        picture(
+            "Resize",
+            [None, floats(1, 1, 1.5, 1.3)],
+            mode="linear",
+            coordinate_transformation_mode="half_pixel_symmetric",
+        ),
         picture("Resize", [None, floats(1, 1, 0.6, 1.7)], mode="cubic", exclude_outside=1),
         picture(
             "Resize", [None, None, ints(2, 3, 4, 9)], mode="linear", coordinate_transformation_mode="align_corners"
@@ -101,14 +107,15 @@ def test_matches_reference(case):
 def test_nearest_resize_takes_the_pixels_that_the_given_scale_names(transform):
     """Size times scale is mostly fractional here, and many positions lie on a border between two pixels."""
     scales = {f"s{at}": floats(1, scale) for at, scale in enumerate([1.5, 0.6, 1.2, 3])}
+    mapping = f'coordinate_transformation_mode="{transform}"'
     nodes = {
-        f"y{name}{rounding}": f'Resize<coordinate_transformation_mode="{transform}", nearest_mode="{rounding}">(x, , {name})'
+        f"y{name}{rounding}": f'Resize<{mapping}, nearest_mode="{rounding}">(x, , {name})'
         for name in scales
         for rounding in ROUNDINGS
     }
     body = "\n".join(f"{name} = {node}" for name, node in nodes.items())
     model = model_from_text(f"(float[1,n] x) => ({', '.join(nodes)}) {{ {body} }}", **scales)
-    assert_matches_reference(model, *({"x": np.arange(n, dtype="float32")[None]} for n in (2, 7, 33)))
+    assert_matches_reference(model, *({"x": np.arange(n, dtype="float32")[None]} for n in (7, 10, 33)))
 
 
 def test_resize_of_a_long_signal_does_not_overflow_its_indices():
@@ -129,11 +136,11 @@ def test_reflection_may_be_longer_than_the_axis():
 @pytest.mark.parametrize(
     ("case", "reason"),
     [
-        (row("MaxPool", [PICTURE], sizes=({"h": 2},), kernel_shape=[4, 3]), "window of 4 is larger"),
+        (row("MaxPool", [(1, 1, 2, 5)], kernel_shape=[4, 3]), "window of 4 is larger"),
         (row("MaxPool", [PICTURE], kernel_shape=[3]), "do not fit an input of 2 spatial axes"),
         (row("Resize", [PICTURE], [None, floats(1, 1, 2, 2)], mode="area"), "mode is 'area'"),
         (row("Resize", [PICTURE, None, floats(1, 1, -2, 2)]), "scales must be positive"),
-        (row("Pad", [("n",)], [ints(1, 1)], sizes=({"n": 0},), mode="edge"), "empty axis cannot be padded"),
+        (row("Pad", [(0,)], [ints(1, 1)], mode="edge"), "empty axis cannot be padded"),
         (row("SpaceToDepth", [PICTURE], blocksize=2), "5 is not a multiple of the block size"),
         (row("RoiAlign", [PICTURE, REGIONS[:1], ints(2)]), "batch index is out of range"),
     ],

@@ -97,7 +97,7 @@ def test_suppression_follows_a_long_chain_of_overlaps():
     ("case", "reason"),
     [
         (row("TopK", [("n",), ints(6)], outputs=2), "k is 6, but the axis has 5"),
-        (row("ArgMax", [("n",)], sizes=({"n": 0},)), "empty axis has no extreme"),
+        (row("ArgMax", [(0,)]), "empty axis has no extreme"),
         (row("GatherElements", [(4,), ints(0, -5)]), "index is out of range"),
         (row("GatherND", [(4, 2), ints([1, 2])]), "index is out of range"),
         (row("ScatterElements", [(4,), ints(4), (1,)], reduction="add"), "index is out of range"),

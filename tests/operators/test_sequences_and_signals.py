@@ -35,10 +35,10 @@ def recurrent(op, *, lengths=None, steps=(1, 11), direction="forward", **keyword
             activation_beta=[0.4],
         ),
         row("Einsum", [("b", 3, "n", 4), ("b", 3, 6, 4)], equation="bhid,bhjd->bhij"),
-        row("Einsum", [(2, 1, 3, 4), (5, 4, 2)], equation="...ij,...jk"),
+        row("Einsum", [(2, 1, 3, 4), (1, 5, 4, 2)], equation="...ij,...jk"),
         row("Einsum", [(2, 3), (4, 5), (3, 4)], equation="ab, cd, bc -> da"),
         row("Einsum", [("n", "n", 2), (2, 3)], equation="iij,jk->"),
-        row("Einsum", [(3,), (4,)], equation="b,A"),
+        row("Einsum", [(3,), (4,)], equation="b,a"),
         row("Einsum", [tied((2, 3), "int64"), tied((3, 4), "int64")], equation="ij,jk->ki"),
         row("Det", [(2, "n", "n")], sizes=({"n": 1}, {"n": 9})),
         row("Det", [ints([0, 1, 2], [0, 3, 4], [0, 5, 7], dtype="float32")]),
@@ -71,7 +71,7 @@ def test_dft_matches_numpy(declared, lengths, inverse):
         (recurrent("RNN", steps=[2], activations=["Swish"]), "an activation is 'swish'"),
         (row("Einsum", [(2, 3), ("n", 2)], equation="ij,jk->ik"), "3 and 5 do not broadcast|5 and 3 do not broadcast"),
         (row("Einsum", [(2, 3)], equation="ijk"), "does not fit an operand of rank 2"),
-        (row("STFT", [(1, "n", 1)], [np.array(2), random_array((8,))]), "frame of 8 is longer than the signal of 5"),
+        (row("STFT", [(1, 5, 1)], [np.array(2), random_array((8,))]), "frame of 8 is longer than the signal of 5"),
     ],
 )
 def test_is_refused(case, reason):

@@ -108,7 +108,8 @@ def determinant(g: Builder, x: Value) -> Value:
     size, batch = g.same(x.shape[-2], x.shape[-1], "the sides of its matrices"), expr.product(x.shape[:-2])
 
     def turn(k: Term, carried: Sequence[Any]) -> tuple[Term, Sequence[Any], Sequence[Value]]:
-        a, product = carried
+        a: Value = carried[0]
+        product: Value = carried[1]
         weights = g.compute(
             (batch, size), "float32", lambda n, i: expr.select(i < k, -1.0, expr.apply("abs", a[n, i, k]))
         )

@@ -1,7 +1,7 @@
 """DFT, STFT and the mel filter bank.
 
 A short transform is a matrix product. A long one is split into two shorter ones (Cooley and Tukey), and one whose
-length is prime, or known only at run time, becomes a convolution of a length that splits (Bluestein).
+length is prime, or long and known only at run time, becomes a convolution of a length that splits (Bluestein).
 Signals here are [rows, length, 1 or 2]: real, or real and imaginary.
 """
 
@@ -15,6 +15,7 @@ import numpy as np
 from ...ir import expr
 from ...ir.bounds import interval
 from ...ir.expr import Term
+from ..branches import branch
 from ..builder import Builder
 from ..registry import converts
 from ..schemas import numpy_type
@@ -112,7 +113,9 @@ def _transform(g: Builder, x: Value, bins: Term) -> Value:
         if first > 1:
             spectrum = _split(g, x, first, length // first, lambda short: _transform(g, short, short.shape[1]))
             return g.slice(spectrum, 1, 0, bins)
-    return _by_convolution(g, x, bins)
+    is_short = length <= _LONGEST_DIRECT
+    spectra = branch(g, is_short, lambda: [_direct(g, x, bins)], lambda: [_by_convolution(g, x, bins)])
+    return g.conform(spectra[0], (x.shape[0], bins, 2))
 
 
 def _check_parts(g: Builder, x: Value) -> None:

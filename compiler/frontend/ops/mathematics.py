@@ -19,7 +19,7 @@ from .elements import check_choice
 
 # Relax's operators, which fold on weights and which patterns see; the rest are plain functions of `Expr`.
 _RELAX = ("Abs", "Cos", "Exp", "Log", "Sigmoid", "Sin", "Tanh")
-_FUNCTIONS = ("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cosh", "Expm1", "Log1p", "Round", "Sinh", "Tan")
+_FUNCTIONS = ("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cosh", "Expm1", "Round", "Sinh", "Tan")
 _BITWISE = {"BitwiseAnd": "and", "BitwiseOr": "or", "BitwiseXor": "xor", "Xor": "xor"}
 
 
@@ -48,6 +48,14 @@ for _name in _FUNCTIONS:
     converts(_name)(functools.partial(_function, _name.lower()))
 for _name, _op in _BITWISE.items():
     converts(_name, since=7)(functools.partial(_binary, _op))
+
+
+@converts("Log1p", since=29)
+def log_one_plus(g: Builder, x: Value) -> Value:
+    if x.dtype == "float64":
+        cause = "a float64 is so close to -1 that float32, in which the GPU computes, cannot tell it from -1"
+        x = g.map(lambda v: expr.checked(v, expr.ne(v, -1.0), cause), x)
+    return _function("log1p", g, x)
 
 
 @converts("Reciprocal")

@@ -98,7 +98,13 @@ def group_query_attention(
     scale: float = 0.0,
     smooth_softmax: int = 0,
     softcap: float = 0.0,
+    k_quant_type: str = "NONE",
+    v_quant_type: str = "NONE",
+    kv_cache_bit_width: int = 0,
+    sliding_window_cache: int = 0,
 ) -> tuple[Value, ...]:
+    _refuse_given(g, k_quant_type=k_quant_type != "NONE", v_quant_type=v_quant_type != "NONE")
+    _refuse_given(g, kv_cache_bit_width=kv_cache_bit_width, sliding_window_cache=sliding_window_cache)
     _refuse_given(g, k_scale=k_scale, v_scale=v_scale, query_seqlens=query_seqlens, qk_output=qk_output)
     check_rank(g, query, "its query", 3)
     counts = (num_heads, kv_num_heads, kv_num_heads)

@@ -131,7 +131,7 @@ def _one_way(
     lengths: Value | None,
     is_backward: bool,
 ) -> list[Value]:
-    """The last states, and then the outputs of all steps. Past a sequence's length, states stay and outputs are zero."""
+    """The last states, then the outputs of all steps. Past a sequence's length, states stay and outputs are zero."""
     steps, batch, _ = projected.shape
     shape = states[0].shape
 

@@ -21,6 +21,7 @@ TRANSFORMS = (
 )  # fmt: skip
 ROUNDINGS = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
 _LARGEST_DENOMINATOR = 1024
+_TIE = 1e-6  # as in onnxruntime, a position that misses the middle only by rounding is a tie
 _WHOLE_FACTORS = range(1, 33)  # those looked for between two symbolic sizes
 
 
@@ -75,7 +76,9 @@ class ResizedAxis:
             return position / self.scale
         near = Fraction(self.scale.number).limit_denominator(_LARGEST_DENOMINATOR) or Fraction(self.scale.number)
         quotient = position * float(near.denominator) / real(float(near.numerator))
-        return quotient + quotient * float(near / Fraction(self.scale.number) - 1)
+        correction = quotient * float(near / Fraction(self.scale.number) - 1)
+        # Neither bound is ever reached. They keep a driver from regrouping this sum, which must round as written.
+        return expr.minimum(quotient + expr.minimum(correction, real(self.size)), real(self.size + 1))
 
     def position(self, at: Term) -> Term:
         """As a float."""
@@ -89,7 +92,7 @@ class ResizedAxis:
             return self._unscaled(real(at) + 0.5 * (self.transform != "asymmetric"))
         centre = self._unscaled(real(at) + 0.5) - 0.5
         if self.transform == "half_pixel_symmetric":
-            return centre + (real(self.size) - self._unscaled(real(self.length))) * 0.5
+            return centre + (1.0 - real(real(self.length) / (self.scale * real(self.size)))) * real(self.size) * 0.5
         return expr.select(self.length > 1, centre, 0.0) if self.transform == "pytorch_half_pixel" else centre
 
     def _floor(self, at: Term, numerator: Term, denominator: Term) -> Term:
@@ -97,7 +100,8 @@ class ResizedAxis:
             return numerator // denominator
         # The numerator may wrap on the GPU, but its distance from a close multiple of the denominator cannot.
         estimate = whole("floor", self.position(at))
-        return estimate + (numerator - estimate * denominator) // denominator
+        distance = expr.cast(numerator, "uint32") - expr.cast(estimate * denominator, "uint32")
+        return estimate + expr.cast(expr.cast(distance, "int32"), "index") // denominator
 
     def split(self, at: Term) -> tuple[Term, Term]:
         """The pixel at or before the position, and the fraction of the way to the next."""
@@ -116,8 +120,9 @@ class ResizedAxis:
 
     def _rounded(self, at: Term, rounding: str) -> Term:
         if (exact := self._exact(at)) is None:
-            shift = {"round_prefer_floor": -0.5, "round_prefer_ceil": 0.5}.get(rounding, 0.0)
-            return whole("ceil" if rounding in ("round_prefer_floor", "ceil") else "floor", self.position(at) + shift)
+            pixel, fraction = self.split(at)
+            limits = {"floor": 1.0, "ceil": 0.0, "round_prefer_floor": 0.5 + _TIE, "round_prefer_ceil": 0.5 - _TIE}
+            return pixel + expr.cast(fraction > limits[rounding], "index")
         numerator, denominator = exact
         shifts = {
             "floor": 0,
