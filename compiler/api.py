@@ -46,6 +46,8 @@ def compile_model(
     _check_choice("precision", precision, get_args(Precision))
     _check_choice("quantize", quantize, (*get_args(Quantization), None))
     _check_choice("encoding", encoding, get_args(stages.Encoding))
+    if _size("shard_mb", shard_mb) < 1:
+        raise InputError("a shard holds at least 1 MiB", where="shard_mb")
     options = ImportOptions(
         dims={name: _size_or_range(name, size) for name, size in (dims or {}).items()},
         shapes={name: tuple(_size(name, size) for size in shape) for name, shape in (shapes or {}).items()},

@@ -14,6 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import msgspec
+
 from webgpu_compile.runtime.errors import BundleError
 
 from .fingerprints import WatchedFile, digest
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
     from .ir.program import Program
     from .params.sources import Sources
 
+PROGRAM, SOURCES, SKELETON = "program.json", "sources.json", "skeleton.onnx"
 IMPORT_AGAIN = "run `import` again"
 
 
@@ -39,7 +42,7 @@ class ImportedFunction:
     name: str
     key: str
     version: str
-    program_digest: str
+    files: dict[str, str]  # the digest of each file in its folder
     watched: tuple[WatchedFile, ...]
     inputs: tuple[Signature, ...]
     outputs: tuple[Signature, ...]
@@ -71,6 +74,11 @@ def function_keys(workspace: Workspace) -> dict[str, str]:
     return read_record(workspace.work / "import.json", dict[str, str]) or {}
 
 
+def find_function(workspace: Workspace, name: str) -> ImportedFunction | None:
+    key = function_keys(workspace).get(name)
+    return read_function(workspace, key) if key else None
+
+
 def current_functions(workspace: Workspace) -> dict[str, ImportedFunction]:
     """The program's functions by name, refused if stale. A model's file may be absent, as it is on a GPU host."""
     where = str(workspace.work)
@@ -92,20 +100,15 @@ def current_functions(workspace: Workspace) -> dict[str, ImportedFunction]:
 
 
 def program_digest(functions: dict[str, ImportedFunction]) -> str:
-    return digest(*(function.program_digest for function in functions.values()))
+    return digest(*(function.files[PROGRAM] for function in functions.values()))
 
 
 def load_program(workspace: Workspace) -> Program:
     from .ir import codec
     from .ir.merge import merge_programs
 
-    programs = []
-    for function in current_functions(workspace).values():
-        path = function_folder(workspace, function.key) / "program.json"
-        if not path.is_file() or digest(data := path.read_bytes()) != function.program_digest:
-            raise BundleError("this file is missing or damaged", where=str(path), remedy=IMPORT_AGAIN)
-        programs.append(codec.loads(data))
-    return merge_programs(programs)
+    functions = current_functions(workspace).values()
+    return merge_programs([codec.loads(read_file(workspace, function, PROGRAM)) for function in functions])
 
 
 def load_sources(workspace: Workspace) -> Sources:
@@ -113,9 +116,13 @@ def load_sources(workspace: Workspace) -> Sources:
     from .params.sources import Source
 
     sources: Sources = {}
-    for key in function_keys(workspace).values():
-        path = function_folder(workspace, key) / "sources.json"
-        if (found := read_record(path, dict[str, Source])) is None:
-            raise BundleError("this file is missing or damaged", where=str(path), remedy=IMPORT_AGAIN)
-        sources |= found
+    for function in current_functions(workspace).values():
+        sources |= msgspec.json.decode(read_file(workspace, function, SOURCES), type=dict[str, Source])
     return sources
+
+
+def read_file(workspace: Workspace, function: ImportedFunction, name: str) -> bytes:
+    path = function_folder(workspace, function.key) / name
+    if not path.is_file() or digest(data := path.read_bytes()) != function.files[name]:
+        raise BundleError("this file is missing or damaged", where=str(path), remedy=IMPORT_AGAIN)
+    return data

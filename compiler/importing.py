@@ -9,11 +9,23 @@ import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+import msgspec
+
 from webgpu_compile.runtime.errors import ModelError
 
 from .fingerprints import WatchedFile, compiler_digest, digest
 from .hub import is_on_hub, locate_model
-from .imported import ImportedFunction, Signature, function_folder, function_keys, read_function, tool_version
+from .imported import (
+    PROGRAM,
+    SKELETON,
+    SOURCES,
+    ImportedFunction,
+    Signature,
+    function_folder,
+    function_keys,
+    read_function,
+    tool_version,
+)
 from .options import ImportOptions
 from .workspace import SCRATCH, StrPath, Workspace, write_record
 
@@ -69,8 +81,8 @@ def _key(origin: str, options: ImportOptions, function: str) -> str:
 def _is_whole(workspace: Workspace, imported: ImportedFunction | None) -> bool:
     if imported is None or not all(file.is_unchanged() for file in imported.watched):
         return False
-    program, sources = (function_folder(workspace, imported.key) / name for name in ("program.json", "sources.json"))
-    return sources.is_file() and program.is_file() and digest(program.read_bytes()) == imported.program_digest
+    paths = {function_folder(workspace, imported.key) / name: expected for name, expected in imported.files.items()}
+    return all(path.is_file() and digest(path.read_bytes()) == expected for path, expected in paths.items())
 
 
 def _compile(workspace: Workspace, model: Model, options: ImportOptions, name: str, key: str) -> ImportedFunction:
@@ -92,17 +104,18 @@ def _compile(workspace: Workspace, model: Model, options: ImportOptions, name: s
 
     for path in sorted({Path(source.place.path) for source in sources.values()} - set(watched)):
         watched[path] = WatchedFile.of(path)
-    data = codec.dumps(program)
-    write_record(folder / "sources.json", sources)
-    (folder / "program.json").write_bytes(data)
+    contents = {PROGRAM: codec.dumps(program), SOURCES: msgspec.json.encode(sources)}
     if reference is not None:
-        (folder / "skeleton.onnx").write_bytes(reference)
+        contents[SKELETON] = reference
+    folder.mkdir(parents=True, exist_ok=True)
+    for file, data in contents.items():
+        (folder / file).write_bytes(data)
     function = program.functions[name]
     imported = ImportedFunction(
         name=name,
         key=key,
         version=tool_version(),
-        program_digest=digest(data),
+        files={file: digest(data) for file, data in contents.items()},
         watched=tuple(watched.values()),
         inputs=tuple(map(_signature, function.inputs)),
         outputs=tuple(map(_signature, function.outputs)),

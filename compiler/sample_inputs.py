@@ -56,4 +56,6 @@ def _random(tensor: Input, shape: tuple[int, ...], seed: int) -> Array:
         return np.asarray(generator.random(shape) < 0.5)
     if "int" in tensor.dtype:
         return generator.integers(1, 10, shape).astype(tensor.dtype)  # no zero, which a model may divide by
+    if all(size == 1 for size in tensor.shape):  # a setting, such as a temperature or a probability
+        return generator.uniform(0.5, 1, shape).astype(tensor.dtype)
     return generator.standard_normal(shape, np.float32).astype(tensor.dtype)

@@ -16,7 +16,7 @@ import onnxruntime
 from webgpu_compile.runtime.errors import BundleError, ModelError
 
 from ..hub import locate_model
-from ..imported import current_functions, function_folder, function_keys, load_sources
+from ..imported import SKELETON, current_functions, find_function, load_sources, read_file
 from ..ir.recipes import Array
 from ..onnx_edit import with_outputs
 from ..params.sources import open_model, rebuild_model
@@ -80,8 +80,8 @@ class Reference:
 
 
 def has_imported_model(workspace: Workspace, function: str) -> bool:
-    key = function_keys(workspace).get(function)
-    return key is not None and (function_folder(workspace, key) / "skeleton.onnx").is_file()
+    imported = find_function(workspace, function)
+    return imported is not None and SKELETON in imported.files
 
 
 @contextmanager
@@ -97,8 +97,8 @@ def open_reference(workspace: Workspace, function: str, model: StrPath | None = 
             opened = open_model(locate_model(model), folder / "spill")
             skeleton, sources = opened.skeleton, opened.sources
         elif has_imported_model(workspace, function):
-            key = current_functions(workspace)[function].key
-            skeleton = onnx.load(function_folder(workspace, key) / "skeleton.onnx", load_external_data=False)
+            imported = current_functions(workspace)[function]
+            skeleton = onnx.ModelProto.FromString(read_file(workspace, imported, SKELETON))
             sources = load_sources(workspace)
         else:
             raise BundleError(f"it holds no ONNX model for {function!r}", where=str(workspace.work), remedy=_NAME_IT)

@@ -14,7 +14,7 @@ import numpy as np
 from webgpu_compile.runtime.errors import Error, InputError
 
 from .. import stages
-from ..imported import ImportedFunction, function_keys, read_function
+from ..imported import ImportedFunction, find_function
 from ..importing import import_model
 from ..ir.recipes import Array
 from ..onnx_edit import node_label
@@ -70,8 +70,7 @@ class Check:
 
     @property
     def _imported(self) -> ImportedFunction | None:
-        key = function_keys(self.workspace).get(self.function)
-        return read_function(self.workspace, key) if key else None
+        return find_function(self.workspace, self.function)
 
     def _tolerance(self, reference: Reference) -> Tolerance:
         if self.rtol is not None or self.atol is not None:

@@ -81,6 +81,17 @@ def test_names_the_node_where_the_model_itself_makes_nan(folder):
     assert "first at node 'root' (Sqrt)" in run_cli(*BUILD, "run", "--check").stderr
 
 
+def test_caches_start_empty_in_the_reference(folder):
+    text = """(float[1,n,64] x, float[1,m,64] past) => (y, present) {
+        present = Concat<axis=1>(past, x)
+        y = ReduceSum(present, axes)
+    }"""
+    save(model_from_text(text, axes=np.array([1])))
+    run_cli("import", "model.onnx", "--state", "build", "export-params", "run", "--at", "n=3", "--check")
+    sampled = ["import", "model.onnx", "--state", "--sample", "y", "build", "export-params", "run"]
+    assert "import without --sample" in run_cli(*sampled, "--check", status=1).stderr
+
+
 def test_a_case_overwrites_nothing(folder):
     before = save(layers()).read_bytes()
     flags = ["--check", "--reference", save(layers(seed=1), "other.onnx"), "--save-case", "."]

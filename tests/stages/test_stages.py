@@ -53,6 +53,8 @@ EVERYTHING = ["import", "build", "export-params"]
         (lambda: overwrite("dist/model.wasm"), CHAIN, ["build"]),
         (lambda: overwrite("dist/params_shard_0.bin"), CHAIN, ["export-params"]),
         (lambda: overwrite(next(Path("dist.work").rglob("program.json"))), CHAIN, ["import"]),
+        (lambda: overwrite(next(Path("dist.work").rglob("sources.json"))), CHAIN, ["import"]),
+        (lambda: next(Path("dist.work").rglob("skeleton.onnx")).unlink(), CHAIN, ["import"]),
         (lambda: Path("dist.work/build.json").write_text("{"), CHAIN, ["build"]),
         (lambda: Path("tuning.jsonl").write_text("\n"), CHAIN, ["build"]),
         (lambda: None, f"--target desktop {CHAIN}", ["build"]),
@@ -189,7 +191,8 @@ def test_import_options_reach_the_bundle_and_the_check(folder):
 
 
 @pytest.mark.parametrize(
-    "keywords", [{"precision": "f8"}, {"encoding": "zip"}, {"dims": {"batch": -1}}, {"dims": {"batch": (4, 2)}}]
+    "keywords",
+    [{"precision": "f8"}, {"encoding": "zip"}, {"shard_mb": 0}, {"dims": {"batch": -1}}, {"dims": {"batch": (4, 2)}}],
 )
 def test_compile_model_refuses_bad_keywords(folder, keywords):
     with pytest.raises(InputError):
