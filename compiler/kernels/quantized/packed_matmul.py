@@ -45,9 +45,11 @@ class PackedMatmul(Family):
         tiles = batches * math.ceil(m / (rows * knobs["threads_m"])) * math.ceil(n / (4 * vectors * knobs["threads_n"]))
         turns = math.ceil(k / 4 / knobs["slices"])
         instructions = turns * (16 * rows * vectors + 6 * (rows + 4 * vectors)) + rows * vectors * 40
-        # A thread waits for each turn's loads; the GPU as a whole retires about 8e6 instructions a microsecond.
-        alone = 0.4 * turns + instructions / 500 + 0.03 * knobs["slices"]
-        return 3 + alone + tiles * _threads(knobs) * instructions / 8e6
+        # A thread waits for each turn's loads. An H100 retires about 1.6e7 instructions a microsecond, and fewer
+        # where a thread's sums take so many registers that few threads fit.
+        alone = 0.2 * turns + instructions / 1000 + 0.015 * knobs["slices"]
+        crowding = {8: 1.2, 16: 1.6}.get(rows * vectors, 1)
+        return 3 + alone + crowding * tiles * _threads(knobs) * instructions / 1.6e7
 
     def plan(self, work: Workload, knobs: Knobs) -> Plan:
         reads = work.kernel.reads

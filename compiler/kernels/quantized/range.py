@@ -28,7 +28,7 @@ class QuantizationRange(Family):
     def cost(self, work: Workload, knobs: Knobs) -> float:
         (elements,) = work.shape("x")
         turns = max(elements / (4 * _THREADS * knobs["most_parts"]), 1)
-        return (3 if knobs["most_parts"] == 1 else 6) + 0.25 * turns
+        return (3 if knobs["most_parts"] == 1 else 5) + 0.2 * turns
 
     def plan(self, work: Workload, knobs: Knobs) -> Plan:
         vectors = expr.ceil_div(work.kernel.reads["x"].shape[0], 4)

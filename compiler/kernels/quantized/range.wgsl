@@ -1,6 +1,27 @@
 // The range of x and zero, as (-lowest, highest); in the end, the scale and zero point that map it onto 0..255.
 var<workgroup> ranges: array<vec2<f32>, {{ threads }}>;
 
+{% if finishes %}
+// a / b for positive floats, rounded as on a CPU. A GPU's own quotient may be a bit off, which would decide the tie that
+// every symmetric range has, and drivers fold away a correction in floats. So this is long division of the mantissas.
+fn exact_quotient(a: f32, b: f32) -> f32 {
+  let bits = bitcast<vec2<u32>>(abs(vec2(a, b)));
+  let exponents = vec2<i32>(bits >> vec2(23u));
+  let mantissas = (bits & vec2(0x7fffffu)) | vec2(0x800000u);
+  let borrow = u32(mantissas.x < mantissas.y);
+  let exponent = exponents.x - exponents.y + 127 - i32(borrow);
+  let all_exponents = vec3(exponents, exponent);
+  if (any(all_exponents < vec3(1)) || any(all_exponents > vec3(254))) { return a / b; }
+  var rest = (mantissas.x << borrow) - mantissas.y;
+  var fraction = 0u;
+  for (var byte = 0; byte < 3; byte++) {
+    fraction = (fraction << 8u) + (rest << 8u) / mantissas.y;
+    rest = (rest << 8u) % mantissas.y;
+  }
+  return bitcast<f32>((u32(exponent) << 23u) + (fraction + 1u) / 2u);
+}
+
+{% endif %}
 {{ main(threads) }} {
   var range = vec2(0.0);
 {% if reads_input %}
@@ -30,14 +51,9 @@ var<workgroup> ranges: array<vec2<f32>, {{ threads }}>;
   if (thread == 0u) {
 {% if finishes %}
     let span = range.x + range.y;
-    // A GPU's division may be a few bits off, which decides ties. Each quotient is mended by its exact remainder.
-    let rough = span / 255.0;
-    let scale = select(rough + (span - rough * 256.0 + rough) / 255.0, 1.0, span == 0.0);
-    let half = round(range.x / scale * 2.0) * 0.5;
-    let upper_bits = bitcast<f32>(bitcast<u32>(scale) & 0xfffff000u);
-    let zero = half + (range.x - half * upper_bits - half * (scale - upper_bits)) / scale;
+    let scale = select(exact_quotient(span, 255.0), 1.0, span == 0.0);
     {{ write("out") }}(0u, scale);
-    {{ write("out") }}(1u, round(clamp(zero, 0.0, 255.0)));
+    {{ write("out") }}(1u, round(min(exact_quotient(range.x, scale), 255.0)));
 {% else %}
     {{ buffer("partial", "vec2<f32>", writable=True) }}[group.x] = range;
 {% endif %}
