@@ -48,7 +48,8 @@ CASES = [
     conv(56, 64, 64), conv(28, 128, 128), conv(14, 256, 256), conv(7, 512, 512), conv(56, 128, 128, stride=2),
     conv(14, 512, 512, stride=2),
     conv(224, 3, 64, 7, 2, channels_first="x"), conv(224, 3, 32, 3, 2, channels_first="x"),
-    conv(128, 64, 32), conv(128, 160, 32), conv(128, 192, 64), conv(512, 64, 3, channels_first="o"),
+    conv(128, 64, 32), conv(128, 160, 32),
+    conv(128, 128, 32, pieces=4), conv(128, 192, 64), conv(512, 64, 3, channels_first="o"),
     conv(64, 320, 320), conv(32, 640, 640), conv(16, 1280, 1280), conv(8, 1280, 1280), conv(64, 320, 4),
     conv(64, 512, 512), conv(256, 256, 256), conv(512, 128, 128), conv(28, 256, 256, groups=32),
     Conv((1, 1, 3000, 384), 384, (1, 3), (1, 2), pads=(0, 1, 0, 1)),
@@ -129,7 +130,7 @@ def measure(device, search, batch, turn):
     work = search.work
     a, b = (math.prod(work.shape(hook)) * 4 + 16 for hook in work.kernel.reads)
     result = math.prod(work.shape("out")) * 4 + 16
-    buffers = {"a": a, "b": b, "scales": b, "bias": 2**20, "residual": result, "out": result}
+    buffers = {"a": a, "a1": a, "a2": a, "a3": a, "b": b, "scales": b, "bias": 2**20, "residual": result, "out": result}
     for plan in plans.values():
         buffers |= {name: max(4 * words, buffers.get(name, 0)) for name, words in plan.temporaries.items()}
     evict = Pass(

@@ -91,6 +91,7 @@ class Conv:
     pads: tuple = (1, 1, 1, 1)  # top, left, bottom, right
     groups: int = 1
     channels_first: str = ""  # which of x and o(ut) are stored so
+    pieces: int = 1  # the input is a concatenation of so many equal sets of channels
 
     def _order(self, letter):
         return (0, 3, 1, 2) if letter in self.channels_first else (0, 1, 2, 3)
@@ -107,14 +108,29 @@ class Conv:
     def _weight_shape(self):
         return *self.window, self.picture[3] // self.groups, self.outputs
 
+    def _piece_names(self):
+        return ["a", *(f"a{number}" for number in range(1, self.pieces))]
+
+    def _picture(self):
+        extents, each = dict(zip("nyxc", self.picture, strict=True)), self.picture[3] // self.pieces
+        pieces = [_read(name, extents | {"c": each}, self._order("x")) for name in self._piece_names()]
+
+        def element(n, y, x, c):
+            value = pieces[0](n, y, x, c)
+            for number, piece in enumerate(pieces[1:], 1):
+                value = expr.select(c >= number * each, piece(n, y, x, c - number * each), value)
+            return value
+
+        return Lambda.over(extents, element)
+
     def kernel(self):
         reads = {
-            "x": _read("a", dict(zip("nyxc", self.picture, strict=True)), self._order("x")),
+            "x": self._picture(),
             "w": _read("b", dict(zip(("ky", "kx", "ci", "co"), self._weight_shape(), strict=True))),
         }
         write = _write(dict(zip(("n", "y", "x", "co"), self._result_shape(), strict=True)), self._order("o"))
         attrs = {"strides": self.strides, "dilations": self.dilations, "pads": self.pads[:2], "groups": self.groups}
-        buffers = dict.fromkeys(("a", "b", "bias", "residual", "out"), "float32")
+        buffers = dict.fromkeys((*self._piece_names(), "b", "bias", "residual", "out"), "float32")
         return Kernel("conv", reads, {"out": write}, attrs, buffers, ("b", "bias"))
 
     def data(self, sizes):
@@ -128,4 +144,5 @@ class Conv:
             taps = padded[:, ky * self.dilations[0] :: self.strides[0], kx * self.dilations[1] :: self.strides[1]]
             pairs = zip(np.split(taps, self.groups, 3), np.split(w[ky, kx], self.groups, 1), strict=True)
             result += np.concatenate([a @ b for a, b in pairs], 3)[:, : result.shape[1], : result.shape[2]]
-        return _finished({"a": x.transpose(self._order("x")), "b": w}, result, self._order("o"), random)
+        pieces = [piece.transpose(self._order("x")) for piece in np.split(x, self.pieces, 3)]
+        return _finished(dict(zip(self._piece_names(), pieces, strict=True), b=w), result, self._order("o"), random)

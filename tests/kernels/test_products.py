@@ -31,7 +31,11 @@ DEPTHWISE = [
     Conv((1, 10, 7, 6), 6, (3, 2), (2, 1), (1, 2), (0, 1, 2, 0), groups=6),
     Conv((1, 7, 9, 5), 10, strides=(2, 2), groups=5, channels_first="xo"),
 ]
-WINOGRAD = [Conv((2, 9, 13, 20), 24), Conv((1, 11, 6, 17), 19, pads=(0, 2, 1, 0), channels_first="xo")]
+WINOGRAD = [
+    Conv((2, 9, 13, 20), 24),
+    Conv((1, 11, 6, 17), 19, pads=(0, 2, 1, 0), channels_first="xo"),
+    Conv((1, 7, 8, 18), 16, pieces=3),
+]
 AWKWARD = {"tiled": MATMULS, "direct": MATMULS, "depthwise": DEPTHWISE, "winograd": WINOGRAD}
 
 
@@ -92,6 +96,7 @@ def test_every_knob(name, strength):
     Matmul(1, 9, 35, 70, weights="int8"),
     Matmul(1, 1, 40, 64, "b", weights="float16"),
     Conv((2, 9, 11, 8), 12),
+    Conv((1, 5, 6, 24), 8, pieces=3),
     Conv((1, 20, 17, 3), 10, (7, 7), (2, 2), pads=(3, 3, 3, 3), channels_first="x"),
     Conv((1, 12, 10, 16), 3, channels_first="o"),
     Conv((1, 8, 12, 4), 9, (2, 3), (1, 2), (3, 1), (0, 2, 1, 0), channels_first="xo"),

@@ -3,11 +3,11 @@
 {% set value = "vec4<f32>" if lanes > 1 else "f32" %}
 // A depthwise convolution. A thread computes {{ rows }} x {{ columns }} positions of {{ lanes }} channel(s), and reads each input once.
 
-{{ parts.input_functions(inputs[0], inputs[1], along) }}
+{{ parts.input_functions(["x"], inputs[0], inputs[1], along) }}
 {# Adds one row of the input, `dy` below the block's first, to the sums. `taps` pairs output rows with window rows. #}
 {% macro add_row(dy, taps) %}
 {% for dx in reach[1] %}
-    let fetched_{{ dx }} = fetch(n, top + {{ dy }}, left + {{ dx }}u, c);
+    let fetched_{{ dx }} = fetch_x(n, top + {{ dy }}, left + {{ dx }}u, c);
 {% endfor %}
 {% for dx in reach[1] %}
     let x_{{ dx }} = select({{ value }}(), fetched_{{ dx }}, is_inside(top + {{ dy }}, left + {{ dx }}u));

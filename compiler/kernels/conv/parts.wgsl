@@ -1,16 +1,18 @@
 {# What the convolutions that work on blocks of positions share. #}
 
-{# `fetch` reads x with no branch, so that all of a thread's loads overlap; `is_inside` says whether to use the value.
+{# `fetch_HOOK` reads with no branch, so that all of a thread's loads overlap; `is_inside` says whether to use the value.
    Padding wraps around to a large coordinate. #}
-{% macro input_functions(height, width, along) %}
+{% macro input_functions(hooks, height, width, along) %}
 {% set value = "vec4<f32>" if along else "f32" %}
-fn fetch(n: u32, y: u32, x: u32, c: u32) -> {{ value }} {
+{% for hook in hooks %}
+fn fetch_{{ hook }}(n: u32, y: u32, x: u32, c: u32) -> {{ value }} {
 {% if height is not integer or width is not integer %}
   if ({{ size(height * width) }} == 0u) { return {{ value }}(); }
 {% endif %}
-  return {{ read("x", along) }}(n, min(y, {{ size(height - 1) }}), min(x, {{ size(width - 1) }}), c);
+  return {{ read(hook, along) }}(n, min(y, {{ size(height - 1) }}), min(x, {{ size(width - 1) }}), c);
 }
 
+{% endfor %}
 fn is_inside(y: u32, x: u32) -> bool { return (y < {{ size(height) }}) & (x < {{ size(width) }}); }
 {% endmacro %}
 

@@ -26,6 +26,7 @@ from ..matmul.tiling import Tiling, plan_product
 from ..registry import registered
 from ..shader import render
 from ..target import Target
+from .pieces import in_pieces
 from .transforms import combination, transforms
 
 _THREADS = 128
@@ -126,7 +127,7 @@ class Winograd(Family):
         return chunks * each + _WORTH_OF_A_MEGABYTE * layout.points * layout.inputs * layout.outputs * 4e-6
 
     def plan(self, work: Workload, knobs: Knobs) -> Plan:
-        kernel, layout = work.kernel, _Layout.of(work.kernel, knobs["tile"])
+        (kernel, pieces), layout = in_pieces(work.kernel), _Layout.of(work.kernel, knobs["tile"])
         chunks, chunk = layout.chunks(work, knobs["chunk_megabytes"])
         count = chunk if chunks == 1 or layout.tiles == chunks * chunk else _COUNT
         per_bank = layout.points // layout.banks(work.target)
@@ -143,7 +144,7 @@ class Winograd(Family):
         product = Product.of(_products(kernel, layout, count, per_bank))
         (multiply,) = plan_product(product, tiling_of(knobs), work.target).dispatches
         steps = (
-            transform("input", count * layout.inputs),
+            transform("input", count * layout.inputs, hooks=[f"x{piece}" for piece in range(pieces)]),
             *(_placed(multiply, {_POINT: first}, filters=bank) for bank, first in banks.items()),
             transform("output", count * kernel.writes["out"].shape[3]),
         )

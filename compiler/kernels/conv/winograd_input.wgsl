@@ -2,7 +2,7 @@
 {% set span = range(layout.tile + 2) %}
 // Winograd's transform of the input. A thread turns one channel of one tile into tiles[point, tile, channel].
 
-{{ parts.input_functions(picture[1], picture[2], none) }}
+{{ parts.input_functions(hooks, picture[1], picture[2], none) }}
 {{ main(threads) }} {
   let i = workgroup_index(group, groups) * {{ threads }}u + thread;
   let plane = {{ size(count * layout.inputs) }};
@@ -12,10 +12,19 @@
   let left = tile % {{ size(layout.tiles_x) }} * {{ layout.tile }}u - {{ size(pads[1]) }};
   let top = tile / {{ size(layout.tiles_x) }} % {{ size(layout.tiles_y) }} * {{ layout.tile }}u - {{ size(pads[0]) }};
   let n = tile / {{ size(layout.tiles_x * layout.tiles_y) }};
+  let channel = {{ "min(c, %du)" % (picture[3] - 1) if picture[3] % 4 else "c" }};
+{% for y in span %}
+ {% for x in span %} var fetched_{{ y }}_{{ x }} = 0.0;{% endfor %}
+
+{% endfor %}
+{% for hook in hooks %}
+  {{ "else " if not loop.first }}{{ "if (%s(channel)) " % read("has%d" % loop.index0) if not loop.last }}{
 {% for y in span %}
 {% for x in span %}
-  let fetched_{{ y }}_{{ x }} = fetch(n, top + {{ y }}u, left + {{ x }}u, min(c, {{ picture[3] - 1 }}u));
+    fetched_{{ y }}_{{ x }} = fetch_{{ hook }}(n, top + {{ y }}u, left + {{ x }}u, channel);
 {% endfor %}
+{% endfor %}
+  }
 {% endfor %}
 {% for y in span %}
 {% for x in span %}

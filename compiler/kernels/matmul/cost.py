@@ -32,6 +32,7 @@ class Constants(NamedTuple):
     direct_fetch: float = 4.4
     gather: float = 17.7
     unpack: float = 28.2
+    guard: float = 3.0
     step: float = 39.4
     shared_read: float = 0.0717
     shared_write: float = 15.7
@@ -87,6 +88,7 @@ def microseconds(problem: Problem, tilings: Floats, c: Constants = FITTED) -> Fl
         + np.where(staged, c.staged_fetch * loads + operands, c.direct_fetch * loads)
         + c.gather * a_fetches * problem.a_loads * (problem.a_reuse > 1)
         + c.unpack * b_fetches * (problem.b_bits < 32)
+        + c.guard * fetches * (k % tile_k > 0)
         + c.step
     )
     held = np.where(staged, 4 * fetches * prefetch + 4 * rows + 2 * columns, np.minimum(4 * fetches, 96))
@@ -105,9 +107,9 @@ def microseconds(problem: Problem, tilings: Floats, c: Constants = FITTED) -> Fl
     b_bytes = np.maximum(tile_n * problem.b_bits / 8, 32) * tile_k
 
     stores = np.ceil(sums / slices)
-    exchanges = (slices > 1) * (sums + sums / round_sums * np.maximum(round_sums, slices))
+    exchanges = (slices > 1) * (sums + sums / round_sums * np.maximum(round_sums, np.minimum(slices, 24)))
     ending = c.store * stores + c.exchange * exchanges
-    barriers = np.where(staged, 3 - buffers, 0) * c.barrier
+    barriers = np.where(staged, 3 - buffers, 0) * c.barrier + 1e-3 * prefetch
     wait = np.where(staged, c.staged_wait, c.direct_wait) + c.wait_per_load * loads
     busy = c.lone_warp * instructions + barriers
     step = np.where(staged, _norm(c, busy, wait / np.maximum(prefetch, 1)), busy + wait)
@@ -126,7 +128,7 @@ def microseconds(problem: Problem, tilings: Floats, c: Constants = FITTED) -> Fl
         each * (steps * (a_bytes + b_bytes) + 4 * np.minimum(tile_m, m) * tile_n) / c.cache_bytes_per_cycle,
         np.full_like(each, traffic / c.memory_bytes_per_cycle),
     )
-    cycles += c.code_fetch * (instructions * np.maximum(prefetch, 1) + ending)
+    cycles += c.code_fetch * (instructions * np.where(staged, prefetch, 1) + ending)
     joining = c.join_microseconds + splits * batches * m * n * 4 / c.join_bytes_per_cycle / CYCLES_PER_MICROSECOND
     total: Floats = DISPATCH_MICROSECONDS + cycles / CYCLES_PER_MICROSECOND + (splits > 1) * joining
     return total

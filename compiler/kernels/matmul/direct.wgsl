@@ -3,26 +3,53 @@
 {% set across = t.thread_n // 4 %}
 {# Packed weights share words along n and scales along k, so there a thread takes neighbours. #}
 {% set packed = product.b_bits < 32 %}
+{% set operands = [
+  ("a", "m", m, t.tile_m, t.thread_m, product.a_along_k),
+  ("b", "n", n, t.tile_n, t.thread_n, product.b_along_k),
+] %}
 // out[m, n] = a[m, k] * b[k, n]. A workgroup owns {{ t.tile_m }} x {{ t.tile_n }} of out and a thread {{ t.thread_m }} x {{ t.thread_n }}; {{ t.slices }} of them share out k.
-// Threads read their operands straight from memory, with no barrier on the way. This suits products that use a value
-// only a few times, and those so small that their time is the wait for memory.
+// Threads read their operands straight from memory. This suits products that use a value only a few times, and those
+// so small that their time is the wait for memory.
 {% if t.slices > 1 %}
-var<workgroup> exchange: array<vec4<f32>, {{ t.round_sums * t.threads }}>;
+var<workgroup> exchange: array<array<array<array<vec4<f32>, {{ t.threads_m * t.threads_n }}>, {{ t.slices // t.teams }}>, {{ t.teams }}>, {{ t.round_sums }}>;
 {% endif %}
 
-{% for name, side, extent, tile, along_k in [("a", "m", m, t.tile_m, product.a_along_k), ("b", "n", n, t.tile_n, product.b_along_k)] %}
-{% set depth = ceil_div(k, 4) if along_k else k %}
-fn fetch_{{ name }}(batch: u32, position: u32, depth: u32) -> vec4<f32> {
-{% set at = [
-  parts.clamped("position", extent, tile) if along_k else parts.clamped("position", ceil_div(extent, 4), tile // 4),
-  parts.clamped("depth", depth, t.tile_k // 4 if along_k else t.tile_k),
-] %}
-  let value = {{ read(name, "k" if along_k else side) }}(batch, {{ (at if name == "a" else at | reverse) | join(", ") }});
-  return {{ "value" if k % t.tile_k == 0 else "select(vec4<f32>(), value, depth < %s)" % size(depth) }};
+{% for name, side, extent, tile, _, along_k in operands %}
+fn fetch_{{ name }}(batch: u32, position: u32, k4: u32, lane: u32) -> vec4<f32> {
+{% if along_k %}
+{% set at = [parts.clamped("position", extent, tile), parts.clamped("k4", ceil_div(k, 4), t.tile_k // 4)] %}
+{% else %}
+{% set depth = parts.clamped("k4", k // 4, t.tile_k // 4) ~ " * 4u + lane" if k % 4 == 0 else parts.clamped("k4 * 4u + lane", k, t.tile_k) %}
+{% set at = [parts.clamped("position", ceil_div(extent, 4), tile // 4), depth] %}
+{% endif %}
+  return {{ read(name, "k" if along_k else side) }}(batch, {{ (at if name == "a" else at | reverse) | join(", ") }});
 }
 
 {% endfor %}
 {{ parts.store_functions(packed) }}
+{% macro quad(step, q) -%}
+{{ step }} * {{ t.tile_k // 4 }}u + {{ "slice * %du + %du" % (quads, q) if packed else "slice + %du" % (q * t.slices) }}
+{%- endmacro %}
+{# Each vector of a step: its name, its quad of k, and the call that fetches it. #}
+{% macro each_vector(step) %}
+{% for q in range(quads) %}
+{% for name, _, _, _, each, along_k in operands %}
+{% for i in range(each) %}
+{% set lane, j = (0, i) if along_k else (i // (each // 4), i % (each // 4)) %}
+{% if name == "a" %}
+{% set position = "first_m%s + ty + %du" % ("" if along_k else " / 4u", j * t.threads_m) %}
+{% else %}
+{% set position = "n4_%d * 4u + %du" % (j // 4, j % 4) if along_k else "n4_%d" % j %}
+{% endif %}
+{% set inside = "%s < %s" % (quad(step, q), size(ceil_div(k, 4))) if along_k or k % 4 == 0 else "(%s) * 4u + %du < %s" % (quad(step, q), lane, size(k)) %}
+{{ caller("%s_%d_%d" % (name, q, i), "fetch_%s(batch, %s, %s, %du)" % (name, position, quad(step, q), lane), inside) }}
+{% endfor %}
+{% endfor %}
+{% endfor %}
+{% endmacro %}
+{% macro fetch(step) %}
+{% call(name, call, inside) each_vector(step) %}    next_{{ name }} = {{ call }};{% endcall %}
+{% endmacro %}
 {{ main(t.threads) }} {
 {{ parts.locate_tile() }}
   let tx = thread % {{ t.threads_n }}u;
@@ -31,29 +58,28 @@ fn fetch_{{ name }}(batch: u32, position: u32, depth: u32) -> vec4<f32> {
 {% for j in range(across) %}
   let n4_{{ j }} = first_n / 4u + {{ "tx * %du + %du" % (across, j) if packed else "tx + %du" % (j * t.threads_n) }};
 {% endfor %}
+{% call(name, call, inside) each_vector("step") %}  var next_{{ name }} = vec4<f32>();{% endcall %}
+{% if t.prefetch == 2 %}
+  if (first_step < end_step) {
+{{ fetch("first_step") }}  }
+{% endif %}
 
   for (var step = first_step; step < end_step; step++) {
-{% for q in range(quads) %}
-    let k4_{{ q }} = step * {{ t.tile_k // 4 }}u + {{ "slice * %du + %du" % (quads, q) if packed else "slice + %du" % (q * t.slices) }};
-{% for i in range(t.thread_m) %}
-{% if product.a_along_k %}
-    let a_{{ q }}_{{ i }} = fetch_a(batch, first_m + ty + {{ i * t.threads_m }}u, k4_{{ q }});
-{% else %}
-    let a_{{ q }}_{{ i }} = fetch_a(batch, first_m / 4u + ty + {{ i % (t.thread_m // 4) * t.threads_m }}u, k4_{{ q }} * 4u + {{ i // (t.thread_m // 4) }}u);
+{% if t.prefetch < 2 %}
+{{ fetch("step") -}}
 {% endif %}
-{% endfor %}
-{% for i in range(t.thread_n) %}
-{% if product.b_along_k %}
-    let b_{{ q }}_{{ i }} = fetch_b(batch, n4_{{ i // 4 }} * 4u + {{ i % 4 }}u, k4_{{ q }});
-{% else %}
-    let b_{{ q }}_{{ i }} = fetch_b(batch, n4_{{ i % across }}, k4_{{ q }} * 4u + {{ i // across }}u);
+{% if t.prefetch == 1 %}
+    workgroupBarrier();
 {% endif %}
-{% endfor %}
-{% endfor %}
+{% call(name, call, inside) each_vector("step") %}    let {{ name }} = {{ "next_" ~ name if k % t.tile_k == 0 else "select(vec4<f32>(), next_%s, %s)" % (name, inside) }};{% endcall %}
 {% for q in range(quads) %}
 {{ parts.multiply(q) -}}
 {% endfor %}
+{% if t.prefetch == 2 %}
+    if (step + 1u < end_step) {
+{{ fetch("(step + 1u)") }}    }
+{% endif %}
   }
 
-{% call(i) parts.finish() %}exchange[{{ i }}]{% endcall %}
+{% call(slot, team, member) parts.finish(t.teams) %}exchange[{{ slot }}][{{ team }}][{{ member }}][owner]{% endcall %}
 }

@@ -26,6 +26,8 @@ class _ProductFamily(Family):
 
     def refusals(self, work: Workload, knobs: Knobs) -> Iterator[str]:
         yield from Tiling(**knobs).refusals(work.target)
+        if knobs["splits"] > 1 and len(expr.wrap(work.kernel.writes["out"].value).loads) + 3 > work.target.bindings:
+            yield "its epilogue leaves no binding for partial sums"
         if knobs["thread_m"] % 4 and not product_of(work.kernel).a_along_k:
             yield "the left operand is read four rows at a time, and a thread has no multiple of that"
 

@@ -85,17 +85,18 @@ fn store(layer: u32, exists: bool, at: vec2<u32>, value: vec4<f32>, first_at: ve
   }
 {% endmacro %}
 
-{# Stores the sums. Slices are first added up, a round of sums at a time, through the workgroup memory that the caller
-   spells for an index. Stores wait for the last round, so that the epilogue's loads overlap. #}
-{% macro finish() %}
+{# Stores the sums. Slices are first added up, a round of sums at a time: in `teams`, and then the teams' totals. The
+   caller spells the workgroup memory of `owner` for a sum's slot, a team and a member. Stores wait for the last round,
+   so that the epilogue's loads overlap. #}
+{% macro finish(teams) %}
 {% set across = t.thread_n // 4 %}
 {% set owners = t.threads_m * t.threads_n %}
+{% set members = t.slices // teams %}
 {% set sums = [] %}
 {% if t.slices == 1 %}
 {% for sum in range(t.sums) %}{{ sums.append((sum ~ "u", "sum_%d_%d" % (sum // across, sum % across), "true")) or "" }}{% endfor %}
 {{ store_all("ty", "tx", sums) -}}
 {% else %}
-  let own = slice * {{ owners }}u + ty * {{ t.threads_n }}u + tx;
   let owner = thread % {{ owners }}u;
   let share = thread / {{ owners }}u;
 {% for first in range(0, t.sums, t.round_sums) %}
@@ -103,17 +104,32 @@ fn store(layer: u32, exists: bool, at: vec2<u32>, value: vec4<f32>, first_at: ve
 {% if t.buffers or not loop.first %}
   workgroupBarrier();
 {% endif %}
+  {
+    let owner = ty * {{ t.threads_n }}u + tx;
 {% for sum in range(first, first + count) %}
-  {{ caller("own + %du" % ((sum - first) * t.threads)) }} = sum_{{ sum // across }}_{{ sum % across }};
+    {{ caller((sum - first) ~ "u", "slice / %du" % members if teams > 1 else 0, "slice %% %du" % members) }} = sum_{{ sum // across }}_{{ sum % across }};
 {% endfor %}
+  }
   workgroupBarrier();
+{% if teams > 1 %}
+  if (share < {{ count * teams }}u) {
+    let slot = share / {{ teams }}u;
+    let team = share % {{ teams }}u;
+    var total = {{ caller("slot", "team", 0) }};
+{% for member in range(1, members) %}
+    total += {{ caller("slot", "team", member) }};
+{% endfor %}
+    {{ caller("slot", "team", 0) }} = total;
+  }
+  workgroupBarrier();
+{% endif %}
 {% for turn in range(0, count, t.slices) %}
 {% set exists = "true" if count - turn >= t.slices else "share < %du" % (count - turn) %}
   var total_{{ first + turn }} = vec4<f32>();{{ sums.append(("share + %du" % (first + turn), "total_%d" % (first + turn), exists)) or "" }}
   if ({{ exists }}) {
-    let at = (share + {{ turn }}u) * {{ t.threads }}u + owner;
-{% for slice in range(t.slices) %}
-    total_{{ first + turn }} += {{ caller("at + %du" % (slice * owners)) }};
+    let slot = share + {{ turn }}u;
+{% for i in range(teams if teams > 1 else members) %}
+    total_{{ first + turn }} {{ "+=" if i else "=" }} {{ caller("slot", i, 0) if teams > 1 else caller("slot", 0, i) }};
 {% endfor %}
   }
 {% endfor %}

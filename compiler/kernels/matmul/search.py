@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from ..family import Knobs
-from ..target import DEFAULT, Target
+from ..target import Target
 from . import cost
 from .product import Problem
 from .tiling import Tiling
@@ -32,11 +33,14 @@ DIRECT: Mapping[str, Sequence[int]] = {
     "slices": (1, 2, 4, 8, 16, 32, 64, 128),
     "thread_m": (1, 2, 3, 4, 5, 6, 7, 8),
     "thread_n": (4, 8),
-    "thread_k": (4, 8, 16, 32),
+    "thread_k": (4, 8, 12, 16, 20, 24, 32, 36),
     "splits": _SPLITS,
+    "prefetch": (0, 1, 2),
 }
 _FEWEST_THREADS = 64
 _MOST_UNROLLED = 2048  # multiplications in a loop's body; longer ones compile slowly and gain nothing
+_MOST_WASTE = 2  # of work on padding, against the tiling that fits best
+_MOST_SPLIT_TILES = 2048
 _SHORTLIST = 48
 
 
@@ -46,35 +50,39 @@ def knobs_of(tiling: Tiling) -> Knobs:
 
 @functools.cache
 def _space(is_tiled: bool, threads: int, workgroup_bytes: int) -> tuple[list[Tiling], cost.Floats]:
-    limits = {"maxComputeInvocationsPerWorkgroup": threads, "maxComputeWorkgroupSizeX": threads}
-    target = Target("", DEFAULT.limits | limits | {"maxComputeWorkgroupStorageSize": workgroup_bytes})
-    knobs = {**(TILED if is_tiled else DIRECT), "splits": (1,)}
-    unsplit = [
-        tiling
-        for tiling in itertools.starmap(Tiling, itertools.product(*knobs.values()))
-        if _FEWEST_THREADS <= tiling.threads <= threads
-        and 4 * tiling.sums * tiling.thread_k * max(tiling.prefetch, 1) <= _MOST_UNROLLED // (1 if is_tiled else 4)
-        and next(tiling.refusals(target), None) is None
+    """Every unsplit tiling that keeps the limits, and their table."""
+    knobs = {"buffers": (0,), "prefetch": (0,), **(TILED if is_tiled else DIRECT), "splits": (1,)}
+    values = [knobs[name] for name in Tiling._fields]
+    layouts = [each for each in itertools.product(*values[:3]) if _FEWEST_THREADS <= math.prod(each) <= threads]
+    shares = [
+        each
+        for each in itertools.product(*values[3:])
+        if math.prod(each[:3]) * (each[-1] if is_tiled else 4) <= _MOST_UNROLLED
     ]
-    table = np.repeat(cost.table(unsplit), len(_SPLITS), axis=1)
-    table[Tiling._fields.index("splits")] = np.tile(_SPLITS, len(unsplit))
-    return unsplit, table
+    tilings = (Tiling(*layout, *share) for layout in layouts for share in shares)
+    fitting = [each for each in tilings if each.workgroup_bytes <= workgroup_bytes]
+    return fitting, cost.table(fitting)
 
 
 @functools.lru_cache(maxsize=1024)
 def _ranked(problem: Problem, is_tiled: bool, threads: int, workgroup_bytes: int, count: int) -> dict[Tiling, float]:
     unsplit, table = _space(is_tiled, threads, workgroup_bytes)
-    _, _, slices, rows, _, depth, splits, *_ = table
+    threads_m, threads_n, slices, rows, columns, depth, *_ = table
+    tiles = problem.batches * np.ceil(problem.m / (threads_m * rows)) * np.ceil(problem.n / (threads_n * columns))
     steps = np.ceil(problem.k / (slices * depth))
+    padded = tiles * threads_m * rows * threads_n * columns * steps * slices * depth
+    usable = problem.a_along_k | (rows % 4 == 0)
+    usable &= padded <= _MOST_WASTE * padded[usable].min()
+    splits = np.array(_SPLITS)[:, None]
     every_split_works = np.ceil(steps / splits) * (splits - 1) < steps
-    few_tiles = problem.batches * problem.m * problem.n * splits <= 2**23
-    (usable,) = np.nonzero(every_split_works & ((splits == 1) | few_tiles) & (problem.a_along_k | (rows % 4 == 0)))
-    times = cost.microseconds(problem, table[:, usable]).round(6)  # ties fall the same way on every machine
-    best = np.argsort(times, kind="stable")[:count]
-    return {
-        unsplit[index // len(_SPLITS)]._replace(splits=_SPLITS[index % len(_SPLITS)]): time
-        for index, time in zip(usable[best].tolist(), times[best].tolist(), strict=True)
-    }
+    which_splits, which = np.nonzero(
+        usable & every_split_works & ((splits == 1) | (tiles * splits <= _MOST_SPLIT_TILES))
+    )
+    chosen = table[:, which]
+    chosen[Tiling._fields.index("splits")] = splits[which_splits, 0]
+    times = cost.microseconds(problem, chosen).round(6)  # so that ties fall the same way on every machine
+    best = np.argsort(times, kind="stable")[:count].tolist()
+    return {unsplit[which[i]]._replace(splits=_SPLITS[which_splits[i]]): float(times[i]) for i in best}
 
 
 def shortlist(problem: Problem, target: Target, is_tiled: bool, count: int = _SHORTLIST) -> Mapping[Tiling, float]:

@@ -1,32 +1,49 @@
 {% import "matmul/parts.wgsl" as parts with context %}
 {% set quads = t.thread_k // 4 %}
-{% set tile_k4 = t.tile_k // 4 %}
-{% set twist = [8 // tile_k4, 1] | max %}
 {% set operands = [
-  ("a", "m", m, t.threads_m, t.thread_m, product.a_along_k, "ty"),
-  ("b", "n", n, t.threads_n, t.thread_n, product.b_along_k, "tx"),
+  ("a", "m", m, t.threads_m, t.threads_n, t.thread_m, product.a_along_k, "ty"),
+  ("b", "n", n, t.threads_n, t.threads_m, t.thread_n, product.b_along_k, "tx"),
 ] %}
+{# Threads that stash neighbours along k would meet in one bank, so each moves its reader's place by this. #}
+{% macro twisted(reader, slice, quad, threads, others) -%}
+{% set run = [quads, others] | min %}
+({{ reader }} ^ (({{ slice }} * {{ run }}u + {{ quad }} % {{ run }}u) * {{ [8 // (run * t.slices), 1] | max }}u % {{ [threads, 8] | min }}u))
+{%- endmacro %}
 // out[m, n] = a[m, k] * b[k, n]. A workgroup owns {{ t.tile_m }} x {{ t.tile_n }} of out, a thread {{ t.thread_m }} x {{ t.thread_n }}, and a step covers {{ t.tile_k }} of k.
-// Operands pass through workgroup memory as [buffer][a thread's vector][thread]. The main loop's middle index is
-// constant, so bounds checks stay outside it, and neighbouring threads read neighbouring banks.
-{% for name, side, extent, threads, each, along_k, _ in operands %}
-var<workgroup> tile_{{ name }}: array<array<array<vec4<f32>, {{ t.slices * threads }}>, {{ quads * each }}>, {{ t.buffers }}>;
+// Operands pass through workgroup memory as [buffer][slot][place][slice][reader]. Each thread fills one cell of every
+// slot, and slot and place together count a reader's vectors. So from one access to the next only constant indices
+// change, and bounds are checked once.
+{% for name, side, extent, threads, others, each, along_k, _ in operands %}
+{% set run = [quads, others] | min if along_k else 1 %}
+var<workgroup> tile_{{ name }}: array<array<array<array<array<vec4<f32>, {{ threads }}>, {{ t.slices }}>, {{ others }}>, {{ t.slots[loop.index0] }}>, {{ t.buffers }}>;
 
-fn fetch_{{ name }}(batch: u32, first: u32, step: u32, i: u32) -> vec4<f32> {
+// The place, slice and reader that a thread fetches for. Neighbouring threads read neighbouring memory.
+fn cell_{{ name }}(thread: u32) -> vec3<u32> {
 {% if along_k %}
-  let line = i / {{ tile_k4 }}u;
-{% if name == "a" %}
-  let position = first + line;
+  let place = thread / {{ run * t.slices * threads }}u * {{ run }}u + thread % {{ run }}u;
+  return vec3(place, thread / {{ run }}u % {{ t.slices }}u, thread / {{ run * t.slices }}u % {{ threads }}u);
 {% else %}
-  let vector = line / {{ threads }}u;
-  let position = first + (vector / 4u * {{ threads }}u + line % {{ threads }}u) * 4u + vector % 4u;
+  return vec3(thread / {{ t.slices * threads }}u, thread / {{ threads }}u % {{ t.slices }}u, thread % {{ threads }}u);
 {% endif %}
-  let {{ side }} = {{ parts.clamped("position", extent, threads * each) }};
-  let k4 = step * {{ tile_k4 }}u + i % {{ tile_k4 }}u;
+}
+
+fn fetch_{{ name }}(batch: u32, first: u32, step: u32, slot: u32, cell: vec3<u32>) -> vec4<f32> {
+{% set width = quads if along_k else each // 4 %}
+{% if others % width == 0 %}
+  let line = slot * {{ others // width }}u + cell.x / {{ width }}u;
+  let along = cell.x % {{ width }}u;
 {% else %}
-  let position = first / 4u + i % {{ threads * each // 4 }}u;
+  let line = slot / {{ width // others }}u;
+  let along = slot % {{ width // others }}u * {{ others }}u + cell.x;
+{% endif %}
+{% if along_k %}
+  let position = first + {{ "line * %du + cell.z" % threads if name == "a" else "(line / 4u * %du + cell.z) * 4u + line %% 4u" % threads }};
+  let {{ side }} = {{ parts.clamped("position", extent, threads * each) }};
+  let k4 = step * {{ t.tile_k // 4 }}u + cell.y * {{ quads }}u + along;
+{% else %}
+  let position = first / 4u + along * {{ threads }}u + cell.z;
   let {{ side }}4 = {{ parts.clamped("position", ceil_div(extent, 4), threads * each // 4) }};
-  let k = step * {{ t.tile_k }}u + i / {{ threads * each // 4 }}u;
+  let k = step * {{ t.tile_k }}u + cell.y * {{ t.thread_k }}u + line;
 {% endif %}
 {% if k % t.tile_k != 0 %}
   if ({{ "k4 >= " ~ size(ceil_div(k, 4)) if along_k else "k >= " ~ size(k) }}) { return vec4<f32>(); }
@@ -35,68 +52,54 @@ fn fetch_{{ name }}(batch: u32, first: u32, step: u32, i: u32) -> vec4<f32> {
   return {{ read(name, "k" if along_k else side) }}(batch, {{ (at if name == "a" else at | reverse) | join(", ") }});
 }
 
-fn stash_{{ name }}(buffer: u32, i: u32, value: vec4<f32>) {
-{% if along_k %}
-  let line = i / {{ tile_k4 }}u;
-  let k4 = i % {{ tile_k4 }}u;
-  let reader = (line ^ (k4 * {{ twist }}u % 8u)) % {{ threads }}u;  // twisted, so that these stores spread over the banks too
-  tile_{{ name }}[buffer][k4 % {{ quads }}u * {{ each }}u + line / {{ threads }}u][k4 / {{ quads }}u * {{ threads }}u + reader] = value;
-{% else %}
-  let position = i % {{ threads * each // 4 }}u;
-  let k = i / {{ threads * each // 4 }}u;
-  let vector = k % {{ t.thread_k }}u * {{ each // 4 }}u + position / {{ threads }}u;
-  tile_{{ name }}[buffer][vector][k / {{ t.thread_k }}u * {{ threads }}u + position % {{ threads }}u] = value;
-{% endif %}
-}
-
 {% endfor %}
 {{ parts.store_functions(false) }}
-{% macro each_vector(is_guarded=true) %}
-{% for name, side, _, threads, each, _, _ in operands %}
-{% for first in range(0, threads * each * tile_k4, t.threads) %}
-{% set rest = threads * each * tile_k4 - first %}
-{% set statement = caller(name, side, loop.index0, "thread + %du" % first) %}
-{{ statement if rest >= t.threads or not is_guarded else "    if (thread < %du) { %s }" % (rest, statement | trim) }}
+{# The condition holds for the threads that have a vector to fetch for the slot. #}
+{% macro each_slot() %}
+{% for name, side, _, _, others, each, _, _ in operands %}
+{% for first in range(0, quads * each, others) %}
+{% set rest = quads * each - first %}
+{{ caller(name, side, loop.index0, "if (%s_cell.x < %du) " % (name, rest) if rest < others else "") }}
 {% endfor %}
 {% endfor %}
 {% endmacro %}
-{% macro fetch(slot, ahead) %}
+{% macro fetch(turn, ahead) %}
     if ({{ ahead }} < end_step) {
-{% call(name, side, number, i) each_vector() %}      next_{{ name }}_{{ slot }}_{{ number }} = fetch_{{ name }}(batch, first_{{ side }}, {{ ahead }}, {{ i }});{% endcall %}
+{% call(name, side, slot, condition) each_slot() %}      {{ condition }}{ next_{{ name }}_{{ turn }}_{{ slot }} = fetch_{{ name }}(batch, first_{{ side }}, {{ ahead }}, {{ slot }}u, {{ name }}_cell); }{% endcall %}
     }
 {%- endmacro %}
 {{ main(t.threads) }} {
 {{ parts.locate_tile() }}
-  let slice = thread / {{ t.threads_m * t.threads_n }}u;
-{% if t.threads_m > 1 %}
+  let slice = thread / {{ t.threads_m * t.threads_n }}u % {{ t.slices }}u;
   // Pairs of threads share their columns, and pairs of pairs their rows, which halves the reads of workgroup memory.
   let tx = thread / 2u % {{ t.threads_n }}u;
   let ty = (thread / {{ 2 * t.threads_n }}u * 2u + thread % 2u) % {{ t.threads_m }}u;
-{% else %}
-  let tx = thread % {{ t.threads_n }}u;
-  let ty = 0u;
-{% endif %}
-{% for slot in range(t.prefetch) %}
-{% call(name, side, number, i) each_vector(false) %}  var next_{{ name }}_{{ slot }}_{{ number }} = vec4<f32>();{% endcall %}
-{{ fetch(slot, "first_step + %du" % slot) }}
+{% for name, _, _, threads, others, _, along_k, _ in operands %}
+  let {{ name }}_cell = cell_{{ name }}(thread);
+  let {{ name }}_reader = {{ twisted(name ~ "_cell.z", name ~ "_cell.y", name ~ "_cell.x", threads, others) if along_k else name ~ "_cell.z" }};
+{% endfor %}
+{% for turn in range(t.prefetch) %}
+{% call(name, side, slot, condition) each_slot() %}  var next_{{ name }}_{{ turn }}_{{ slot }} = vec4<f32>();{% endcall %}
+{{ fetch(turn, "first_step + %du" % turn) }}
 {% endfor %}
 
   for (var step = first_step; step < end_step; step += {{ t.prefetch }}u) {
-{% for slot in range(t.prefetch) %}
-  {{ "if (step + %du < end_step) " % slot if slot }}{
-    let buffer = {{ "%du" % (slot % t.buffers) if t.prefetch % t.buffers == 0 else "(step + %du) %% 2u" % slot }};
+{% for turn in range(t.prefetch) %}
+  {{ "if (step + %du < end_step) " % turn if turn }}{
+    let buffer = {{ "%du" % (turn % t.buffers) if t.prefetch % t.buffers == 0 else "(step + %du) %% 2u" % turn }};
 {% if t.buffers == 1 %}
     workgroupBarrier();
 {% endif %}
-{% call(name, side, number, i) each_vector() %}    stash_{{ name }}(buffer, {{ i }}, next_{{ name }}_{{ slot }}_{{ number }});{% endcall %}
+{% call(name, side, slot, condition) each_slot() %}    tile_{{ name }}[buffer][{{ slot }}][{{ name }}_cell.x][{{ name }}_cell.y][{{ name }}_reader] = next_{{ name }}_{{ turn }}_{{ slot }};{% endcall %}
+    // Before the barrier, or the driver moves these loads to the end of the step to spare registers.
+{{ fetch(turn, "step + %du" % (turn + t.prefetch)) }}
     workgroupBarrier();
-{{ fetch(slot, "step + %du" % (slot + t.prefetch)) }}
 {% for q in range(quads) %}
-{% for name, _, _, threads, each, along_k, own in operands %}
-{% set reader = "(%s ^ ((slice * %du + %du) * %du %% 8u)) %% %du" % (own, quads, q, twist, threads) if along_k else own %}
-    let {{ name }}_{{ q }} = slice * {{ threads }}u + {{ reader }};
-{% for vector in range(each) %}
-    let {{ name }}_{{ q }}_{{ vector }} = tile_{{ name }}[buffer][{{ q * each + vector }}][{{ name }}_{{ q }}];
+{% for name, _, _, threads, others, each, along_k, own in operands %}
+    let {{ name }}_{{ q }} = {{ twisted(own, "slice", q ~ "u", threads, others) if along_k else own }};
+{% for i in range(each) %}
+{% set vector = i * quads + q if along_k else q * each + i %}
+    let {{ name }}_{{ q }}_{{ i }} = tile_{{ name }}[buffer][{{ vector // others }}][{{ vector % others }}][slice][{{ name }}_{{ q }}];
 {% endfor %}
 {% endfor %}
 {{ parts.multiply(q) -}}
@@ -105,7 +108,7 @@ fn stash_{{ name }}(buffer: u32, i: u32, value: vec4<f32>) {
 {% endfor %}
   }
 
-{% set name, _, _, threads, each, _, _ = operands[0 if t.tile_m >= t.tile_n else 1] %}
-{% set width = t.slices * threads %}
-{% call(i) parts.finish() %}tile_{{ name }}[({{ i }}) / {{ width * quads * each }}u][({{ i }}) / {{ width }}u % {{ quads * each }}u][({{ i }}) % {{ width }}u]{% endcall %}
+{% set slots = t.slots | max %}
+{% set name, _, _, threads, _, _, _, _ = operands[t.slots.index(slots)] %}
+{% call(slot, _, slice) parts.finish(1) %}tile_{{ name }}[{{ "(%s) / %du" % (slot, slots) if t.buffers > 1 else 0 }}][{{ "(%s) %% %du" % (slot, slots) if t.buffers > 1 else slot }}][owner / {{ threads }}u][{{ slice }}][owner % {{ threads }}u]{% endcall %}
 }

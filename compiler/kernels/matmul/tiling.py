@@ -9,12 +9,11 @@ from ...ir import expr
 from ...ir.expr import Term
 from ..family import Dispatch, Plan
 from ..shader import render
-from ..target import Target
+from ..target import DEFAULT, Target
 from .product import Product
 
 VECTOR_BYTES = 16
 _JOIN_THREADS = 128
-_MOST_ROUND_BYTES = 8192  # more workgroup memory would save few barriers and leave room for fewer workgroups
 
 
 class Tiling(NamedTuple):
@@ -52,25 +51,40 @@ class Tiling(NamedTuple):
         return self.thread_m * self.thread_n // 4
 
     @property
+    def slots(self) -> tuple[int, int]:
+        """The vectors that each thread has room for in a buffer of a, and of b."""
+        a = -(self.thread_m * self.thread_k // 4 // -self.threads_n)
+        b = -(self.thread_n * self.thread_k // 4 // -self.threads_m)
+        # The larger also serves to add up slices, and grows into spare memory until all threads can take part.
+        spare = self._room // self.buffers - a - b
+        more = max(min(-(min(self.sums, self.slices) // -self.buffers) - max(a, b), spare), 0)
+        return (a + more, b) if a >= b else (a, b + more)
+
+    @property
     def round_sums(self) -> int:
-        """How many of its sums each thread can pass through workgroup memory at once, when slices are added up."""
-        staged = self.buffers * max(self.tile_m, self.tile_n) * self.tile_k * 4
-        room = (staged or _MOST_ROUND_BYTES) // VECTOR_BYTES // self.threads
+        """How many of its sums each thread passes through workgroup memory at once, when slices are added up."""
+        room = self.buffers * max(self.slots) if self.buffers else max(self._room, 1)
         return min(self.sums, 1 << room.bit_length() >> 1)  # a power of two keeps each thread to one column
 
     @property
+    def teams(self) -> int:
+        """Very many slices are added up in two stages."""
+        return min(8, self.slices // (1 << (self.round_sums - 1).bit_length())) if self.slices >= 32 else 1
+
+    @property
     def workgroup_bytes(self) -> int:
-        if self.buffers:
-            return self.buffers * (self.tile_m + self.tile_n) * self.tile_k * 4
-        return self.round_sums * self.threads * VECTOR_BYTES if self.slices > 1 else 0
+        slots = self.buffers * sum(self.slots) if self.buffers else self.round_sums * (self.slices > 1)
+        return slots * self.threads * VECTOR_BYTES
+
+    @property
+    def _room(self) -> int:
+        return DEFAULT.workgroup_bytes // VECTOR_BYTES // self.threads
 
     def refusals(self, target: Target) -> Iterator[str]:
         if self.threads > target.threads:
             yield f"it needs {self.threads} threads in a workgroup; the target has {target.threads}"
         if self.workgroup_bytes > target.workgroup_bytes:
             yield f"it needs {self.workgroup_bytes} B of workgroup memory; the target has {target.workgroup_bytes} B"
-        if self.slices > 1 and self.round_sums == 0:
-            yield "its workgroup memory is too small to add up the slices"
 
 
 def plan_product(product: Product, tiling: Tiling, target: Target) -> Plan:
