@@ -42,17 +42,19 @@ var<workgroup> exchange: array<vec4<f32>, {{ threads * quads }}>; // among the t
 {% call stage("next_q", block * t.depth_step) %}i % {{ step }} * {{ block + 1 }}u + i / {{ step }} % {{ 4 * quads }}u * {{ rows }}u + i / {{ t.depth_step * 4 * quads }}u{% endcall %}
 {% call stage("next_k", tile * t.depth_step) %}{{ (block + 1) * t.depth_step }}u + i % {{ step }} * {{ tile + 1 }}u + i / {{ step }}{% endcall %}
       workgroupBarrier();
-{% for d in range(t.depth_step) %}
+      for (var slice = 0u; slice < {{ t.depth_step }}u; slice += {{ t.depths_unrolled }}u) {
+{% for d in range(t.depths_unrolled) %}
       {
-       {% for j in range(own_keys) %} let k{{ j }} = shared_tile[{{ (block + 1) * t.depth_step + d * (tile + 1) + j * columns }}u + column];{% endfor %}
+       {% for j in range(own_keys) %} let k{{ j }} = shared_tile[{{ (block + 1) * t.depth_step + d * (tile + 1) + j * columns }}u + slice * {{ tile + 1 }}u + column];{% endfor %}
 
 {% for g in range(quads) %}
 {% for lane in "xyzw" %}
-        { let q = shared_tile[{{ d * (block + 1) + (4 * g + loop.index0) * rows }}u + thread / {{ columns }}u];{% for j in range(own_keys) %} s{{ g }}_{{ j }}.{{ lane }} = add_dot(s{{ g }}_{{ j }}.{{ lane }}, q, k{{ j }});{% endfor %} }
+        { let q = shared_tile[{{ d * (block + 1) + (4 * g + loop.index0) * rows }}u + slice * {{ block + 1 }}u + thread / {{ columns }}u];{% for j in range(own_keys) %} s{{ g }}_{{ j }}.{{ lane }} = add_dot(s{{ g }}_{{ j }}.{{ lane }}, q, k{{ j }});{% endfor %} }
 {% endfor %}
 {% endfor %}
       }
 {% endfor %}
+      }
     }
 {% for g in range(quads) %}
     var highest{{ g }} = peak{{ g }};
@@ -85,16 +87,18 @@ var<workgroup> exchange: array<vec4<f32>, {{ threads * quads }}>; // among the t
 {% endif %}
 {% call stage("next_v", t.key_step * channels) %}{{ tile * pitch }}u + i{% endcall %}
       workgroupBarrier();
-{% for j in range(t.key_step) %}
+      for (var row = 0u; row < {{ t.key_step }}u; row += {{ t.keys_unrolled }}u) {
+{% for j in range(t.keys_unrolled) %}
       {
-       {% for g in range(quads) %} let p{{ g }} = shared_tile[(key + {{ j }}u) * {{ pitch }}u + quad + {{ g }}u];{% endfor %}
+       {% for g in range(quads) %} let p{{ g }} = shared_tile[(key + row + {{ j }}u) * {{ pitch }}u + quad + {{ g }}u];{% endfor %}
 
 {% for c in range(t.own_channels) %}
 {% set own = "column + %du" % (c * columns) %}
-        { let v = shared_tile[{{ tile * pitch + j * channels }}u + {{ own if (c + 1) * columns <= channels else "min(%s, %du)" % (own, channels - 1) }}];{% for g in range(quads) %}{% for r in range(4) %} sum{{ g }}_{{ r }}_{{ c }} += p{{ g }}[{{ r }}] * v;{% endfor %}{% endfor %} }
+        { let v = shared_tile[{{ tile * pitch + j * channels }}u + row * {{ channels }}u + {{ own if (c + 1) * columns <= channels else "min(%s, %du)" % (own, channels - 1) }}];{% for g in range(quads) %}{% for r in range(4) %} sum{{ g }}_{{ r }}_{{ c }} += p{{ g }}[{{ r }}] * v;{% endfor %}{% endfor %} }
 {% endfor %}
       }
 {% endfor %}
+      }
     }
   }
 {% for g in range(quads) %}

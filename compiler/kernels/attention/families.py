@@ -14,6 +14,7 @@ from ..registry import registered
 from ..shader import render
 
 _SPLITS = (1, 2, 4, 8, 16)
+_UNROLLED = 128  # multiplications in a loop's body; with all unrolled, NVIDIA's driver compiles for half a second
 # The estimates are fitted to trials on an H100.
 _PROCESSORS = 132
 _CLOCKS_A_MICROSECOND = 1750
@@ -123,6 +124,8 @@ class _Tiling(_Shape):
     own_channels: int
     depth_step: int  # vectors of Q and K staged at a time; zero if nothing fits
     key_step: int  # rows of V staged at a time; likewise
+    depths_unrolled: int
+    keys_unrolled: int
     vectors: int
 
 
@@ -136,7 +139,9 @@ def _tiling(depth: int, channels: int, room: int, rows: int, columns: int, quads
     key_step = _largest_divisor(tile, min((room - weights) // channels, 64 // (own_channels * quads)))
     registers = 4 * quads * (4 * own_channels + own_keys + 3) + 4 * own_keys + 40
     vectors = max((block + tile + 2) * depth_step, weights + key_step * channels)
-    return _Tiling(threads, block, tile, registers, own_channels, depth_step, key_step, vectors)
+    depths = _largest_divisor(depth_step, max(_UNROLLED // (16 * quads * own_keys), 1))
+    keys = _largest_divisor(key_step, max(_UNROLLED // (16 * quads * own_channels), 1))
+    return _Tiling(threads, block, tile, registers, own_channels, depth_step, key_step, depths, keys, vectors)
 
 
 @registered
@@ -144,7 +149,7 @@ class Tiled(_Attention):
     """For any depth, and for few queries, since many threads share each."""
 
     name = "attention_tiled"
-    version = 2
+    version = 3
     knobs: ClassVar[Mapping[str, Sequence[int]]] = {
         "rows": (2, 4, 8, 16),
         "columns": (8, 10, 16, 32),
