@@ -57,11 +57,10 @@ def decoder(config: Mapping[str, Any], weights: Mapping[str, NDArray[Any]]) -> o
     frequencies = (config["rope_theta"] ** -(np.arange(0, depth, 2) / depth)).astype("float32")
     angles = np.outer(np.arange(config["max_position_embeddings"], dtype="float32"), frequencies)
     tables = w.constant("cos", np.cos(angles)), w.constant("sin", np.sin(angles))
-    one = w.constant("one", 1, "int64")
     token_axis = w.constant("token_axis", [1], "int64")
     seen = w.node("ReduceSum", w.node("Cast", "attention_mask", to=TensorProto.INT32), token_axis, keepdims=0)
     last = w.node("Sub", seen, w.constant("one_token", 1, "int32"))
-    total = w.node("Cast", w.node("Gather", w.node("Shape", "attention_mask"), one), to=TensorProto.INT32)
+    total = w.node("ReduceMax", seen, keepdims=0)  # not from the shape, which would stop onnxruntime capturing a step
 
     def norm(x: str, name: str) -> str:
         scale = w.constant(name, weights[f"{name}.weight"])

@@ -1,0 +1,19 @@
+# `make` builds the bundle dist/ for main.js, and `make remove-background` one executable that holds both.
+MODEL ?= hf://briaai/RMBG-1.4/onnx/model_quantized.onnx
+
+.PHONY: all
+.DELETE_ON_ERROR:
+
+all: dist.work/build.done dist.work/export-params.done
+
+remove-background: main.js deno.json dist.work/build.done dist.work/export-params.done
+	deno compile --allow-read --allow-write --allow-env --include dist --output $@ main.js
+
+dist.work/import.done: $(wildcard $(MODEL))
+	webgpu-compile import $(MODEL) --keep-output output
+
+dist.work/build.done: dist.work/import.done $(wildcard tuning.jsonl)
+	webgpu-compile build
+
+dist.work/export-params.done: dist.work/import.done
+	webgpu-compile export-params

@@ -1,0 +1,41 @@
+# `make` builds the static folder dist/, and `make serve` shows it. Exporting needs torch, transformers and diffusers.
+MODEL ?= stable-diffusion-v1-5/stable-diffusion-v1-5
+# The picture's side in pixels; 0 is the model's own.
+SIZE ?= 0
+# --precision f16 halves the download.
+IMPORT_FLAGS ?=
+PORT ?= 8000
+COMPILE := webgpu-compile -o dist/model --work-dir dist.work
+NETWORKS := $(foreach name,text unet step vae,onnx/$(name)/model.onnx)
+
+.PHONY: all serve
+.DELETE_ON_ERROR:
+
+all: dist.work/build.done dist.work/export-params.done dist/index.html dist/main.js dist/tokenizers.js
+
+serve: all
+	python -m http.server $(PORT) --bind 127.0.0.1 --directory dist
+
+$(NETWORKS) dist/pipeline.json dist/tokenizer.json &: export.py scheduler.py
+	python export.py $(MODEL) --size $(SIZE)
+
+dist.work/import.done: $(NETWORKS)
+	$(COMPILE) import onnx/text/model.onnx --function text $(IMPORT_FLAGS) \
+		import onnx/unet/model.onnx --add --function unet $(IMPORT_FLAGS) \
+		import onnx/step/model.onnx --add --function step \
+		import onnx/vae/model.onnx --add --function vae $(IMPORT_FLAGS)
+
+dist.work/build.done: dist.work/import.done $(wildcard tuning.jsonl)
+	$(COMPILE) build
+
+dist.work/export-params.done: dist.work/import.done
+	$(COMPILE) export-params
+
+dist/index.html dist/main.js: dist/%: %
+	mkdir -p dist
+	cp $< $@
+
+dist/tokenizers.js: package.json
+	npm install --ignore-scripts --no-package-lock --no-audit --no-fund
+	mkdir -p dist
+	cp node_modules/@huggingface/tokenizers/dist/tokenizers.min.mjs $@

@@ -1,0 +1,82 @@
+import { bindCanvas } from "./model/runtime/image.js";
+import { load } from "./model/runtime/index.js";
+import { normal } from "./model/runtime/random.js";
+import { Tokenizer } from "./tokenizers.js";
+
+const LEVELS = { mean: 0.5, std: 0.5 };
+
+const $ = (selector) => document.querySelector(selector);
+const form = $("form");
+addEventListener("error", ({ error }) => ($("#status").textContent = error.message));
+addEventListener("unhandledrejection", ({ reason }) => ($("#status").textContent = reason.message));
+
+/** @param {string} text @param {number} share */
+function report(text, share) {
+  $("#status").textContent = text;
+  $("progress").value = share;
+}
+
+const json = async (name) => (await fetch(name)).json();
+const settings = await json("pipeline.json");
+const tokenizer = new Tokenizer(await json("tokenizer.json"), {});
+const megabytes = (bytes) => Math.round(bytes / 1e6).toLocaleString();
+const model = await load("model/", {
+  onProgress: ({ loaded, total }) =>
+    report(`Downloading ${megabytes(loaded)} of ${megabytes(total)} MB`, loaded / total),
+});
+const canvas = bindCanvas(model.device, $("canvas"));
+
+const run = (name, inputs) => model.run(inputs, { function: name, keepOnGpu: true });
+const release = (...outputs) => outputs.flatMap(Object.values).forEach((tensor) => tensor.dispose?.());
+const scalar = (value) => ({ data: [Number(value)], shape: [] });
+
+/** @param {string} prompt */
+function encode(prompt) {
+  const { ids } = tokenizer.encode(prompt);
+  const kept = [...ids.slice(0, -1).slice(0, settings.length - 1), ids.at(-1)];
+  const data = Array.from({ length: settings.length }, (_, at) => kept[at] ?? settings.padding);
+  return run("text", { input_ids: { data, shape: [1, settings.length] } });
+}
+
+/** Every tensor stays on the GPU, from the prompt's encoding to the canvas. */
+async function generate() {
+  const started = performance.now();
+  const [steps, guidance, seed] = [form.steps, form.guidance, form.seed].map((field) => field.valueAsNumber);
+  const prompts = [form.prompt.value, form.negative.value].slice(0, guidance === 1 ? 1 : 2);
+  const contexts = await Promise.all(prompts.map(encode));
+  const noise = normal(settings.latents, { seed, std: settings.deviation[form.scheduler.value] });
+  let state = { following: noise, denoised: noise, timestep: { data: [settings.first_timestep], shape: [1] } };
+  try {
+    for (let index = 0; index < steps; index++) {
+      report(`Step ${index + 1} of ${steps}`, index / steps);
+      const { following: latents, denoised: earlier, timestep } = state;
+      const noises = await Promise.all(
+        contexts.map(({ context }) => run("unet", { sample: latents, timestep, encoder_hidden_states: context })),
+      );
+      const next = await run("step", {
+        ...{ latents, earlier, wanted: noises[0].noise, unwanted: noises.at(-1).noise },
+        ...{ guidance: scalar(guidance), index: scalar(index), steps: scalar(steps) },
+        second_order: scalar(form.scheduler.value === "dpm"),
+      });
+      release(state, ...noises);
+      state = next;
+      await canvas.show(state.preview, LEVELS);
+    }
+    report("Decoding", 1);
+    const decoded = await run("vae", { input: state.decodable });
+    await canvas.show(decoded.image, LEVELS).finally(() => release(decoded));
+    report(`Done in ${((performance.now() - started) / 1000).toFixed(1)} s`, 1);
+  } finally {
+    release(state, ...contexts);
+  }
+}
+
+form.addEventListener("submit", (event) => {
+  event.preventDefault();
+  $("button").disabled = true;
+  generate().finally(() => ($("button").disabled = false));
+});
+
+[form.steps.value, form.guidance.value] = [settings.steps, settings.guidance];
+$("button").disabled = false;
+report("Ready", 0);

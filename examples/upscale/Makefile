@@ -1,0 +1,27 @@
+# `make MODEL=FILE.onnx` builds the static folder dist/, and `make serve` shows it.
+MODEL ?= RealESRGAN_x4plus.onnx
+# --precision f16 halves the download.
+IMPORT_FLAGS ?=
+PORT ?= 8000
+COMPILE := webgpu-compile -o dist/model --work-dir dist.work
+
+.PHONY: all serve
+.DELETE_ON_ERROR:
+
+all: dist.work/build.done dist.work/export-params.done dist/index.html dist/main.js dist/tiles.js
+
+serve: all
+	python -m http.server $(PORT) --bind 127.0.0.1 --directory dist
+
+dist.work/import.done: $(MODEL)
+	$(COMPILE) import $< $(IMPORT_FLAGS)
+
+dist.work/build.done: dist.work/import.done $(wildcard tuning.jsonl)
+	$(COMPILE) build
+
+dist.work/export-params.done: dist.work/import.done
+	$(COMPILE) export-params
+
+dist/index.html dist/main.js dist/tiles.js: dist/%: %
+	mkdir -p dist
+	cp $< $@

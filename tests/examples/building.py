@@ -1,0 +1,21 @@
+"""An example, copied and built as its users would."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+ENVIRONMENT = os.environ | {"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])}
+
+
+def copy_example(name, folder):
+    built = shutil.ignore_patterns("dist*", "*.onnx", "onnx", "node_modules", "labels.json", "tuning.jsonl")
+    return shutil.copytree(Path(__file__).parents[2] / "examples" / name, folder / name, ignore=built)
+
+
+def make(example, *arguments):
+    """Also shows that a second `make` would have nothing to do."""
+    for flags in ([], ["--question"]):
+        subprocess.run(["make", "-C", example, *flags, *arguments], env=ENVIRONMENT, check=True)
+    return example
