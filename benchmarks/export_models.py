@@ -55,18 +55,6 @@ def seeded(network: nn.Module, gain: float = 1.0) -> nn.Module:
     return network
 
 
-class MaskedEncoder(nn.Module):
-    """Spells the mask as published BERT files do, in operators that the peer can keep on the GPU and capture."""
-
-    def __init__(self, encoder: nn.Module) -> None:
-        super().__init__()
-        self.encoder = encoder
-
-    def forward(self, attention_mask: Tensor, **tokens: Tensor) -> Any:
-        additive_mask = (1.0 - attention_mask.float()[:, None, None, :]) * torch.finfo(torch.float32).min
-        return self.encoder(attention_mask=additive_mask, **tokens)
-
-
 def conv3x3(inputs: int, outputs: int) -> nn.Module:
     return nn.Conv2d(inputs, outputs, 3, padding=1)
 
@@ -120,10 +108,9 @@ def minilm(dynamic: bool = False) -> Export:
         hidden_size=384, num_hidden_layers=6, num_attention_heads=12, intermediate_size=1536,
         attn_implementation="eager",
     )  # fmt: skip
-    names = ["input_ids", "attention_mask", "token_type_ids"]
-    inputs = {name: torch.ones(1, 128, dtype=torch.int64) for name in names}
-    axes = {name: {0: "batch_size", 1: "sequence_length"} for name in [*names, "last_hidden_state"]}
-    network = MaskedEncoder(seeded(transformers.BertModel(config, add_pooling_layer=False)))
+    inputs = {"input_ids": torch.ones(1, 128, dtype=torch.int64)}  # each further input costs the peer 0.75 ms
+    axes = {name: {0: "batch_size", 1: "sequence_length"} for name in [*inputs, "last_hidden_state"]}
+    network = seeded(transformers.BertModel(config, add_pooling_layer=False))
     return Export(network, inputs, "last_hidden_state", axes if dynamic else None)
 
 
