@@ -48,8 +48,11 @@ def result(dtype: DType) -> Expr:
     return intern("result", dtype)
 
 
-def checked(value: Term, condition: Term, fault: str | int) -> Term:
-    """`value`; but where `condition` fails, the run ends in an error. `fault` is its cause, or later its number."""
+def checked(value: Term, condition: Term, fault: str | tuple[str, str] | int) -> Term:
+    """`value`; but where `condition` fails, the run ends in an error.
+
+    `fault` is its cause. Fusion makes that (node, cause), and then its number in the kernel.
+    """
     if condition is True:
         return value
     return intern("checked", dtype_of(value), (wrap(value), wrap(condition)), fault)
@@ -207,18 +210,19 @@ def clamp(value: Operand, low: Operand, high: Operand) -> Term:
 
 
 def all_of(conditions: Iterable[Term]) -> Term:
-    return functools.reduce(functools.partial(apply, "and"), conditions, True)
+    return _joined("and", conditions, True)
 
 
 def any_of(conditions: Iterable[Term]) -> Term:
-    return functools.reduce(functools.partial(apply, "or"), conditions, False)
+    return _joined("or", conditions, False)
 
 
 def product(sizes: Iterable[Term]) -> Term:
-    total: Term = 1
-    for size in sizes:
-        total = total * size
-    return total
+    return _joined("mul", sizes, 1)
+
+
+def _joined(op: str, terms: Iterable[Term], empty: Term) -> Term:
+    return functools.reduce(functools.partial(apply, op), terms, empty)
 
 
 def ceil_div(size: Term, step: Term) -> Term:

@@ -60,7 +60,7 @@ class Expr:
     @property
     def number(self) -> int | float:
         """The value of a constant."""
-        return float.fromhex(self.value) if self.dtype == "float32" else self.value  # type: ignore[no-any-return]
+        return float.fromhex(self.value) if self.dtype == "float32" else self.value
 
     def __bool__(self) -> bool:
         raise TypeError(f"{self} is known only at run time")

@@ -97,7 +97,7 @@ class Family(ABC):
         yield from ()
 
     def cost(self, work: Workload, knobs: Knobs) -> float:
-        """Estimated microseconds on a large GPU, across families: the least is the untuned choice and is tried first."""
+        """Estimated microseconds on a large GPU, across families. The least is the untuned choice, and tried first."""
         return 0.0
 
     def settings(self, work: Workload) -> Iterator[Knobs]:

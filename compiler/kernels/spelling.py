@@ -76,7 +76,8 @@ def literal(constant: Expr) -> str:
 @functools.cache
 def _library() -> dict[str, str]:
     text = (resources.files(__package__) / "functions.wgsl").read_text(encoding="utf-8")
-    return {found[1]: part.strip() for part in text.split("\n\n") if (found := re.search(r"^fn (\w+)", part, re.M))}
+    parts = [part.strip() for part in text.split("\n\n")]
+    return {found[1]: part for part in parts if (found := re.search(r"^fn (\w+)", part, re.MULTILINE))}
 
 
 def functions_called_by(source: str) -> list[str]:

@@ -16,7 +16,7 @@ from ..ir.expr import Expr, Term
 from ..ir.graph import Map, Operator, Tensor, word_type
 from ..ir.indexing import Lambda, axes_over, coordinates, flatten, unflatten
 from ..ir.kinds import OUTPUT_AXES
-from ..ir.program import Allocate, Step, Storage, Write
+from ..ir.program import Allocate, Shape, Step, Storage, Write
 from ..ir.rewrite import nodes, rewrite
 from ..kernels.target import DEFAULT
 from .assembly import Assembler, word_storage
@@ -71,7 +71,7 @@ class Fuser:
             return load  # its layout is chosen with the kernel
         if name not in self._values:  # from outside the region
             tensor, buffer = self._tensors[name], self._scope.aliases.get(name, name)
-            self._stored_as(tensor, buffer, lambda *index: flatten(index, tensor.shape))
+            self._stored_as(tensor, buffer, _row_major(tensor.shape))
         return expr.cast(self._values[name](*index_of(load)), load.dtype)
 
     def _stored_as(self, tensor: Tensor, buffer: str, offset: Callable[..., Term]) -> None:
@@ -189,19 +189,17 @@ class Fuser:
         writes: dict[str, tuple[Write, Storage]] = {}
         for hook, own in operator.outputs.items():
             tensor = epilogue.last.outputs[0] if epilogue.tasks else own
-            natural = Lambda.over(own.shape, lambda *index, own=own: flatten(index, own.shape))  # type: ignore[misc]
-            fused, place = Lambda(natural.axes, expr.result(word_type(own.dtype))), natural
-            if epilogue.tasks:
-                fused, place = Lambda(natural.axes, value), offset
-                if tensor.name in self._scope.exported:
-                    natural = Lambda(natural.axes, flatten(epilogue.indices[tensor.name], tensor.shape))
-                    place = Lambda.over(tensor.shape, lambda *index, shape=tensor.shape: flatten(index, shape))  # type: ignore[misc]
+            fused = Lambda(axes_over(own.shape), value if epilogue.tasks else expr.result(word_type(own.dtype)))
+            written = _row_major(own.shape)  # by the operator's coordinates
+            found = offset if epilogue.tasks else written  # by the tensor's index
+            if epilogue.tasks and tensor.name in self._scope.exported:
+                written = Lambda(fused.axes, flatten(epilogue.indices[tensor.name], tensor.shape))
+                found = _row_major(tensor.shape)
             names = OUTPUT_AXES.get(operator.kind)
             axes = axes_over(dict(zip(names, own.shape, strict=True)) if names else own.shape)
-            write = Write(axes, tensor.name, natural(*axes), fused(*axes))
-            writes[hook] = (write, word_storage(tensor.dtype))
+            writes[hook] = Write(axes, tensor.name, written(*axes), fused(*axes)), word_storage(tensor.dtype)
             self._steps.append(Allocate(tensor.name, expr.product(own.shape)))
-            self._stored_as(tensor, tensor.name, place)
+            self._stored_as(tensor, tensor.name, found)
         if any(expr.product(own.shape) != 0 for own in operator.outputs.values()):
             faults = [anchor.node.fault(cause) for cause in operator.faults]
             self._steps.append(self._assembler.launch(operator.kind, reads, writes, operator.attrs, sources, faults))
@@ -210,7 +208,7 @@ class Fuser:
         """What the store hook computes, and where the last tensor's elements lie in the operator's own order."""
         own = epilogue.anchor.outputs[0]
         values: dict[str, Term] = {own.name: expr.result(word_type(own.dtype))}
-        offsets = {own.name: Lambda.over(own.shape, lambda *index: flatten(index, own.shape))}
+        offsets = {own.name: _row_major(own.shape)}
         for task in epilogue.tasks:
             assert isinstance(task.stage, Map)
             name, element = task.stage.output.name, task.stage.element
@@ -223,3 +221,7 @@ class Fuser:
                 offsets[name] = Lambda(element.axes, offsets[earlier](*index_of(expr.wrap(element.body))))
         last = epilogue.last.outputs[0].name
         return values[last], offsets[last]
+
+
+def _row_major(shape: Shape) -> Lambda:
+    return Lambda.over(shape, lambda *index: flatten(index, shape))

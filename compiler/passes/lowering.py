@@ -31,10 +31,9 @@ def _matmul(t: TaskList, node: Node) -> None:
     left = a.shape if len(a.shape) > 1 else (1, *a.shape)
     right = b.shape if len(b.shape) > 1 else (*b.shape, 1)
     depth, columns = left[-1], right[-1]
+    batches, rows = node.output.shape[: max(len(left), len(right)) - 2], left[-2:-1]
     if expr.product(right[:-2]) == 1:  # one matrix for every batch: the batches are more rows
         batches, rows = (), left[:-1]
-    else:
-        batches, rows = node.output.shape[: max(len(left), len(right)) - 2], left[-2:-1]
 
     def read_a(batch: Term, m: Term, k: Term) -> Term:
         leading = broadcast_index(unflatten(batch, batches), left[:-2]) if batches else ()

@@ -86,8 +86,10 @@ def _cache_joins(graph: Graph) -> dict[Input, Node]:
     named = returned | {getattr(item, field, None) for item in graph.items() for field in ("source", "buffer")}
     joins = {}
     for cache in graph.inputs:
-        node, *others = readers[cache.buffer] or [None]
-        if node is None or others or node not in top_level or cache.buffer in named or node.op != "concat":
+        if len(readers[cache.buffer]) != 1 or cache.buffer in named:
+            continue
+        (node,) = readers[cache.buffer]
+        if node not in top_level or node.op != "concat":
             continue
         grows = isinstance(cache.shape[_axis(node)], Expr)
         if grows and node.inputs[0].name == cache.buffer and node.output.name in returned:

@@ -110,9 +110,12 @@ def seeded_weights(config: Mapping[str, Any], deviation: float = 0.02) -> dict[s
     width, inner = config["hidden_size"], config["intermediate_size"]
     narrow = width // config["num_attention_heads"] * config["num_key_value_heads"]
     layer = {
-        **{"input_layernorm": (width,), "post_attention_layernorm": (width,)},
+        "input_layernorm": (width,),
+        "post_attention_layernorm": (width,),
         **{f"self_attn.{part}_proj": (narrow if part in "kv" else width, width) for part in "qkvo"},
-        **{"mlp.gate_proj": (inner, width), "mlp.up_proj": (inner, width), "mlp.down_proj": (width, inner)},
+        "mlp.gate_proj": (inner, width),
+        "mlp.up_proj": (inner, width),
+        "mlp.down_proj": (width, inner),
     }
     shapes = {"embed_tokens": (config["vocab_size"], width), "norm": (width,)}
     shapes |= {f"layers.{n}.{name}": shape for n in range(config["num_hidden_layers"]) for name, shape in layer.items()}

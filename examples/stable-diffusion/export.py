@@ -1,4 +1,4 @@
-"""Writes a diffusers pipeline (Stable Diffusion 1.x, 2.x or turbo) as four ONNX files in onnx/, and settings in dist/."""
+"""Writes a diffusers pipeline (Stable Diffusion 1.x, 2.x or turbo) as ONNX files in onnx/, and settings in dist/."""
 
 import json
 from collections.abc import Callable

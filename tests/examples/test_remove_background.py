@@ -27,6 +27,8 @@ def test_the_alpha_channel_is_onnxruntimes_mask(tmp_path):
     # An activation on the edge of two 8-bit levels may round either way.
     assert np.abs(found[..., 3] - 255 * (mask - mask.min()) / np.ptp(mask)).mean() < 2
 
-    missing = subprocess.run([*DENO, "none.png", "out.png"], cwd=example, env=ENVIRONMENT, capture_output=True)
+    missing = subprocess.run(
+        [*DENO, "none.png", "out.png"], cwd=example, env=ENVIRONMENT, capture_output=True, check=False
+    )
     assert missing.returncode == 1
     assert b"none.png" in missing.stderr

@@ -66,6 +66,7 @@ def test_python_and_the_page_draw_what_diffusers_does(prediction_type, tmp_path,
     pipeline.save_pretrained(tmp_path / "small")
     example = make(copy_example("stable-diffusion", tmp_path), f"MODEL={tmp_path / 'small'}")
     shape = json.loads((example / "dist/pipeline.json").read_text())["latents"]
+    page.set_default_timeout(900_000)  # a hundred shaders, compiled for the CPU
     page.goto(site.url(example / "dist") + "index.html")
     page.get_by_text("Ready").wait_for()
     fields = {"prompt": PROMPT, "negative": NEGATIVE, "steps": STEPS, "guidance": GUIDANCE, "seed": 5}

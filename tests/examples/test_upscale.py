@@ -29,7 +29,7 @@ def test_tiles_leave_no_seams(tmp_path, page, site):
         pixels = np.random.default_rng(0).integers(100, 256, (height, width, 3), "uint8")
         Image.fromarray(pixels).save(tmp_path / f"{width}.png")
         page.set_input_files("#file", tmp_path / f"{width}.png")
-        page.get_by_text(f"to {4 * width} × {4 * height}").wait_for()  # noqa: RUF001
+        page.get_by_text(f"to {4 * width} × {4 * height}").wait_for()
         with page.expect_download() as download:
             page.click("#save")
         found = np.asarray(Image.open(download.value.path()), "float32")

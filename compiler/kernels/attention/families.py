@@ -69,9 +69,17 @@ class _Attention(Family):
         values = {
             "causal_offset": None,
             **kernel.attrs,
-            **{"batches": batches, "queries": queries, "heads": heads, "keys": keys, "blocks": blocks},
-            **{"depth": depth, "channels": channels, "splits": splits, "sharing": heads // key_heads},
-            **{"biased": "bias" in kernel.reads, "whole_tiles": keys % shape.tile == 0},
+            "batches": batches,
+            "queries": queries,
+            "heads": heads,
+            "keys": keys,
+            "blocks": blocks,
+            "depth": depth,
+            "channels": channels,
+            "splits": splits,
+            "sharing": heads // key_heads,
+            "biased": "bias" in kernel.reads,
+            "whole_tiles": keys % shape.tile == 0,
         }
         main = render(template, kernel, batches * heads * blocks * splits, **values, **own)
         if splits == 1:
