@@ -1,14 +1,13 @@
 """The recipes in the docs, run as they are written."""
 
 import json
-import os
 import re
 import subprocess
-import sysconfig
 from pathlib import Path
 
 import pytest
 
+from tests.examples.building import ENVIRONMENT
 from tests.support import run_cli
 from tests.support.samples import layers, save
 from webgpu_compile.cli.main import COMMANDS, main
@@ -22,9 +21,7 @@ def blocks(page, language):
 
 
 def execute(*command):
-    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("MAKE")} | {"PATH": path}
-    result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    result = subprocess.run(command, env=ENVIRONMENT | {"MAKEFLAGS": ""}, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stderr
     return result.stdout
 

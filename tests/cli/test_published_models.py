@@ -3,13 +3,13 @@
 import os
 import subprocess
 import sys
-import sysconfig
 from pathlib import Path
 
 import numpy as np
 import pytest
 from huggingface_hub import hf_hub_download
 
+from tests.examples.building import ENVIRONMENT, copy_example
 from tests.support import random_array, reference_outputs, run_cli, run_process
 from webgpu_compile.runtime import InputError, load
 
@@ -84,7 +84,5 @@ def test_resnet50(tmp_path):
 
 @pytest.mark.models
 def test_the_demos_makefile(tmp_path):
-    for name in ("Makefile", "rank.py"):
-        (tmp_path / name).write_bytes((ROOT / "examples/similarity" / name).read_bytes())
-    environment = os.environ | {"PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])}
-    assert "Profile the code" in subprocess.check_output(["make"], cwd=tmp_path, env=environment, text=True)
+    example = copy_example("similarity", tmp_path)
+    assert "Profile the code" in subprocess.check_output(["make"], cwd=example, env=ENVIRONMENT, text=True)
