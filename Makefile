@@ -57,15 +57,15 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/installed: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --no-compile --editable '.[examples]'
+	$(BIN)/pip install --quiet --editable '.[examples]'
 	touch $@
 
 .venv/dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --no-compile --editable '.[dev]'
+	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@ .venv/installed
 
 .venv/models: .venv/dev
-	$(BIN)/pip install --quiet --no-compile --editable '.[dev,models]'
+	$(BIN)/pip install --quiet --editable '.[dev,models]'
 	touch $@
 
 # Debian 12's Node is too old for the JavaScript tools.

@@ -82,12 +82,15 @@ def command(
 ) -> None:
     """Read MODEL into the work folder: an ONNX file, hf://OWNER/REPO/FILE.onnx, or a Relax module saved as JSON."""
     from webgpu_compile.compiler.importing import import_model
-    from webgpu_compile.compiler.tensor_files import read_array
     from webgpu_compile.compiler.wording import byte_size, count, tensor_type
 
     from .display import summary, text
 
-    constants = {name: read_array(path, name) for name, path in consts.items()}
+    constants = {}
+    if consts:  # numpy and its types take most of a second to load, which a skipped import does not have
+        from webgpu_compile.compiler.tensor_files import read_array
+
+        constants = {name: read_array(path, name) for name, path in consts.items()}
     options = ImportOptions(dims, shapes, constants, keep_outputs, params, precision, quantize, dump_ir, state, sample)
     with session.progress(f"Importing {Path(model).name}"):
         imported, skipped = import_model(session.workspace, model, options, function=function, add=add)

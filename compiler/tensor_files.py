@@ -6,12 +6,14 @@ import json
 import zipfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from webgpu_compile.runtime.errors import InputError
 
-from .ir.recipes import Array
+if TYPE_CHECKING:
+    from .ir.recipes import Array
 
 UNNAMED = ""
 _REMEDY = "give an .npz, .npy, .pb or .json file of numbers"

@@ -72,7 +72,13 @@ def test_a_skipped_stage_touches_its_stamp_and_loads_no_large_library(built):
     for stamp in stamps:
         os.utime(stamp, (0, 0))
     log = run_process(*CHAIN.split(), env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).stderr
-    assert not {line.rpartition("|")[2].strip() for line in log.splitlines()} & {"onnx", "tvm", "wasmtime", "wgpu"}
+    assert not {line.rpartition("|")[2].strip() for line in log.splitlines()} & {
+        "numpy",
+        "onnx",
+        "tvm",
+        "wasmtime",
+        "wgpu",
+    }
     assert [stamp.stat().st_mtime > 0 for stamp in stamps] == [True] * 3
 
 
