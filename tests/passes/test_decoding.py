@@ -8,6 +8,7 @@ from tests.support import compiled, model_from_text
 from tests.support.reference import assert_close, reference_outputs
 from webgpu_compile.compiler import compile_model
 from webgpu_compile.runtime import InputError, ModelError
+from webgpu_compile.runtime.device import Device
 
 CONFIG = {
     "model_type": "llama", "hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 4, "vocab_size": 101,
@@ -45,15 +46,19 @@ def test_a_cache_on_the_gpu_continues_and_resets(llama, load_anywhere, tmp_path)
         step(0, 2, rows=1)
 
 
-def test_greedy_decoding_follows_the_reference(llama):
-    ids = np.array([[5, 17, 99]])
+def test_greedy_decoding_follows_the_reference_and_makes_nothing_new(llama, monkeypatch):
+    ids = new = np.random.default_rng(0).integers(0, 101, (1, 36))
+    made = []
     with compiled(llama, state=True, sample="logits") as model:
-        new = ids
-        for _ in range(6):
+        for step in range(9):
             settings = {"temperature": 0, "top_k": 0, "top_p": 1, "seed": 0}
             new = model.run({"input_ids": new, "attention_mask": np.ones_like(ids), **settings})["token"]
             assert new.item() == logits_without_cache(llama, ids)[0, -1].argmax()
             ids = np.concatenate([ids, new], 1)
+            for name in ("bind_group", "buffer", "pipeline") if step == 2 else ():
+                original = getattr(Device, name)
+                monkeypatch.setattr(Device, name, lambda *args, n=name, f=original: made.append(n) or f(*args))
+    assert made == []
 
 
 @pytest.fixture(scope="module")
