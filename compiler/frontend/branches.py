@@ -14,7 +14,8 @@ from ..ir.expr import Expr, Term
 from ..ir.program import Allocate, Assign, Branch, Copy
 from . import folding
 from .builder import Builder
-from .emitter import ConstraintError, Scope
+from .emitter import ConstraintError
+from .scope import Scope
 from .typical import LENGTH
 from .value import HOST_ELEMENTS, TensorSequence, Value, fits
 
@@ -31,7 +32,7 @@ def branch(g: Builder, condition: Term, then: Arm, otherwise: Arm) -> Sequence[A
             return arm()
     scopes, results = [], []
     for (holds, arm), (other_holds, other) in (cases, cases[::-1]):
-        scopes.append(g.child_scope())
+        scopes.append(g.scope.child())
         scopes[-1].required[holds] = None
         try:
             with g.inside(scopes[-1]):

@@ -19,6 +19,7 @@ from .movement import Mover
 from .value import CONSTANT_ELEMENTS, Value, ValueLike, fits
 
 _COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal", "isnan", "isinf", "isfinite")
+_NUMERIC = ("add", "subtract", "multiply", "divide", "power", "negative", "abs", "relu", "minimum", "maximum")
 _EMPTY_REDUCTIONS = {"sum": 0, "prod": 1, "mean": np.nan, "max": -np.inf, "min": np.inf}
 _CASTABLE = ("float16", "bfloat16", "float32", "float64")
 
@@ -47,6 +48,8 @@ class Builder(Mover):
             self.refuse(f"its operands have different types: {', '.join(each.dtype for each in values)}")
         if op == "where" and values[0].dtype != "bool":
             self.refuse(f"its condition has the type {values[0].dtype}, not bool")
+        if (dtype == "bool" and op in _NUMERIC) or (dtype.startswith("uint") and op == "negative"):
+            self.refuse(f"{op} is not defined for operands of type {dtype}")
         shape, values = self.broadcast(*values)
         result_type = "bool" if op in _COMPARISONS else dtype
         ufunc, on_terms = folding.ELEMENTWISE.get(op, (None, None))

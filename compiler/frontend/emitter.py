@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections import ChainMap
+import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 import numpy as np
@@ -17,42 +16,27 @@ from webgpu_compile.runtime.errors import ModelError
 from ..ir import expr, recipes
 from ..ir.bounds import interval
 from ..ir.expr import DType, Expr, Term
-from ..ir.graph import Item, Map, Node, Region, Stage, Tensor, word_type
+from ..ir.graph import Item, Map, Node, Stage, Tensor, word_type
 from ..ir.indexing import Lambda
-from ..ir.program import Attribute, Fault, ReadBack, Require, Shape
+from ..ir.program import Assign, Attribute, Fault, ReadBack, Require, Shape
 from ..ir.recipes import Array, ReadSource, Recipe
 from ..ir.rewrite import rewrite, symbols
 from . import folding
 from .dimensions import Dimensions
 from .narrowing import WORD_RANGE
+from .scope import Scope
 from .value import CONSTANT_ELEMENTS, HOST_ELEMENTS, Value, fits, static
 
 if TYPE_CHECKING:
     from .builder import Builder
 
 MAX_RANK = 32
+MAX_ELEMENTS = 2**31 - 1  # kernels index with 32-bit integers
 _DERIVATION_DEPTH = 100  # a longer chain of small tensors is read back, which keeps the recursion shallow
 
 
 class ConstraintError(ModelError):
     """No input could satisfy a constraint. Inside a branch, that only rules the branch out."""
-
-
-@dataclass
-class Scope:
-    """The main graph, a branch or a loop's body. What it learns or places does not hold outside it."""
-
-    items: list[Item] = field(default_factory=list)
-    nodes: list[Node] = field(default_factory=list)  # the open region, which follows the items
-    required: ChainMap[Term, None] = field(default_factory=ChainMap)
-    on_gpu: ChainMap[str, Tensor] = field(default_factory=ChainMap)
-    on_host: ChainMap[str, Array | None] = field(default_factory=ChainMap)
-    turns: tuple[Term, ...] = ()  # of the loops around it, outermost first
-
-    def close_region(self) -> None:
-        if self.nodes:
-            self.items.append(Region(self.nodes))
-            self.nodes = []
 
 
 class Emitter:
@@ -118,6 +102,8 @@ class Emitter:
     def new_value(self, shape: Sequence[Term], dtype: str, **kind: Any) -> Value:
         if len(shape) > MAX_RANK:
             self.refuse(f"a tensor has rank {len(shape)}; the limit is {MAX_RANK}")
+        if math.prod(max(size, 1) for size in shape if isinstance(size, int)) > MAX_ELEMENTS:
+            self.refuse(f"a tensor of shape {list(shape)} has more than the limit of {MAX_ELEMENTS:,} elements")
         value = Value(cast("Builder", self), f"t{next(self._numbers)}", self.sizes(shape), dtype, **kind)
         self.values[value.name] = value
         return value
@@ -125,9 +111,22 @@ class Emitter:
     def sizes(self, shape: Sequence[Term]) -> Shape:
         """A shape whose sizes are visibly not negative, which the simplifier needs."""
         for size in shape:
+            if isinstance(size, Expr) and size.dtype != "index":
+                self.refuse("its sizes must be integers")
             if interval(size)[0] < 0:
                 self.require(size >= 0, "a result would have the size {}", size)
-        return tuple(size if interval(size)[0] >= 0 else expr.maximum(size, 0) for size in map(_as_term, shape))
+        visible = (size if interval(size)[0] >= 0 else expr.maximum(size, 0) for size in map(_as_term, shape))
+        return tuple(map(self._shortened, visible))
+
+    def _shortened(self, term: Term) -> Term:
+        """A symbol in place of a long expression, so that a long chain of shape arithmetic costs linear time."""
+        if not isinstance(term, Expr) or not folding.is_long(term):
+            return term
+        if term not in self.scope.named:
+            low, high = (None if math.isinf(bound) else int(bound) for bound in interval(term))
+            self.scope.named[term] = self.new_symbol(term, low, high, term.dtype)
+            self.scope.items.append(Assign((self.scope.named[term],), (term,)))
+        return self.scope.named[term]
 
     def new_symbol(self, hint: Term, low: int | None = 0, high: int | None = None, dtype: DType = "index") -> Expr:
         """A variable of the host program, for a step to set. `hint` is a likely value."""
@@ -143,7 +142,7 @@ class Emitter:
     def host_array(self, terms: Array | Sequence[Term], dtype: str = "int64") -> Value:
         """Host expressions as a value: a constant, if they all are."""
         array = terms if isinstance(terms, np.ndarray) else folding.objects(terms, [len(terms)])
-        array = folding.each(lambda term: expr.cast(term, folding.host_type(dtype)), array)
+        array = folding.each(lambda term: self._shortened(expr.cast(term, folding.host_type(dtype))), array)
         numbers = [folding.number_of(term) for term in array.flat]
         if None in numbers:
             return self.new_value(array.shape, dtype, terms=array)
@@ -320,12 +319,6 @@ class Emitter:
         """Add a step that must follow the tensor work so far."""
         self.scope.close_region()
         self.scope.items.append(item)
-
-    def child_scope(self) -> Scope:
-        outer = self.scope
-        return Scope(
-            [], [], outer.required.new_child(), outer.on_gpu.new_child(), outer.on_host.new_child(), outer.turns
-        )
 
     @contextlib.contextmanager
     def inside(self, scope: Scope) -> Iterator[None]:

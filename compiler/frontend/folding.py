@@ -72,6 +72,18 @@ def number_of(term: Term) -> int | float | None:
     return term if not isinstance(term, Expr) else term.number if term.op == "const" else None
 
 
+def is_long(term: Expr) -> bool:
+    """Whether arithmetic on it would recurse deeply, or multiply out into very many products."""
+    rows = term.value if term.op == "poly" else ()
+    return _depth(term) > 64 or len(rows) > 32 or any(len(factors) > 16 for _, factors in rows)
+
+
+def _depth(term: Expr) -> int:
+    if "depth" not in term.memo:
+        term.memo["depth"] = 1 + max(map(_depth, term.args), default=0)
+    return int(term.memo["depth"])
+
+
 def each(function: Callable[..., Term], *arrays: Array) -> Array:
     """`function` at each position of the broadcast arrays."""
     spread = np.broadcast_arrays(*arrays)

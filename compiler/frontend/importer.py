@@ -36,9 +36,9 @@ def import_onnx(model: OpenedModel, options: ImportOptions, spill: Path) -> tupl
     inputs = [_declared(each) for each in graph.input if each.name not in weights or each.name in options.consts]
     made = [name for node in graph.node for name in node.output if name]
     known = dict.fromkeys(
-        [*(each.name for each in graph.output), *(each.name for each in inputs), *made, *sorted(weights)]
+        [*(each.name for each in graph.output), *(each.name for each in inputs), *made, *sorted(weights, key=str)]
     )
-    check_names(options.keep_outputs, known, "--keep-output", "value")
+    check_names(options.keep_outputs, [name for name in known if isinstance(name, str)], "--keep-output", "value")
     names = list(dict.fromkeys(options.keep_outputs or [each.name for each in graph.output]))
     if not names:
         raise ModelError("the model has no outputs", remedy="name one with import --keep-output")

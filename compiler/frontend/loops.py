@@ -30,14 +30,11 @@ class _NotUnrollableError(Exception):
 def loop(g: Builder, turns: Term | None, start: Term, carried: Sequence[Any], body: Body) -> list[Any]:
     """Run `body` at most `turns` times, while it and `start` say so. Returns the carried values, then the stacks."""
     only_tensors = all(isinstance(value, Value) for value in carried)
-    if (
-        start is True
-        and isinstance(turns, int)
-        and turns > 0
-        and turns <= (UNROLLED_TURNS if only_tensors else MAX_SEQUENCE_LENGTH)
-    ):
+    # Unrolling loops within loops would multiply the nodes.
+    most = MAX_SEQUENCE_LENGTH if not only_tensors else 1 if g.scope.turns else UNROLLED_TURNS
+    if start is True and isinstance(turns, int) and 0 < turns <= most:
         with contextlib.suppress(_NotUnrollableError):
-            with g.inside(g.child_scope()):  # a trial, which leaves nothing behind
+            with g.inside(g.scope.child()):  # a trial, which leaves nothing behind
                 _unroll(g, turns, carried, body)
             return _unroll(g, turns, carried, body)
     if not only_tensors:
@@ -52,7 +49,7 @@ def _appending(g: Builder, turns: Term | None, start: Term, carried: Sequence[An
     """A sequence that starts empty and gains an item a turn is a stacked output by another name."""
     lists = [at for at, value in enumerate(carried) if not isinstance(value, Value)]
     remedy = "fix the number of turns with import --dim or --const"
-    cause = "a loop whose turns are known only at run time can carry only tensors, and append once a turn to empty sequences"
+    cause = "with a dynamic number of turns, it can only append one item a turn to sequences that start empty"
     if any(carried[at] != TensorSequence(()) for at in lists):
         g.refuse(cause, remedy)
 
@@ -120,7 +117,7 @@ def _attempt(g: Builder, turns: Term | None, start: Term, carries: Sequence[_Car
     turn = g.new_symbol(16 if turns is None else turns)
     going = g.new_symbol(True, dtype="bool")
     held = [carry.declare(g) for carry in carries]
-    scope = g.child_scope()
+    scope = g.scope.child()
     scope.turns += (turn,)
     with g.inside(scope):
         if turns is not None:

@@ -214,7 +214,8 @@ class Mover(Emitter):
             return parts[0]
         parts = [self.conform(part, _with_size(shape, axis, part.shape[axis])) for part in parts]
         constants = [part.recipe for part in parts if part.recipe is not None]
-        if len(constants) == len(parts):
+        is_weight = not all(part.is_known for part in parts)
+        if len(constants) == len(parts) and (is_weight or fits(tuple(shape), CONSTANT_ELEMENTS)):
             return self.constant(recipes.concat(constants, axis))
 
         def on_gpu() -> Value:

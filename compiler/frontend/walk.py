@@ -93,11 +93,26 @@ class Walk:
 
     def main(self, inputs: dict[str, Value], outputs: Sequence[str]) -> list[Any]:
         frame = Frame(ChainMap(dict(inputs)), opsets_of(self.model.skeleton.opset_import))
+        if self._expanded_size(self.model.skeleton.graph.node, {}, 0) > MAX_NODES:
+            raise _too_many_nodes()
         with contextlib.suppress(_SubgraphFailedError):
             results = self.graph(self.model.skeleton.graph, outputs, frame)
         if self.problems:
             raise UnsupportedModelError(list(self.problems.values()))
         return results
+
+    def _expanded_size(self, nodes: Sequence[onnx.NodeProto], sizes: dict[Any, int], depth: int) -> int:
+        """The number of nodes once local functions are expanded, found without expanding them."""
+        total = len(nodes)
+        for node in nodes if depth <= MAX_NESTING else ():
+            key = (node.domain, node.op_type, node.overload)
+            if key in self.functions and key not in sizes:
+                sizes[key] = 0
+                sizes[key] = self._expanded_size(self.functions[key].node, sizes, depth + 1)
+            total += sizes.get(key, 0) + sum(
+                self._expanded_size(each.node, sizes, depth + 1) for each in subgraphs(node)
+            )
+        return total
 
     def graph(self, graph: onnx.GraphProto, outputs: Sequence[str], frame: Frame) -> list[Any]:
         own = frame.names.maps[0]
@@ -111,7 +126,7 @@ class Walk:
             raise _LimitError(cause, where=self.g.place, remedy="check that no function calls itself")
         self.converted += len(nodes) + 1
         if self.converted > MAX_NODES:
-            raise _LimitError(f"the model has more than the limit of {MAX_NODES:,} nodes", remedy="split the model")
+            raise _too_many_nodes()
         for node in needed_nodes(nodes, outputs, frame.names):
             results = self._attempt(node, frame)
             frame.names.update(
@@ -260,6 +275,10 @@ class Walk:
         return self._nodes(
             body.node, [own if used else "" for own, used in zip(body.output, node.output, strict=False)], inner
         )
+
+
+def _too_many_nodes() -> ModelError:
+    return _LimitError(f"the model has more than the limit of {MAX_NODES:,} nodes", remedy="split the model")
 
 
 def _domain(node: onnx.NodeProto) -> str:

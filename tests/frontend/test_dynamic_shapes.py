@@ -70,6 +70,13 @@ def test_a_shape_that_breaks_a_constraint_names_the_input(text, sizes, message):
         loaded.run(random_inputs(model, **sizes))
 
 
+def test_a_long_chain_of_shape_arithmetic():
+    turns = " ".join(f"p{n} = Mul(s{n}, k)  q{n} = Add(p{n}, s0)  s{n + 1} = Div(q{n}, two)" for n in range(150))
+    model = model_from_text(f"""(float[n] x, int64[1] k) => (y) <int64 two = {{2}}> {{
+        s0 = Shape(x)  {turns}  y = ConstantOfShape(s150) }}""")
+    assert_matches_reference(model, *({"x": random_array((9,)), "k": np.array([k])} for k in (1, -1)))
+
+
 def test_shape_arithmetic_leaves_nothing_for_the_gpu():
     graph = imported(model_from_text(SPLIT_HEADS))
     assert operators(graph) == ["reshape"]

@@ -1,9 +1,15 @@
+import collections
+import random
+
 import onnx
 import pytest
+from google.protobuf.message import DecodeError
 from onnx import helper
 
 from tests.frontend.graphs import imported
-from webgpu_compile.compiler.frontend import walk
+from tests.frontend.test_control_flow import CHOICE, FIBONACCI, GROWING, SCAN
+from tests.frontend.test_core_operators import MODELS
+from tests.support import model_from_text
 from webgpu_compile.runtime.errors import ModelError
 
 
@@ -31,6 +37,8 @@ def parsed(text, opset=21):
         ("(float[2] x, int64[1] axes) => (y) { y = Unsqueeze(x, axes) }", "--const"),
         ("(string[2] x) => (y) { y = Identity(x) }", "type string is not supported"),
         ("(float[2] x) => (y) { y = Cast<to=22>(x) }", "outputs of type int4"),
+        ("(float[2] x, float[1] s) => (y) { y = Expand(x, s) }", "sizes must be integers"),
+        ("(uint8[2] x) => (y) { y = Neg(x) }", "not defined for operands of type uint8"),
         ("(float[] x) => (y) { y = Relu(x) }", "--shape x="),
         ("(float[2] x) => (y) { y = SequenceConstruct(x) }", "only tensors can be outputs"),
         (
@@ -62,16 +70,39 @@ def test_an_opset_from_the_future_is_refused():
         imported(parsed("(float[2] x) => (y) { y = Relu(x) }", opset=999))
 
 
-def test_functions_that_multiply_stop_at_the_limit(monkeypatch):
-    monkeypatch.setattr(walk, "MAX_NODES", 1000)
+def test_functions_that_multiply_stop_at_the_limit():
     header = '<domain: "local", opset_import: ["": 21, "local": 1]>'
     doubling = [f"{header} F{n}(a) => (c) {{ b = local.F{n + 1}(a)  c = local.F{n + 1}(b) }}" for n in range(25)]
     text = " ".join(["(float[2] x) => (y) { y = local.F0(x) }", *doubling, f"{header} F25(a) => (c) {{ c = Neg(a) }}"])
-    with pytest.raises(ModelError, match="limit of 1,000 nodes"):
+    with pytest.raises(ModelError, match="limit of 200,000 nodes"):
         imported(parsed(text))
+
+
+def test_a_constant_that_keeps_doubling_stops_at_the_limit():
+    doubling = " ".join(f"c{n + 1} = Concat<axis=0>(c{n}, c{n})" for n in range(60))
+    with pytest.raises(ModelError, match="limit of 2,147,483,647 elements"):
+        imported(parsed(f"() => (c60) <float[2] c0 = {{1, 2}}> {{ {doubling} }}"))
 
 
 def test_nodes_out_of_order_are_sorted():
     model = parsed("(float[2] x) => (y) { y = Neg(a) }")
     model.graph.node.append(helper.make_node("Relu", ["x"], ["a"]))
     assert [node.op for node in imported(model).body[0].nodes] == ["relu", "negative"]
+
+
+def test_a_damaged_model_is_imported_or_refused_but_never_crashes():
+    texts = [*MODELS.values(), CHOICE, FIBONACCI, GROWING, SCAN]
+    files = [model_from_text(text).SerializeToString() for text in texts]
+    generator, outcomes = random.Random(0), collections.Counter()
+    for _ in range(1000):
+        data = bytearray(generator.choice(files))
+        data[generator.randrange(len(data))] = generator.choice([0, 1, 2, 7, 9, 255, generator.choice(data)])
+        try:
+            imported(onnx.ModelProto.FromString(bytes(data)))
+            outcomes["imported"] += 1
+        except ModelError:
+            outcomes["refused"] += 1
+        except DecodeError:
+            continue
+    assert outcomes["imported"] > 50
+    assert outcomes["refused"] > 50

@@ -35,6 +35,7 @@ def repeat(
         going, *results = body(g.host_array(folding.objects([number], ())), g.constant(True), *values)
         return _truth(g, going), results[: len(values)], results[len(values) :]
 
+    g.require(limit is None or limit.dtype == "int64", "its number of turns must be of type int64")
     turns = None if limit is None else g.host_value(limit, hint=16)
     endless = isinstance(turns, int) and turns >= _ENDLESS
     return loop(g, None if endless else turns, True if condition is None else _truth(g, condition), carried, turn)

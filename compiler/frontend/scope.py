@@ -1,0 +1,37 @@
+"""The main graph, a branch or a loop's body, while it is being emitted."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from dataclasses import dataclass, field
+
+from ..ir.expr import Expr, Term
+from ..ir.graph import Item, Node, Region, Tensor
+from ..ir.recipes import Array
+
+
+@dataclass
+class Scope:
+    """What a scope has required, placed or named holds inside it, and not outside."""
+
+    items: list[Item] = field(default_factory=list)
+    nodes: list[Node] = field(default_factory=list)  # the open region, which follows the items
+    required: ChainMap[Term, None] = field(default_factory=ChainMap)
+    on_gpu: ChainMap[str, Tensor] = field(default_factory=ChainMap)  # host arrays that have been written there
+    on_host: ChainMap[str, Array | None] = field(default_factory=ChainMap)  # tensors' elements, where the host has them
+    named: ChainMap[Expr, Expr] = field(default_factory=ChainMap)  # long expressions -> their symbols
+    turns: tuple[Term, ...] = ()  # of the loops around it, outermost first
+
+    def child(self) -> Scope:
+        return Scope(
+            required=self.required.new_child(),
+            on_gpu=self.on_gpu.new_child(),
+            on_host=self.on_host.new_child(),
+            named=self.named.new_child(),
+            turns=self.turns,
+        )
+
+    def close_region(self) -> None:
+        if self.nodes:
+            self.items.append(Region(self.nodes))
+            self.nodes = []
