@@ -63,7 +63,7 @@ def main(folder: Path, only: str | None) -> None:
         return
     from generate import generate
 
-    subprocess.run([*tool, "build", "export-params", "--stand-ins"], check=True)
+    subprocess.run([*tool, "build", "export-params", "--stand-in-weights"], check=True)
     noise = np.random.default_rng(0).standard_normal((1, 4, 64, 64), "float32")
     prompts = [[49406, 320, 4440, 49407], [49406, 49407]]
     with load(folder / "dist") as model:
