@@ -12,6 +12,8 @@ export class Buffers {
   version = 0;
   /** @type {number[]} The version at which each buffer was made. */
   ids = [];
+  /** The version at which the uniform buffer was last freed. */
+  sweptAt = 0;
   /** @type {GPUBuffer[]} */
   #slots = [];
   /** @type {Set<GPUBuffer>} */
@@ -30,8 +32,8 @@ export class Buffers {
   }
 
   get uniforms() {
-    const usage = GPUBufferUsage.UNIFORM | GPUBufferUsage.COPY_DST;
-    return (this.#uniforms ??= this.#device.createBuffer({ size: this.#description.uniformBytes, usage }));
+    const usage = GPUBufferUsage.UNIFORM | GPUBufferUsage.COPY_SRC | GPUBufferUsage.COPY_DST;
+    return (this.#uniforms ??= this.#device.createBuffer({ size: this.#description.uniformBytes || 4, usage }));
   }
 
   /** @param {number} index */
@@ -73,9 +75,11 @@ export class Buffers {
     }
   }
 
-  /** Free all but the buffers that `keep` accepts, and the staging buffers that are idle. @param {(index: number) => boolean} keep */
+  /** Free all but the model's buffers that `keep` accepts, and the staging buffers in use. @param {(index: number) => boolean} keep */
   keepOnly(keep) {
-    this.version++;
+    this.sweptAt = ++this.version;
+    this.#uniforms?.destroy();
+    this.#uniforms = undefined;
     this.#slots.forEach((buffer, index) => {
       if (keep(index)) return;
       buffer.destroy();
@@ -107,6 +111,5 @@ export class Buffers {
   dispose() {
     this.keepOnly(() => false);
     for (const buffer of this.#staging) this.giveBack(buffer, false);
-    this.#uniforms?.destroy();
   }
 }

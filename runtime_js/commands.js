@@ -120,7 +120,7 @@ export class Commands {
   #dispatch([shader, , x, y, z, uniformOffset, ...ranges]) {
     const { pipeline, layout } = entry(this.#pipelines, shader);
     const { bindings, uniformBytes } = this.#description.shaders[shader];
-    const key = `${shader}:${ranges.map((word, i) => (i % 3 ? word : this.#buffers.ids[word]))}`;
+    const key = `${shader}:${this.#buffers.sweptAt}:${ranges.map((word, i) => (i % 3 ? word : this.#buffers.ids[word]))}`;
     let group = this.#groups.get(key);
     if (!group) {
       const entries = bindings.map((kind, binding) => {

@@ -8,8 +8,6 @@ import { GpuTensor, elementCount, fromWords, toWords } from "./tensors.js";
 /** @import { Call, CommandList, Description, Plan, Step } from "./formats.js" */
 
 export class Executor {
-  /** @type {Promise<unknown> | undefined} */
-  #unwaited;
   #device;
   #description;
 
@@ -52,48 +50,36 @@ export class Executor {
         if (call.signal) {
           // Stay one submission ahead of the GPU, so that there is something left to abort.
           const waiting = earlier;
-          earlier = this.#done();
+          earlier = device.queue.onSubmittedWorkDone().catch(() => {});
           await waiting;
           call.signal.throwIfAborted();
         }
       }
-      const { size, places } = step(() => {
+      const { size, places, target } = step(() => {
         encode(encoder, plan.submissions[plan.submissions.length - 1]);
         const { ranges, ...rest } = this.#collect(plan, call, encoder, outputs);
-        if (rest.size) staging = this.buffers.borrow(rest.size);
+        const target = (staging = this.buffers.borrow(rest.size));
         for (const [buffer, from, bytes, to] of ranges) {
-          if (staging) encoder.copyBufferToBuffer(this.buffers.get(buffer), from, staging, to, bytes);
+          encoder.copyBufferToBuffer(buffer, from, target, to, bytes);
         }
         device.queue.submit([encoder.finish()]);
-        return rest;
+        return { ...rest, target };
       });
       onSubmitted?.();
 
-      let memory = new ArrayBuffer(0);
-      if (staging) {
-        memory = await mapped(device, staging, size, Promise.all(verdicts));
-      } else {
-        // With nothing to read, the host may be one list ahead of the GPU, and no more.
-        verdicts.push(/** @type {Promise<void>} */ (this.#unwaited));
-        this.#unwaited = this.#done();
-        await Promise.all(verdicts);
-      }
+      const memory = await mapped(device, target, size, Promise.all(verdicts));
       const readWords = plan.reads.reduce((sum, [, , bytes]) => sum + bytes / 4, 0);
       const words = new Uint32Array(memory, 0, plan.checks.length + readWords).slice();
       const status = words.subarray(0, plan.checks.length).find(Boolean);
       if (status) throw faultError(this.#description, status - 1);
       for (const { name, offset, shape, dtype } of places) outputs.set(name, fromWords(memory, offset, shape, dtype));
-      if (staging) this.buffers.giveBack(staging, true);
+      this.buffers.giveBack(target, true);
       return { outputs, words: words.subarray(plan.checks.length) };
     } catch (error) {
       if (staging) this.buffers.giveBack(staging, false);
       disposeAll(outputs);
       throw error;
     }
-  }
-
-  #done() {
-    return this.#device.queue.onSubmittedWorkDone().catch(() => {});
   }
 
   /** @param {CommandList} list @param {Call} call @param {GPUCommandEncoder} encoder */
@@ -119,12 +105,12 @@ export class Executor {
    * @param {Plan} plan @param {Call} call @param {GPUCommandEncoder} encoder @param {Map<string, unknown>} outputs
    */
   #collect(plan, call, encoder, outputs) {
-    /** @type {number[][]} */
+    /** @type {[GPUBuffer, number, number, number][]} */
     const ranges = [];
     const places = [];
     let size = 0;
     const stage = (/** @type {number[]} */ [buffer, offset, bytes = 4]) => {
-      if (bytes) ranges.push([buffer, offset, bytes, size]);
+      if (bytes) ranges.push([this.buffers.get(buffer), offset, bytes, size]);
       size += bytes;
     };
     [...plan.checks, ...plan.reads].forEach(stage);
@@ -140,6 +126,8 @@ export class Executor {
         stage([buffer, offset, bytes]);
       }
     }
+    // Only a read tells that the work is done and the device is alive, so there is always one.
+    if (!size) ranges.push([this.buffers.uniforms, 0, (size = 4), 0]);
     return { ranges, places, size };
   }
 }

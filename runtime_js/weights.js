@@ -31,7 +31,7 @@ export function streamWeights(files, allShards, device, targets, { onProgress, s
   /** @type {Uint8Array<ArrayBuffer>[]} */
   const scratch = [];
   let loaded = 0;
-  onProgress?.({ loaded, total });
+  if (total) onProgress?.({ loaded, total });
 
   return inLanes(shards, width, async ({ dataPath, sha256, nbytes, records }, lane) => {
     try {

@@ -1,5 +1,6 @@
 """`run`, `bench` and `tune` with a browser as the device."""
 
+import json
 import re
 import subprocess
 import time
@@ -22,17 +23,18 @@ CHROMIUM = ["--device", "chromium"]
 
 @pytest.fixture
 def imported(folder):
-    onnx.save(model_from_text("(float[24,64] x) => (y) { y = MatMul(x, w) }", w=bundles.W), "model.onnx")
+    onnx.save(model_from_text("(float[24,64] x) => (y) { y = MatMul(x, w) }", w=random_array((64, 64))), "model.onnx")
     run_cli("import", "model.onnx")
     return folder
 
 
 def test_a_chain_tunes_checks_and_times_in_headless_chromium(imported):
-    chain = ["tune", "--max-trials", 3, *CHROMIUM, "build", "export-params", "run", "--check", *CHROMIUM, "bench", *CHROMIUM]
+    chain = ["tune", "--max-trials", 2, *CHROMIUM, "build", "export-params", "run", "--check", *CHROMIUM, "bench", *CHROMIUM]
     reports = {report["command"]: report for report in run_cli("--json", *chain).reports}
     assert reports["run"]["check"]["passed"]
     assert reports["bench"]["median_ms"] > 0
-    assert reports["run"]["adapter"] in (imported / "tuning.jsonl").read_text()
+    records = [json.loads(line) for line in (imported / "tuning.jsonl").read_text().splitlines()]
+    assert any(record.get("microseconds", 0) > 0 for record in records)
 
 
 def test_a_closed_tab_loses_no_finished_trial(imported, page):

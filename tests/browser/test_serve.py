@@ -51,7 +51,7 @@ def test_the_command_shows_a_signature_runs_it_and_stops_on_ctrl_c(page):
             page.get_by_label("Values of ids").fill("7")
             press(page, "Run")
             shown = [float(text) for text in page.inner_text("#outputs .values").split(", ")[:8]]
-            assert shown == pytest.approx((bundles.TABLE[7] @ bundles.W)[:8], rel=1e-3)
+            assert shown == pytest.approx((bundles.TABLE[7] * bundles.W)[:8], rel=1e-3)
             page.get_by_label("Values of ids").fill("10000")
             assert "Gather" in press(page, "Run")
             page.get_by_label("Values of ids").fill("")

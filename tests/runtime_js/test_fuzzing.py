@@ -12,7 +12,7 @@ from tests.web.hosts import JavaScriptError
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "150"))
 VALUES = [None, 0, 1, 3, -1, 4096, 2**31, 2**53, 0.5, "", "uniform", "__proto__", "../x", "\ud800", [], [0], {}, True]
-W, B, X = random_array((40, 40)), random_array((40,)), random_array((3, 40))
+W, B, X = random_array((40,), seed=1), random_array((40,)), random_array((3, 40))
 
 
 def places(document):
@@ -37,7 +37,7 @@ def damaged(content, generator):
 
 @pytest.mark.parametrize("file", ["model.json", "ndarray-cache.json"])
 def test_fuzzed_json(deno, file):
-    bundle = bundles.build(model_from_text("(float[n,40] x) => (y) { h = MatMul(x, w)  y = Add(h, b) }", w=W, b=B))
+    bundle = bundles.build(model_from_text("(float[n,40] x) => (y) { h = Mul(x, w)  y = Add(h, b) }", w=W, b=B))
     content, generator, refused = (bundle / file).read_bytes(), random.Random(0), 0
     for _ in range(ROUNDS):
         (bundle / file).write_bytes(damaged(content, generator))
@@ -47,5 +47,5 @@ def test_fuzzed_json(deno, file):
             assert error.name in ("BundleError", "DeviceError", "InputError"), (bundle / file).read_bytes()
             refused += 1
         else:
-            assert_close(y, X @ W + B, atol=1e-4)
+            assert_close(y, X * W + B, atol=1e-4)
     assert ROUNDS / 4 < refused < ROUNDS

@@ -22,7 +22,7 @@ def bundle():
 
 
 def assert_runs(host, bundle, table=bundles.TABLE):
-    assert_close(host.run(bundle, {"ids": IDS})["y"], table[IDS] @ bundles.W)
+    assert_close(host.run(bundle, {"ids": IDS})["y"], table[IDS] * bundles.W)
 
 
 def script(body):
@@ -139,7 +139,7 @@ def test_a_function_downloads_only_its_own_shards(chromium, site):
     chromium.call(script(body), site.url(bundle))
     assert len(shards_fetched(site)) == 1
     y = chromium.call("async (ids) => (await model.run({ ids }, { function: 'embed' })).y", IDS)
-    assert_close(y, bundles.TABLE[IDS] @ bundles.W)
+    assert_close(y, bundles.TABLE[IDS] * bundles.W)
     assert len(shards_fetched(site)) >= 3
 
 
@@ -152,7 +152,7 @@ def test_the_callers_device_is_used_and_outlives_the_model(js, bundle):
         return [model.device === device, y];"""
     same, y = js.call(script(body), js.url(bundle))
     assert same
-    assert_close(y, bundles.TABLE[[7]] @ bundles.W)
+    assert_close(y, bundles.TABLE[[7]] * bundles.W)
 
 
 @pytest.mark.parametrize(

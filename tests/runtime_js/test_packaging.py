@@ -15,7 +15,7 @@ from tests.web.hosts import deno_binary, node_environment
 
 ROOT = Path(__file__).parents[2]
 TOOLS = ROOT / "node_modules/.bin"
-EXPECTED = pytest.approx((bundles.TABLE[7] @ bundles.W)[0], abs=1e-4)
+EXPECTED = pytest.approx((bundles.TABLE[7] * bundles.W)[0], abs=1e-4)
 RUN = "(await model.run({ ids: { data: new BigInt64Array([7n]), shape: [1] } })).y.data[0]"
 STRICT_POLICY = "default-src 'none'; script-src 'self' 'wasm-unsafe-eval'; connect-src 'self'; img-src data:"
 PAGE = '<!doctype html><link rel="icon" href="data:,"><script type="module" src="./main.js"></script>'

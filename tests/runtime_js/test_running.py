@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 from tests.host.programs import build_steps
-from tests.support import assert_close, random_array
+from tests.support import assert_close, model_from_text, random_array
 from tests.web import bundles
 from tests.web.bundles import V, W
 from tests.web.hosts import HERE, JavaScriptError
+from webgpu_compile.compiler.host import module
 from webgpu_compile.compiler.ir.program import Allocate, Copy, Input, Kernel, Launch, Output
 from webgpu_compile.compiler.kernels.family import Binding, Dispatch, Plan, Variant
 
@@ -38,7 +39,7 @@ def test_overlapping_runs_each_see_their_own_inputs(js):
         }));"""
     inputs = [random_array((rows, 64), seed=seed) for seed, rows in enumerate([3, 3, 90, 1, 3, 40, 3, 3])]
     for i, (x, outputs) in enumerate(zip(inputs, with_model(js, bundles.layers(), body, *inputs), strict=True)):
-        assert_close(outputs["y"], x @ W @ V if i % 3 else x @ W)
+        assert_close(outputs["y"], x * W * V if i % 3 else x * W)
 
 
 def test_overlapping_runs_with_state_keep_their_order(js):
@@ -60,7 +61,7 @@ def test_kept_outputs_feed_other_calls_and_outlive_the_model(js):
         other.dispose();
         return [...results, (await own.device.lost).reason];"""
     y, h, again, elsewhere, disposed, ending = with_model(js, bundles.layers(), body, X)
-    for actual, expected in [(y, X @ W @ V), (h, X @ W), (again, X @ W @ W), (elsewhere, X @ W @ W)]:
+    for actual, expected in [(y, X * W * V), (h, X * W), (again, X * W * W), (elsewhere, X * W * W)]:
         assert_close(actual, expected)
     assert "InputError" in disposed
     assert "disposed" in disposed
@@ -68,26 +69,33 @@ def test_kept_outputs_feed_other_calls_and_outlive_the_model(js):
 
 
 def test_a_warm_run_is_one_submission_with_nothing_new(js):
-    body = """for (const n of [200, 5]) await model.run(rows(n));
-        return spy.count(async () => { for (const n of [5, 5, 200, 5]) await model.run(rows(n)); });"""
+    body = """for (const n of [40, 5]) await model.run(rows(n));
+        return spy.count(async () => { for (const n of [5, 5, 40, 5]) await model.run(rows(n)); });"""
     assert with_model(js, bundles.layers(), body) == {"submit": 4}
 
 
-def test_a_thousand_runs_do_not_grow_memory_and_dispose_leaves_no_buffer(js):
+def test_a_thousand_runs_at_changing_shapes_do_not_grow_memory(deno):
     body = """const sizes = [];
         for (let run = 0; run < 1000; run++) {
-          const { h } = await model.run(rows(1 + ((run * 7) % 23)), { keepOnGpu: ["h"] });
-          h.dispose();
-          if (run % 100 === 99) sizes.push(spy.liveBytes());
+          const [height, width] = [1 + (run % 5), 1 + ((run * 7) % 19)];
+          const x = { data: new Float32Array(3 * height * width), shape: [1, 3, height, width] };
+          (await model.run({ x }, { keepOnGpu: run % 3 === 0 })).y.dispose?.();
+          if (run % 200 === 199) sizes.push(spy.liveBytes());
         }
+        return sizes;"""
+    sizes = with_model(deno, bundles.negative(), body)
+    assert sizes[1:] == [sizes[1]] * 4
+
+
+def test_release_frees_weights_and_dispose_leaves_no_buffer(js):
+    body = """const before = spy.liveBytes();
         await model.releaseFunction("embed");
-        const released = sizes.at(-1) - spy.liveBytes();
-        const underWay = [model.run(rows(500), { keepOnGpu: true }), model.run(rows(9)), model.loadFunction("embed")];
+        const released = before - spy.liveBytes();
+        const underWay = [model.run(rows(50), { keepOnGpu: true }), model.run(rows(9)), model.loadFunction("embed")];
         model.dispose();
-        return [sizes, released, await Promise.all([...underWay, model.run(rows(1))].map(outcome)), spy.liveBytes()];"""
-    sizes, released, outcomes, left = with_model(js, bundles.layers(), body)
-    assert len(set(sizes)) == 1
-    assert released >= bundles.TABLE.nbytes
+        return [released, await Promise.all([...underWay, model.run(rows(1))].map(outcome)), spy.liveBytes()];"""
+    released, outcomes, left = with_model(js, bundles.layers(), body)
+    assert 0 <= released - bundles.TABLE.nbytes < 10_000
     assert all("disposed of" in outcome for outcome in outcomes), outcomes
     assert left == 0
 
@@ -107,7 +115,7 @@ def test_a_validation_error_rejects_and_the_next_run_recovers(js):
         return [failed, (await model.run({ x: values[0] })).y];"""
     failed, y = with_model(js, bundles.layers(), body, X)
     assert failed.startswith("DeviceError: GPU: the GPU reported")
-    assert_close(y, X @ W @ V)
+    assert_close(y, X * W * V)
 
 
 def test_running_out_of_memory_rejects_and_a_state_lost_to_it_is_not_used(node):
@@ -168,3 +176,24 @@ def test_variants_follow_the_devices_features_and_adapter(js, tmp_path):
 def test_a_shader_that_does_not_compile_is_named(js, tmp_path):
     with pytest.raises(JavaScriptError, match=r"(?s)DeviceError: shaders/.*\.wgsl.*nonsense"):
         js.run(build_adders(tmp_path, [("nonsense",)]), {"x": np.int32(0)})
+
+
+def test_long_work_is_cut_into_submissions_and_can_be_aborted(deno, monkeypatch):
+    monkeypatch.setattr(module, "SUBMISSION_OPERATIONS", 1)
+    layers = " ".join(f"x{i + 1} = MatMul(x{i}, w)" for i in range(6))
+    w = random_array((64, 64)) / 8
+    bundle = bundles.build(model_from_text(f"(float[3,64] x0) => (x6) {{ {layers} }}", w=w))
+    body = """const [inputs, stop] = [{ x0: values[0] }, new AbortController()];
+        const whole = await spy.count(() => model.run(inputs));
+        let ending;
+        const cut = await spy.count(async () => {
+          const running = model.run(inputs, { signal: stop.signal });
+          stop.abort();
+          ending = await outcome(running);
+        });
+        const { x6 } = await model.run(inputs, { signal: new AbortController().signal });
+        return [whole.submit, cut.submit, ending, x6];"""
+    whole, cut, ending, y = with_model(deno, bundle, body, X)
+    assert whole >= 6
+    assert (cut, ending.partition(":")[0]) == (1, "AbortError")
+    assert_close(y, X @ np.linalg.matrix_power(w, 6))

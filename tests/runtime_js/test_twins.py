@@ -117,7 +117,7 @@ def test_bad_inputs_are_refused_and_the_model_goes_on(load_anywhere):
         for inputs, options, message in refusals:
             with pytest.raises(InputError, match=message):
                 model.run(inputs, **options)
-            assert_close(model.run({"ids": ints(0, 9999, -2)})["y"], bundles.TABLE[[0, 9999, -2]] @ bundles.W)
+            assert_close(model.run({"ids": ints(0, 9999, -2)})["y"], bundles.TABLE[[0, 9999, -2]] * bundles.W)
 
 
 def test_functions_load_and_release_by_themselves(load_anywhere):
@@ -127,10 +127,10 @@ def test_functions_load_and_release_by_themselves(load_anywhere):
             model.run({"x": floats(3, 5)})
         for released in ("main", "first", "embed"):
             model.release_function(released)
-            assert_close(model.run({"x": x}, function="first")["y"], x @ bundles.W)
+            assert_close(model.run({"x": x}, function="first")["y"], x * bundles.W)
             [(name, y)] = model.run({"x": x}, outputs=["y"]).items()
             assert name == "y"
-            assert_close(y, x @ bundles.W @ bundles.V)
+            assert_close(y, x * bundles.W * bundles.V)
 
 
 def test_state_grows_survives_a_failed_run_and_resets(load_anywhere):
@@ -157,15 +157,15 @@ def test_a_long_loop_pauses_and_its_result_grows(load_anywhere, tmp_path):
 
 def test_weights_stored_as_bfloat16(load_anywhere):
     with load_anywhere(halved_bundle()) as model:
-        assert_close(model.run({"x": np.eye(64, dtype="float32")})["y"], EXACT_IN_BFLOAT16)
+        assert_close(model.run({"x": np.ones((1, 64), "float32")})["y"][0], EXACT_IN_BFLOAT16)
 
 
-EXACT_IN_BFLOAT16 = np.round(bundles.W * 64) / 4
+EXACT_IN_BFLOAT16 = np.round(bundles.W * 16) / 4
 
 
 @functools.cache
 def halved_bundle():
-    model = model_from_text("(float[n,64] x) => (y) { y = MatMul(x, w) }", w=EXACT_IN_BFLOAT16)
+    model = model_from_text("(float[n,64] x) => (y) { y = Mul(x, w) }", w=EXACT_IN_BFLOAT16)
     return bundles.build(model, encoding="f32-to-bf16")
 
 

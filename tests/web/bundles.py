@@ -1,4 +1,7 @@
-"""Small bundles that several test files share, each compiled once in a process."""
+"""Small bundles that several test files share, each compiled once in a process.
+
+They are elementwise, as SwiftShader takes seconds to compile a tiled kernel.
+"""
 
 import functools
 import tempfile
@@ -14,7 +17,7 @@ from webgpu_compile.compiler.ir.program import Allocate, Copy, Fault, Input, Out
 
 _ROOT = tempfile.TemporaryDirectory(prefix="web-bundles-")
 TABLE = random_array((10_000, 64), seed=1)  # spans three shards of 1 MiB
-W, V = random_array((64, 64), seed=2) / 8, random_array((64, 64), seed=3) / 8
+W, V = random_array((64,), seed=2), random_array((64,), seed=3)
 
 
 def new_folder():
@@ -27,20 +30,20 @@ def build(model, folder=None, **keywords):
 
 
 def embedding_model(table=TABLE):
-    return model_from_text("(int64[n] ids) => (y) { rows = Gather(table, ids)  y = MatMul(rows, w) }", table=table, w=W)
+    return model_from_text("(int64[n] ids) => (y) { rows = Gather(table, ids)  y = Mul(rows, w) }", table=table, w=W)
 
 
 @functools.cache
 def embedding():
-    """y = TABLE[ids] @ W"""
+    """y = TABLE[ids] * W"""
     return build(embedding_model(), shard_mb=1)
 
 
 @functools.cache
 def layers():
-    """`main` gives h = x @ W and y = h @ V. `first` gives y = x @ W, and `embed` y = TABLE[ids] @ W."""
-    folder = build(model_from_text("(float[n,64] x) => (h, y) { h = MatMul(x, w)  y = MatMul(h, v) }", w=W, v=V))
-    build(model_from_text("(float[n,64] x) => (y) { y = MatMul(x, w) }", w=W), folder, function="first", add=True)
+    """`main` gives h = x * W and y = h * V. `first` gives y = x * W, and `embed` y = TABLE[ids] * W."""
+    folder = build(model_from_text("(float[n,64] x) => (h, y) { h = Mul(x, w)  y = Mul(h, v) }", w=W, v=V))
+    build(model_from_text("(float[n,64] x) => (y) { y = Mul(x, w) }", w=W), folder, function="first", add=True)
     return build(embedding_model(), folder, function="embed", add=True, shard_mb=1)
 
 

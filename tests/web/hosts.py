@@ -69,9 +69,9 @@ class JavaScriptModel:
     def __init__(self, host, folder):
         self._host = host
         self._key = f"model{id(self)}"
-        script = (
-            """async (key, url) => { globalThis[key] = await (await import(url + "runtime/index.js")).load(url); }"""
-        )
+        script = """async (key, url) => {
+          globalThis[key] = await (await import(url + "runtime/index.js")).load(url, { cache: false });
+        }"""
         self._call(script, host.url(folder))
 
     def run(self, inputs, **options):
@@ -136,11 +136,12 @@ class ShellHost(Host):
         watchdog.start()
         try:
             print(json.dumps([source, arguments]), file=self._process.stdin, flush=True)
-            answer = self._process.stdout.readline()
+            # Dawn writes its own warnings to the same stream.
+            answer = next((line for line in self._process.stdout if line.startswith("answer ")), None)
         finally:
             watchdog.cancel()
         assert answer, f"{self._process.args[0]} ended with status {self._process.wait()}"
-        return answer
+        return answer.removeprefix("answer ")
 
     def close(self):
         self._process.communicate()

@@ -10,6 +10,6 @@ if (!globalThis.Deno) {
 console.log = console.error;
 for await (const line of createInterface({ input: process.stdin })) {
   const [source, encodedArguments] = JSON.parse(line);
-  process.stdout.write(`${await call(eval(`(${source})`), encodedArguments)}\n`);
+  process.stdout.write(`\nanswer ${await call(eval(`(${source})`), encodedArguments)}\n`);
 }
 process.exit(0);

@@ -31,6 +31,8 @@ let valueFields;
 let picture;
 /** @type {BoundCanvas[]} */
 const canvases = [];
+/** @type {Map<string, string[]>} The size and time of each function's first load. */
+const loadFigures = new Map();
 
 const field = (/** @type {string} */ id) => /** @type {HTMLInputElement} */ (byId(id));
 const pictureInput = () => signature.inputs.find(pictureLayout);
@@ -76,14 +78,17 @@ async function choose(name) {
   for (const id of ["run-time", "median-time"]) byId(id).textContent = "–";
 
   const start = performance.now();
+  let bytes = 0;
   await model.loadFunction(name, {
     onProgress({ loaded, total }) {
-      showProgress(loaded, total);
-      byId("weights").textContent = formatBytes(total);
+      showProgress(loaded, (bytes = total));
       showStatus(`Loading: ${formatBytes(loaded)} of ${formatBytes(total)}`, "busy");
     },
   });
-  byId("load-time").textContent = formatTime(performance.now() - start);
+  showProgress(1, 1);
+  const figures = loadFigures.get(name) ?? [formatBytes(bytes), formatTime(performance.now() - start)];
+  loadFigures.set(name, figures);
+  [byId("weights").textContent, byId("load-time").textContent] = figures;
   return "Ready";
 }
 

@@ -1,0 +1,65 @@
+"""examples/classify, built by its Makefile and used in real Chromium."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from PIL import Image
+
+from tests.support import model_from_text
+
+EXAMPLE = Path(__file__).parents[2] / "examples/classify"
+STRONGEST_COLOUR = """(float[1,3,224,224] pixels) => (probabilities) {
+    means = GlobalAveragePool(pixels)  scores = Flatten(means)  probabilities = Softmax(scores) }"""
+BLUE_CAMERA = """navigator.mediaDevices.getUserMedia = async () => {
+    const context = document.createElement("canvas").getContext("2d");
+    context.fillStyle = "blue";
+    setInterval(() => context.fillRect(0, 0, 300, 150), 100);
+    return context.canvas.captureStream();
+};"""
+
+
+@pytest.fixture
+def example(tmp_path):
+    built = shutil.ignore_patterns("dist*", "model.onnx", "labels.json", "tuning.jsonl")
+    return shutil.copytree(EXAMPLE, tmp_path / "classify", ignore=built)
+
+
+def make_and_open(example, page, site):
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    subprocess.run(["make", "-C", example], env=os.environ | {"PATH": path}, check=True)
+    subprocess.run(["make", "-C", example, "--question"], check=True)
+    page.goto(site.url(example / "dist") + "index.html")
+    page.get_by_text("Ready").wait_for()
+
+
+def test_a_picture_and_the_camera(example, page, site):
+    onnx.save(model_from_text(STRONGEST_COLOUR), example / "model.onnx")
+    (example / "labels.json").write_text(json.dumps(["red", "green", "blue"]))
+    Image.new("RGB", (300, 200), "lime").save(example / "lawn.jpg")
+    page.add_init_script(BLUE_CAMERA)
+    make_and_open(example, page, site)
+    page.set_input_files("input", example / "lawn.jpg")
+    assert page.inner_text("li:first-child") == "green"
+    page.click("#camera")
+    page.locator("li:first-child", has_text="blue").wait_for()
+
+
+@pytest.mark.models
+def test_resnet_agrees_with_transformers(example, page, site):
+    from matplotlib.cbook import get_sample_data
+    from transformers import pipeline
+
+    photo = str(get_sample_data("grace_hopper.jpg", asfileobj=False))
+    make_and_open(example, page, site)
+    page.set_input_files("input", photo)
+    [best, *_] = pipeline("image-classification", "microsoft/resnet-50")(photo)
+    assert page.inner_text("li:first-child") == best["label"].split(",")[0]
+    # The page resizes with a bilinear filter, and transformers with a bicubic one.
+    np.testing.assert_allclose(float(page.get_attribute("li", "data-share")[:-1]) / 100, best["score"], atol=0.1)

@@ -1,0 +1,45 @@
+"""Published models, built once, in Chromium, Deno and Node beside onnxruntime."""
+
+import gzip
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from huggingface_hub import hf_hub_download
+
+from tests.support import random_array, reference_outputs
+from tests.web import bundles
+
+ROOT = Path(__file__).parents[2]
+
+
+def assert_matches_everywhere(hosts, source, bundle, *feeds):
+    expected = [reference_outputs(source, inputs) for inputs in feeds]
+    for host in hosts:
+        with host.load(bundle) as model:
+            for inputs, outputs in zip(feeds, expected, strict=True):
+                actual = model.run(inputs)
+                for name, value in outputs.items():
+                    np.testing.assert_allclose(actual[name], value, 0, 1e-4 * np.abs(value).max(), strict=True)
+
+
+def tokens(*rows):
+    ids = np.array(rows, "int64")
+    return {"input_ids": ids, "attention_mask": (ids > 0).astype("int64"), "token_type_ids": np.zeros_like(ids)}
+
+
+def test_minilm(chromium, deno, node):
+    source = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    bundle = bundles.build(source)
+    assert len(gzip.compress((bundle / "model.wasm").read_bytes())) <= 30_000
+    feeds = [tokens([101, 7592, 2088, 102]), tokens([101, 1996, 4937, 2938, 102], [101, 3899, 102, 0, 0])]
+    assert_matches_everywhere([chromium, deno, node], source, bundle, *feeds)
+
+
+@pytest.mark.models
+def test_resnet50(chromium, deno, node, tmp_path):
+    subprocess.run([sys.executable, ROOT / "benchmarks/export_models.py", tmp_path, "resnet50_trained"], check=True)
+    source, inputs = tmp_path / "resnet50_trained.onnx", {"pixel_values": random_array((1, 3, 224, 224))}
+    assert_matches_everywhere([chromium, deno, node], source, bundles.build(source), inputs)
