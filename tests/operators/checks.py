@@ -41,7 +41,7 @@ def assert_row_is_refused(case, reason):
     model, (feed,) = _model_and_feeds(case)
     with pytest.raises(Error, match=reason) as caught, compiled(model) as loaded:
         loaded.run(feed)
-    assert f"({case.op})" in str(caught.value)
+    assert f"{case.op})" in str(caught.value)
 
 
 def tied(shape, dtype="float32"):

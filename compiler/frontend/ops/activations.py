@@ -88,7 +88,7 @@ def gelu(g: Builder, x: Value, *, approximate: str = "none") -> Value:
 
     def element(v: Expr) -> Term:
         if approximate == "none":
-            return v * 0.5 * (expr.apply("erf", v * math.sqrt(0.5)) + 1.0)
+            return v * (expr.apply("erf", v * math.sqrt(0.5)) * 0.5 + 0.5)
         return v * expr.apply("sigmoid", v * (v * v * 0.044715 + 1.0) * (2 * math.sqrt(2 / math.pi)))
 
     return g.map(element, x)

@@ -64,7 +64,7 @@ def normal(
     scale: float = 1.0,
     seed: float | None = None,
 ) -> Value:
-    def box_muller(u: Term, v: Term) -> Term:
+    def box_muller(u: Term, v: Term) -> Operand:
         radius = expr.apply("sqrt", expr.maximum(expr.apply("log", u) * -2.0, 0.0))
         return radius * expr.apply("cos", v * math.tau) * scale + mean
 

@@ -73,7 +73,7 @@ class ResizedAxis:
     def _unscaled(self, position: Term) -> Term:
         """`position / scale`. A GPU's division may be off by two units, which matters on a border between pixels."""
         if self.scale.op != "const":
-            return position / self.scale
+            return real(position) / self.scale
         near = Fraction(self.scale.number).limit_denominator(_LARGEST_DENOMINATOR) or Fraction(self.scale.number)
         quotient = position * float(near.denominator) / real(float(near.numerator))
         correction = quotient * float(near / Fraction(self.scale.number) - 1)
@@ -90,9 +90,10 @@ class ResizedAxis:
             return expr.select(self.length > 1, start * last + step, (start + end) * last * 0.5)
         if self.transform in ("asymmetric", "tf_half_pixel_for_nn"):
             return self._unscaled(real(at) + 0.5 * (self.transform != "asymmetric"))
-        centre = self._unscaled(real(at) + 0.5) - 0.5
+        centre = real(self._unscaled(real(at) + 0.5) - 0.5)
         if self.transform == "half_pixel_symmetric":
-            return centre + (1.0 - real(real(self.length) / (self.scale * real(self.size)))) * real(self.size) * 0.5
+            share = real(real(self.length) / (self.scale * real(self.size)))
+            return centre + real(self.size) * (1.0 - share) * 0.5
         return expr.select(self.length > 1, centre, 0.0) if self.transform == "pytorch_half_pixel" else centre
 
     def _floor(self, at: Term, numerator: Term, denominator: Term) -> Term:

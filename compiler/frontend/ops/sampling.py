@@ -56,7 +56,7 @@ def grid_sample(
     def place(normalized: Term, size: Term) -> Term:
         if align_corners:
             return (normalized + 1.0) * 0.5 * real(size - 1)
-        return ((normalized + 1.0) * real(size) - 1.0) * 0.5
+        return real((normalized + 1.0) * real(size) - 1.0) * 0.5
 
     def padded(at: Term, size: Term) -> Term:
         if padding_mode == "border":
@@ -84,7 +84,7 @@ def affine_grid(g: Builder, theta: Value, size: Value, *, align_corners: int = 0
 
     def normalized(at: Term, count: Term) -> Term:
         if align_corners:
-            return real(2 * at) / real(expr.maximum(count - 1, 1)) - 1.0
+            return real(2 * at - expr.maximum(count - 1, 1)) / real(expr.maximum(count - 1, 1))
         return real(2 * at + 1 - count) / real(count)
 
     def element(n: Term, *index: Term) -> Term:
