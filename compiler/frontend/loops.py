@@ -135,8 +135,9 @@ def _attempt(g: Builder, turns: Term | None, start: Term, carries: Sequence[_Car
         for size in row.shape
         if isinstance(size, Expr) and any(each.name in inside for each in symbols(size))
     }
-    stacks = [g.new_value([turn, *(kept.get(size, size) for size in row.shape)], row.dtype) for row in rows]  # type: ignore[arg-type]
     counted = turns is not None and start is True and goes_on is True and not kept
+    count = expr.maximum(turns, 0) if counted and turns is not None else turn
+    stacks = [g.new_value([count, *(kept.get(size, size) for size in row.shape)], row.dtype) for row in rows]  # type: ignore[arg-type]
     with g.inside(scope):
         for size, symbol in kept.items():
             g.require(
@@ -150,11 +151,10 @@ def _attempt(g: Builder, turns: Term | None, start: Term, carries: Sequence[_Car
         _set(g, held, following, {turn: turn + 1, going: goes_on, **{symbol: size for size, symbol in kept.items()}})
         scope.close_region()
     _set(g, held, [carry.first for carry in carries], {turn: 0, going: start, **dict.fromkeys(kept.values(), 0)})
-    count = expr.maximum(turns, 0) if counted and turns is not None else 0
     for row, stack in zip(rows, stacks, strict=True):
-        g.step(Allocate(stack.name, count * row.size))
+        g.step(Allocate(stack.name, stack.size if counted else 0))
     g.step(Loop(going if turns is None else going & (turn < turns), tuple(scope.items)))
-    return [*held, *(g.conform(stack, (count, *stack.shape[1:])) if counted else stack for stack in stacks)]
+    return [*held, *stacks]
 
 
 def _set(g: Builder, held: Sequence[Value], values: Sequence[Value], assigned: dict[Expr, Term]) -> None:

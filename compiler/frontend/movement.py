@@ -118,7 +118,8 @@ class Mover(Emitter):
         """Of two sizes, the less firm one is the one that may stretch."""
         if isinstance(size, int):
             return 3
-        return 0 if interval(size)[1] <= 1 else 1 if size.op == "symbol" or size in self._joined else 2
+        is_value = size.op == "max" and all(each.value[1] is None for each in symbols(size))  # see `sizes`
+        return 0 if interval(size)[1] <= 1 else 1 if size.op == "symbol" or is_value or size in self._joined else 2
 
     def _may_stretch(self, small: Expr, large: Term) -> bool:
         if expr.eq(small, 1) is False:

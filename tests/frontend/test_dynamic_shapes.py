@@ -117,6 +117,11 @@ def test_small_inputs_steer_shapes_with_no_read_back():
     assert_matches_reference(model, *feeds)
 
 
+def test_either_side_of_an_expand_may_be_one():
+    model = model_from_text("(float[n,m] x, int64[3] shape) => (y) { y = Expand(x, shape) }")
+    assert_matches_reference(model, {"x": random_array((3, 1)), "shape": np.array([2, 1, 6])})
+
+
 def test_a_size_computed_on_the_gpu_is_read_back_once():
     model = model_from_text("""(int64[n] counts, float[1] x) => (a, b) <int64 zero = {0}, int64 one = {1}> {
         total = ReduceSum(counts)  a = Expand(x, total)  b = Range(zero, total, one) }""")
