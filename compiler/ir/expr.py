@@ -141,7 +141,7 @@ def _apply_to_indices(op: str, *operands: Term) -> Term | None:
 
 
 def _shortcut(op: str, args: tuple[Expr, ...]) -> Expr | None:
-    """Identities that hold for every value, NaN and infinity included."""
+    """Identities that hold for every value, NaN and infinity included; only -0 + 0 keeps its sign."""
     first, last = args[0], args[-1]
     if op == "not" and first.dtype == "bool":
         if first.op == "lt" and first.args[0].dtype == "index":

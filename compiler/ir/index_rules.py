@@ -107,7 +107,10 @@ def _subtractions(term: Term) -> int:
 def _divisions(term: Term) -> int:
     if not isinstance(term, Expr) or term.op not in ("poly", "floordiv", "floormod") or term.on_host:
         return 0
-    return (term.op != "poly") + sum(map(_divisions, term.args))
+    if "divisions" not in term.memo:  # a chain of reshapes reaches its first digits by exponentially many paths
+        term.memo["divisions"] = (term.op != "poly") + sum(map(_divisions, term.args))
+    count: int = term.memo["divisions"]
+    return count
 
 
 def less(left: Term, right: Term) -> Term:

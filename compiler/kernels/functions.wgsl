@@ -129,9 +129,12 @@ fn hyperbolic_tangent(x: f32) -> f32 {
 }
 
 fn hyperbolic_sine(x: f32) -> f32 {
-  let e = exp_minus_one(abs(x));
-  return with_sign_of(0.5 * (e - exp_minus_one(-abs(x))), x);
+  let near = 0.5 * (exp_minus_one(abs(x)) - exp_minus_one(-abs(x)));
+  return with_sign_of(select(near, hyperbolic_cosine(x), abs(x) > 20.0), x);
 }
+
+// exp overflows a little before the result does.
+fn hyperbolic_cosine(x: f32) -> f32 { return select(cosh(x), exp(abs(x) - 0.6931472), abs(x) > 88.0); }
 
 fn inverse_sinh(x: f32) -> f32 {
   let size = abs(x);

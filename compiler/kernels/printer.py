@@ -76,7 +76,7 @@ class Printer:
     @staticmethod
     def _are_alike(lanes: list[Expr]) -> bool:
         first = lanes[0]
-        if any((node.op, node.value, len(node.args)) != (first.op, first.value, len(first.args)) for node in lanes):
+        if len({(node.op, node.dtype, node.value, len(node.args)) for node in lanes}) > 1:
             return False
         if any(_is_given(node) or _is_lazy(node) != _is_lazy(first) for node in lanes):
             return False

@@ -20,11 +20,11 @@ _ANY_TYPE = {
     "and": "({} & {})", "or": "({} | {})", "xor": "({} ^ {})", "not": "(~{})",
 }  # fmt: skip
 _FLOAT_FUNCTIONS = {
-    **{name: name for name in ("exp", "exp2", "log", "log2", "cosh", "floor", "ceil", "trunc", "round")},
+    **{name: name for name in ("exp", "exp2", "log", "log2", "floor", "ceil", "trunc", "round")},
     "erf": "erf", "sigmoid": "sigmoid", "round_to_float16": "round_to_float16", "rsqrt": "inverseSqrt",
     "sqrt": "square_root", "expm1": "exp_minus_one", "log1p": "log_one_plus", "isnan": "is_nan", "isinf": "is_inf",
     "sin": "sine", "cos": "cosine", "tan": "tangent", "sinh": "hyperbolic_sine", "tanh": "hyperbolic_tangent",
-    "asin": "inverse_sine", "acos": "inverse_cosine", "atan": "inverse_tangent",
+    "asin": "inverse_sine", "acos": "inverse_cosine", "atan": "inverse_tangent", "cosh": "hyperbolic_cosine",
     "asinh": "inverse_sinh", "acosh": "inverse_cosh", "atanh": "inverse_tanh",
 }  # fmt: skip
 _BY_TYPE: dict[DType, dict[str, str]] = {

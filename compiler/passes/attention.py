@@ -72,6 +72,8 @@ def recognize_attention(editor: Editor, node: Node) -> Tensor | None:
 
 def _keeps_matrices(node: Node) -> bool:
     """Whether the node only regroups the leading axes or changes the float type."""
+    if len(node.inputs) != 1:
+        return False
     x = node.inputs[0]
     is_view = node.op == "reshape" or (node.op == "astype" and "float" in x.dtype)
     return is_view and len(x.shape) >= 2 and x.shape[-2:] == node.output.shape[-2:]
@@ -84,7 +86,8 @@ def _softmax_behind(editor: Editor, weights: Tensor) -> tuple[Node, bool] | None
     zeroed = False
     if node is not None and node.op == "where" and scalar(node.inputs[1]) == 0:
         test, weights = editor.private_producer(node.inputs[0], "isnan"), node.inputs[2]
-        zeroed = test is not None and test.inputs[0] == weights and len(editor.readers(weights)) == 2
+        zeroed = test is not None and test.inputs == (weights,) and len(editor.readers(weights)) == 2
+        zeroed &= weights.shape == node.output.shape
         node = editor.producer(weights) if zeroed else None
     is_softmax = node is not None and node.op == "softmax" and node.attrs["axis"] == len(weights.shape) - 1 > 0
     return (node, zeroed) if node is not None and is_softmax else None

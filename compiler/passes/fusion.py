@@ -21,7 +21,7 @@ from ..ir.rewrite import nodes, rewrite
 from ..kernels.target import DEFAULT
 from .assembly import Assembler, word_storage
 from .epilogues import Epilogue, find_epilogues
-from .inlining import find_stored
+from .inlining import find_stored, is_unwieldy
 from .layout import inherited_order
 from .state import Append
 from .tasks import Task, index_of, replace_loads
@@ -40,6 +40,11 @@ class Scope:
     appends: Mapping[str, Append]  # exported tensors that extend a cache in place
     aliases: dict[str, str] = field(default_factory=dict)  # exported tensors that are another buffer as it stands
     caches: dict[str, Lambda] = field(default_factory=dict)  # the values of those appended so far
+
+
+def _too_many_buffers(task: Task) -> ModelError:
+    cause = f"its kernel would bind more than {DEFAULT.bindings} buffers"
+    return ModelError(cause, where=task.node.fault("").where, remedy="give the node fewer inputs")
 
 
 class Fuser:
@@ -101,8 +106,8 @@ class Fuser:
         ]
         return tuple(dict.fromkeys(found))[-_LARGEST_VALUE:]
 
-    def _store_an_operand(self, tasks: list[Task]) -> None:
-        """Make room in a kernel that binds too many buffers."""
+    def _store_an_operand(self, tasks: list[Task]) -> bool:
+        """Make room in a kernel that binds too many buffers, if any operand reads more than one."""
         operands = {
             name: self._assembler.bindings([self._values[name].body])
             for task in tasks
@@ -111,10 +116,10 @@ class Fuser:
         }
         crowded = [name for name, count in operands.items() if count > 1]
         if not crowded:
-            cause = f"its kernel would bind more than {DEFAULT.bindings} buffers"
-            raise ModelError(cause, where=tasks[0].node.fault("").where, remedy="give the node fewer inputs")
+            return False
         weights = self._assembler.weights
         self._store(max(crowded, key=lambda name: (not self._values[name].loads <= weights.keys(), operands[name])))
+        return True
 
     def _define(self, task: Task, stored: Set[str]) -> None:
         assert isinstance(task.stage, Map)
@@ -123,9 +128,10 @@ class Fuser:
             value = Lambda.over(tensor.shape, lambda *index: self._inline(element(*index), task))
             if self._assembler.bindings([value.body]) < DEFAULT.bindings:
                 break
-            self._store_an_operand([task])
+            if not self._store_an_operand([task]):
+                raise _too_many_buffers(task)
         self._values[tensor.name], self._inlined[tensor.name] = value, self._sources([task])
-        if tensor.name in stored or sum(1 for _ in nodes(value.body)) > _LARGEST_VALUE:
+        if tensor.name in stored or sum(1 for _ in nodes(value.body)) > _LARGEST_VALUE or is_unwieldy(value.body):
             self._store(tensor.name)
 
     def _store(self, name: str) -> None:
@@ -181,10 +187,15 @@ class Fuser:
             reads = {name: Lambda(r.axes, self._inline(r.body, anchor)) for name, r in operator.reads.items()}
             value, offset = self._epilogue_value(epilogue)
             count = self._assembler.bindings([value, *(read.body for read in reads.values())])
-            is_plain = not any(name in self._inlined for task in tasks for name in task.inputs)
-            if count + (len(operator.outputs) if is_plain else reserved) <= DEFAULT.bindings:
+            is_crowded = count + reserved > DEFAULT.bindings
+            if not is_crowded or not self._store_an_operand(tasks):
                 break
-            self._store_an_operand(tasks)
+        # A hook's type is that of the result in it, so one that ignores the result cannot be printed.
+        if epilogue.tasks and (is_crowded or is_unwieldy(value) or all(node.op != "result" for node in nodes(value))):
+            self._launch_apart(epilogue)
+            return
+        if count + len(operator.outputs) > DEFAULT.bindings:
+            raise _too_many_buffers(anchor)
         sources = self._sources(tasks)
         writes: dict[str, tuple[Write, Storage]] = {}
         for hook, own in operator.outputs.items():
@@ -203,6 +214,11 @@ class Fuser:
         if any(expr.product(own.shape) != 0 for own in operator.outputs.values()):
             faults = [anchor.node.fault(cause) for cause in operator.faults]
             self._steps.append(self._assembler.launch(operator.kind, reads, writes, operator.attrs, sources, faults))
+
+    def _launch_apart(self, epilogue: Epilogue) -> None:
+        self._launch_operator(Epilogue(epilogue.anchor))
+        for task in epilogue.tasks:
+            self._define(task, {epilogue.last.outputs[0].name})
 
     def _epilogue_value(self, epilogue: Epilogue) -> tuple[Term, Lambda]:
         """What the store hook computes, and where the last tensor's elements lie in the operator's own order."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import ChainMap, defaultdict
 from collections.abc import Callable, Hashable, Mapping, Set
 from dataclasses import dataclass, field
 
@@ -15,6 +15,9 @@ from .epilogues import Epilogue
 from .tasks import Task, index_of, loads_in
 
 _SMALL_FORMULA = 32  # nodes; recomputing this much costs less than a load
+_MOST_PRINTED = 2000  # nodes in one hook
+_DEEPEST = 120  # the printer recurses this far
+_BRANCH_DEPTH = 3  # what a branch counts towards that: Tint refuses about 60 nested ones
 
 
 @dataclass
@@ -52,6 +55,24 @@ def find_stored(
             demand = _Demand({task})
         _pass_on(demand, task.stage.element, task, demands, tensors, size)
     return stored
+
+
+def is_unwieldy(term: Term) -> bool:
+    """Whether its WGSL could be too long or too deep. Each side of a select prints again what it shares with others."""
+    pending: list[tuple[Expr, ChainMap[Expr, None], int]] = [(expr.wrap(term), ChainMap(), 0)]
+    count = 0
+    while pending:
+        node, printed, depth = pending.pop()
+        if node in printed or node.on_host:
+            continue
+        printed[node] = None
+        count += 1
+        if count > _MOST_PRINTED or depth > _DEEPEST:
+            return True
+        always = node.args[:1] if node.op == "select" else node.args
+        pending += [(side, printed.new_child(), depth + _BRANCH_DEPTH) for side in node.args[len(always) :]]
+        pending += [(arg, printed, depth + 1) for arg in reversed(always)]
+    return False
 
 
 def _is_inlined(task: Task, demand: _Demand) -> bool:

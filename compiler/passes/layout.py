@@ -4,20 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container
 
-from ..ir.expr import Expr, Term
+from ..ir.expr import Expr, Term, wrap
 from ..ir.indexing import Lambda
-from ..ir.rewrite import substitute
+from ..ir.rewrite import nodes, rewrite, substitute
 from .tasks import loads_in
+
+_OPAQUE = ("load", "reduce", "bitcast")  # an offset with one of these has no value at compile time
 
 
 def inherited_order(function: Lambda, weights: Container[str], size: Callable[[Term], int]) -> list[int]:
     """The order of the buffer that a map mostly reads, outermost axis first. So channels last spreads from a conv."""
     order = list(range(len(function.axes)))
     offsets = [load.args[0] for load in loads_in(function.body) if load.name not in weights]
-    offsets = [offset for offset in offsets if not offset.loads]
+    offsets = [offset for offset in offsets if all(node.op not in _OPAQUE for node in nodes(offset))]
     if not offsets:
         return order
     offset = max(offsets, key=lambda each: len(each.axes.intersection(function.axes)))
+    # A check may well fail at the sizes and positions that are tried here.
+    offset = wrap(rewrite(offset, rule=lambda node: node.args[0] if node.op == "checked" else node))
     origin: dict[Expr, Term] = dict.fromkeys(offset.axes, 0)
 
     def stride(position: int) -> float:

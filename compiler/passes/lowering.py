@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 from webgpu_compile.runtime.errors import ModelError
 
 from ..ir import expr
+from ..ir.bounds import is_nonnegative
 from ..ir.expr import Term
 from ..ir.graph import Node
 from ..ir.indexing import Lambda, broadcast_index, reshape_index, unflatten
@@ -101,6 +102,10 @@ def _attention(t: TaskList, node: Node, **attrs: Any) -> None:
     given = {name: value for name, value in attrs.items() if value is not None}
     settings = {"softcap": 0.0, "zero_masked_rows": False, **given}
     out = t.operator("attention", reads, (batch, queries, heads, v.shape[3]), settings, repeated=("k", "v"))
+    keys, mixed = k.shape[2], out
+    if not settings["zero_masked_rows"] and not is_nonnegative(keys - 1) and not is_nonnegative(keys - queries):
+        # A sum over no keys is zero, where the kernels would divide it by zero.
+        out = t.map(t.tensor(out.shape), lambda *index: expr.select(keys > 0, mixed.at(*index), 0.0))
     t.permute(out, (0, 2, 1, 3), node.output)
 
 

@@ -60,7 +60,9 @@ def _base_of_square(editor: Editor, tensor: Tensor) -> Tensor | None:
 
 def _uncast(editor: Editor, tensor: Tensor) -> Tensor:
     """The tensor before any cast that only widens a float."""
-    while (cast := editor.producer(tensor, "astype")) and tensor.dtype != "float16" and "float" in cast.inputs[0].dtype:
+    while tensor.dtype in ("float32", "float64") and (cast := editor.producer(tensor, "astype")):
+        if not cast.inputs or "float" not in cast.inputs[0].dtype:
+            break
         tensor = cast.inputs[0]
     return tensor
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence, Set
 
 from ..ir.graph import Node, Tensor
-from .editing import with_inputs
+from .editing import only_map, with_inputs
 
 # Operators that their inputs, attributes and output type define in full.
 _SELF_CONTAINED = frozenset({
@@ -21,7 +21,9 @@ def share_repeated_nodes(nodes: Sequence[Node], exported: Set[str]) -> list[Node
     for original in nodes:
         node = with_inputs(original, same)
         if node.op in _SELF_CONTAINED and node.output.name not in exported:
-            operands = tuple(each.recipe or each.name for each in node.inputs)
+            operands: object = tuple(each.recipe or each.name for each in node.inputs)
+            if not node.inputs:  # its operand was a host array, which is written out in its stage
+                operands = stage.element if (stage := only_map(node)) else node
             key = (node.op, operands, tuple(node.attrs.items()), node.output.shape, node.output.dtype)
             if first.setdefault(key, node.output) is not node.output:
                 same[node.output.name] = first[key]

@@ -83,13 +83,14 @@ def _cache_joins(graph: Graph) -> dict[Input, Node]:
             readers.get(each.name, []).append(node)
     top_level = {node for item in graph.body if isinstance(item, Region) for node in item.nodes}
     returned = {each.buffer for each in graph.outputs}
-    named = returned | {getattr(item, field, None) for item in graph.items() for field in ("source", "buffer")}
+    # Host steps take a tensor row-major from its own buffer, which an appended one lacks.
+    named = {getattr(item, field, None) for item in graph.items() for field in ("source", "buffer")}
     joins = {}
     for cache in graph.inputs:
-        if len(readers[cache.buffer]) != 1 or cache.buffer in named:
+        if len(readers[cache.buffer]) != 1 or cache.buffer in returned or cache.buffer in named:
             continue
         (node,) = readers[cache.buffer]
-        if node not in top_level or node.op != "concat":
+        if node not in top_level or node.op != "concat" or node.output.name in named:
             continue
         grows = isinstance(cache.shape[_axis(node)], Expr)
         if grows and node.inputs[0].name == cache.buffer and node.output.name in returned:
