@@ -82,8 +82,8 @@ class Node:
     layer_norm, rms_norm  (x), axis (the first of the trailing axes), epsilon: no scale or bias, which follow as nodes
     group_norm      (x), groups, epsilon: channels first, no scale or bias; InstanceNorm has a group a channel
     attention       (q, k, v[, bias]), scale, and optionally causal_offset (query i sees keys up to i + offset),
-                    softcap and zero_masked_rows. q is [batch, heads, queries, depth]; k and v may have fewer heads;
-                    bias is added to the scores, to whose shape it broadcasts
+                    softcap, masks, zero_masked_rows. q is [batch, heads, queries, depth]; k and v may have fewer
+                    heads; bias is added to the scores, to whose shape it broadcasts
 
     Patterns also read these attributes: `axes` and `keepdims` of `mean` and `sum`, and `axis` of `concat`.
     """

@@ -15,6 +15,8 @@ from . import expr
 from .expr import Term
 from .program import Kernel
 
+MASKED = -1e20  # an ordinary score added to less than this rounds away
+
 Definition = Callable[..., Term]
 DEFINITIONS: dict[str, Definition] = {}
 OUTPUT_AXES: dict[str, tuple[str, ...]] = {}  # the names of each kind's coordinates; other kinds have i0, i1, ...
@@ -141,7 +143,7 @@ def attention(kernel: Kernel, batch: Term, query: Term, head: Term, channel: Ter
 
     k and v may have fewer heads. Scores are multiplied by `scale`, capped by `softcap` unless it is zero, and then
     biased. With `causal_offset`, a query sees the keys up to its own position plus that. A query that sees no key
-    gives zeros with `zero_masked_rows`.
+    gives zeros with `zero_masked_rows`. With `masks`, a bias below MASKED replaces its score, even an infinite one.
     """
     q, k, v = (kernel.reads[name] for name in "qkv")
     shared = head // (q.shape[1] // k.shape[1])
@@ -153,7 +155,10 @@ def attention(kernel: Kernel, batch: Term, query: Term, head: Term, channel: Ter
         if cap := number(kernel, "softcap"):
             value = expr.apply("mul", expr.apply("tanh", expr.apply("div", value, cap)), cap)
         if "bias" in kernel.reads:
-            value += kernel.reads["bias"](batch, head, query, key)
+            bias = kernel.reads["bias"](batch, head, query, key)
+            value = expr.select(
+                expr.apply("lt", bias, MASKED) if kernel.attrs.get("masks") else False, bias, value + bias
+            )
         if "causal_offset" in kernel.attrs:
             value = expr.select(key <= query + cast("Term", kernel.attrs["causal_offset"]), value, lowest)
         return value

@@ -9,13 +9,12 @@ from ..ir import expr
 from ..ir.expr import Term
 from ..ir.graph import Node, Tensor
 from ..ir.indexing import broadcast_index, reshape_index
+from ..ir.kinds import MASKED
 from ..ir.program import Shape
 from .editing import Editor, scalar
 from .tasks import Index
 
 DEEPEST_HEAD = 512
-# A score replaced by less than this is as good as added to it, since the sum rounds to it.
-_ABSORBING = -1e20
 
 
 @dataclass
@@ -25,6 +24,7 @@ class _Scores:
     product: Node
     scale: float = 1.0
     bias: Callable[[Index], Term] | None = None
+    masks: bool = False  # some of the bias replaces scores
     operands: list[Tensor] = field(default_factory=list)
 
 
@@ -67,7 +67,9 @@ def recognize_attention(editor: Editor, node: Node) -> Tensor | None:
             editor.compute("map", scores.operands, like, lambda *i: bias(reshape_index(i, like.shape, scored)))
         )
     out_shape = (batch, heads, shape[-2], v.shape[-1])
-    return editor.add("attention", operands, out_shape, scale=scores.scale, zero_masked_rows=found[1])
+    return editor.add(
+        "attention", operands, out_shape, scale=scores.scale, zero_masked_rows=found[1], masks=scores.masks
+    )
 
 
 def _keeps_matrices(node: Node) -> bool:
@@ -131,8 +133,9 @@ def _absorb(scores: _Scores, node: Node, position: int) -> bool:
         if number != 0:
             scores.operands += others
             scores.bias = lambda index: earlier(index) + read(others[0], index)
-    elif node.op == "where" and position > 0 and number is not None and number < _ABSORBING:
+    elif node.op == "where" and position > 0 and number is not None and number < MASKED:
         scores.operands.append(others[0])
+        scores.masks = True
         order = 1 if position == 1 else -1
         scores.bias = lambda index: expr.select(read(others[0], index), *(earlier(index), number)[::order])
     else:

@@ -99,6 +99,14 @@ def test_hyperbolic_functions_reach_the_largest_floats():
     assert_matches_reference(model, {"x": np.float32([0, -2, 21, 89, -89, 90, -np.inf])})
 
 
+def test_a_masked_key_may_have_any_score():
+    text = """(float[3,4] q, float[4,5] k, float[5,4] v, bool[5] m) => (y) {
+        s = MatMul(q, k) w = Where(m, s, hidden) a = Softmax(w) y = MatMul(a, v) }"""
+    model = model_from_text(text, hidden=np.float32(-np.inf))
+    keys = random_array((4, 5)) * np.float32([1, 1, 1, np.nan, np.inf])
+    assert_matches_reference(model, random_inputs(model) | {"k": keys, "m": np.arange(5) < 3})
+
+
 def test_nested_selects_stay_within_what_browsers_compile(load_anywhere, tmp_path):
     links = chain(90, "c{i} = Less(z, k{i}) x{j} = Where(c{i}, z, x{i})")
     limits = {f"k{i}": np.float32(-i / 50) for i in range(90)}

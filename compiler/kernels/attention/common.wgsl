@@ -29,7 +29,8 @@ fn score(product: f32, batch: u32, head: u32, query: u32, key: u32) -> f32 {
   value = hyperbolic_tangent(value / {{ size(softcap) }}) * {{ size(softcap) }};
 {% endif %}
 {% if biased %}
-  value += {{ read("bias") }}(batch, head, query, min(key, {{ size(keys) }} - 1u));
+  let bias = {{ read("bias") }}(batch, head, query, min(key, {{ size(keys) }} - 1u));
+  value = {{ "select(value + bias, bias, bias < %s)" % size(masked) if masks else "value + bias" }};
 {% endif %}
 {% if causal_offset is not none %}
   value = select(value, from_bits(0xff800000u), i32(key) > i32(query + {{ size(causal_offset) }}));

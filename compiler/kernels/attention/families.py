@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from ...ir import expr
+from ...ir.kinds import MASKED
 from ..family import Family, Knobs, Plan, Workload
 from ..registry import registered
 from ..shader import render
@@ -67,7 +68,7 @@ class _Attention(Family):
         depth, channels = _vectors(work)
         blocks = expr.ceil_div(queries, shape.block)
         values = {
-            "causal_offset": None,
+            **{"causal_offset": None, "masks": False, "masked": MASKED},
             **kernel.attrs,
             "batches": batches,
             "queries": queries,
