@@ -21,11 +21,12 @@ from webgpu_compile.compiler.kernels.target import DEFAULT
 
 PASS_MICROSECONDS = 3.0  # what a pass of one dispatch takes beyond the dispatch
 SLOW_CLOCK = 1.6  # rows whose heater ran this much slower than at its best are left out
+FLOORS = {"cache_line": 0.1, "scalar_load": 1.5, "guard": 1.0}  # real costs that the sweep's cases seldom show
 
 
 def microseconds(row):
-    """Between warm and cold, as in a model whose layers share code and whose weights partly fit the cache."""
-    return (row["warm"] + row["cold"] - PASS_MICROSECONDS) / 2
+    """Mostly cold, which is how kernels were seen to run in whole models."""
+    return 0.3 * row["warm"] + 0.7 * (row["cold"] - PASS_MICROSECONDS)
 
 
 def read_rows(paths):
@@ -61,10 +62,16 @@ def fit(measured):
         for problem, (table, times) in measured.items():
             error = np.log(cost.microseconds(problem, table, constants) / times)
             # The order within a problem matters more than its level, and most of all among the fast settings.
-            parts.append((error - 0.6 * error.mean()) * (times.min() / times))
+            # A setting that is slower than estimated gets chosen, and so counts for more.
+            error -= 0.6 * error.mean()
+            parts.append(np.where(error < 0, 1.5 * error, error) * (times.min() / times) ** 1.5)
         return np.concatenate(parts)
 
-    return cost.Constants(*np.exp(least_squares(errors, start, loss="soft_l1", f_scale=0.1, max_nfev=25).x))
+    floors = np.log([FLOORS.get(name, 1e-3) for name in cost.Constants._fields])
+    found = least_squares(
+        errors, start, bounds=(floors, np.inf), loss="soft_l1", f_scale=0.2, diff_step=0.01, max_nfev=25
+    )
+    return cost.Constants(*np.exp(found.x))
 
 
 def regret(measured, constants, tried=1):

@@ -44,7 +44,7 @@ CASES = [
     *(Matmul(1, *mnk, weights="int4") for mnk in [
         (1, 960, 576), (1, 576, 1536), (1, 3072, 576), (1, 49152, 576), (128, 576, 1536),
     ]),
-    Matmul(1, 128, 1536, 384, weights="float16"),
+    *(Matmul(1, *mnk, weights="float16") for mnk in [(128, 1536, 384), (197, 3072, 768), (1024, 5120, 640)]),
     conv(56, 64, 64), conv(28, 128, 128), conv(14, 256, 256), conv(7, 512, 512), conv(56, 128, 128, stride=2),
     conv(14, 512, 512, stride=2),
     conv(224, 3, 64, 7, 2, channels_first="x"), conv(224, 3, 32, 3, 2, channels_first="x"),

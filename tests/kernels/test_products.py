@@ -25,6 +25,7 @@ MATMULS = [
     Matmul(3, 33, 18, 77, "a"),
     Matmul(1, 21, 44, 260, "bo"),
     Matmul(1, 64, 64, 256),
+    Matmul(1, 7, 24, 160, weights="int4"),
 ]
 DEPTHWISE = [
     Conv((2, 9, 11, 12), 12, groups=12),
@@ -51,7 +52,7 @@ def best_of(name, work):
 
 def compile_time(knobs):
     """Roughly, on a software adapter."""
-    return 150 + math.prod(knobs.get(name, 1) for name in ("thread_m", "thread_n", "thread_k", "prefetch"))
+    return 150 + math.prod(knobs.get(name, 1) for name in ("thread_m", "thread_n", "thread_k"))
 
 
 @functools.cache
@@ -95,6 +96,7 @@ def test_every_knob(name, strength):
     Matmul(1, 2, 72, 96, weights="int4"),
     Matmul(1, 9, 35, 70, weights="int8"),
     Matmul(1, 1, 40, 64, "b", weights="float16"),
+    Matmul(2, 19, 44, 50, weights="float16"),
     Conv((2, 9, 11, 8), 12),
     Conv((1, 5, 6, 24), 8, pieces=3),
     Conv((1, 20, 17, 3), 10, (7, 7), (2, 2), pads=(3, 3, 3, 3), channels_first="x"),

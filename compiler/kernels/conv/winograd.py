@@ -20,7 +20,6 @@ from ...ir.rewrite import substitute
 from ..family import Binding, Dispatch, Family, Knobs, Plan, Workload
 from ..hooks import is_constant
 from ..matmul import search
-from ..matmul.cost import DISPATCH_MICROSECONDS
 from ..matmul.product import Problem, Product, matmul_kernel
 from ..matmul.tiling import Tiling, plan_product
 from ..registry import registered
@@ -33,8 +32,10 @@ _THREADS = 128
 _FEWEST_CHANNELS = 16
 _TILINGS_PER_SETTING = 10
 _CHUNK_ALIGNMENT = 128  # tiles; whole workgroups of the product
-# A transform's time on an H100: for each point, mostly to fetch its code; for each byte; and again past the cache.
-_POINT_MICROSECONDS, _BYTE_MICROSECONDS, _CACHE_BYTES = 0.035, 1 / 5.5e6, 20e6
+# A transform's microseconds on an H100: to start; for each point, mostly to fetch its code; for each byte; and for each
+# byte past what the cache holds.
+_START, _PER_POINT, _PER_BYTE, _PER_UNCACHED_BYTE = 0.3, 0.15, 7e-8, 2.8e-7
+_CACHE_BYTES = 20e6
 _WORTH_OF_A_MEGABYTE = 0.2  # microseconds that transformed weights must save, or smaller GPUs would fill up for little
 # The first tile and the tiles of a chunk, and the first point of a bank. As uniforms, they let all share their shaders.
 _FIRST, _COUNT, _POINT = expr.symbol("<first tile>"), expr.symbol("<tiles>"), expr.symbol("<first point>")
@@ -122,8 +123,8 @@ class Winograd(Family):
         each = layout.banks(work.target) * search.estimate(problem, work.target, tiling_of(knobs))
         for channels in (layout.inputs, layout.outputs):
             moved = 4 * problem.m * (layout.points + layout.tile**2) * channels
-            each += DISPATCH_MICROSECONDS + _POINT_MICROSECONDS * layout.points
-            each += _BYTE_MICROSECONDS * (moved + max(moved - _CACHE_BYTES, 0))
+            each += _START + _PER_POINT * layout.points
+            each += _PER_BYTE * moved + _PER_UNCACHED_BYTE * max(moved - _CACHE_BYTES, 0)
         return chunks * each + _WORTH_OF_A_MEGABYTE * layout.points * layout.inputs * layout.outputs * 4e-6
 
     def plan(self, work: Workload, knobs: Knobs) -> Plan:
@@ -136,6 +137,7 @@ class Winograd(Family):
             "layout": layout, "matrices": transforms(layout.tile), "combination": combination, "threads": _THREADS,
             "first": _FIRST if chunks > 1 else 0, "count": count, "pads": kernel.attrs["pads"],
             "picture": kernel.reads["x"].shape, "result": kernel.writes["out"].shape,
+            "channels": kernel.reads["w"].shape[2:],
         }  # fmt: skip
 
         def transform(part: str, threads: Term, **more: object) -> Dispatch:
@@ -146,7 +148,7 @@ class Winograd(Family):
         steps = (
             transform("input", count * layout.inputs, hooks=[f"x{piece}" for piece in range(pieces)]),
             *(_placed(multiply, {_POINT: first}, filters=bank) for bank, first in banks.items()),
-            transform("output", count * kernel.writes["out"].shape[3]),
+            transform("output", count * kernel.reads["w"].shape[3]),
         )
         firsts = [number * chunk for number in range(chunks)]
         places = [{_FIRST: first, _COUNT: expr.clamp(layout.tiles - first, 0, chunk)} for first in firsts]

@@ -12,7 +12,7 @@
   let left = tile % {{ size(layout.tiles_x) }} * {{ layout.tile }}u - {{ size(pads[1]) }};
   let top = tile / {{ size(layout.tiles_x) }} % {{ size(layout.tiles_y) }} * {{ layout.tile }}u - {{ size(pads[0]) }};
   let n = tile / {{ size(layout.tiles_x * layout.tiles_y) }};
-  let channel = {{ "min(c, %du)" % (picture[3] - 1) if picture[3] % 4 else "c" }};
+  let channel = {{ "min(c, %du)" % (channels[0] - 1) if channels[0] % 4 else "c" }};
 {% for y in span %}
  {% for x in span %} var fetched_{{ y }}_{{ x }} = 0.0;{% endfor %}
 
@@ -28,7 +28,7 @@
 {% endfor %}
 {% for y in span %}
 {% for x in span %}
-  let x_{{ y }}_{{ x }} = select(0.0, fetched_{{ y }}_{{ x }}, is_inside(top + {{ y }}u, left + {{ x }}u){{ " & (c < %du)" % picture[3] if picture[3] % 4 }});
+  let x_{{ y }}_{{ x }} = select(0.0, fetched_{{ y }}_{{ x }}, is_inside(top + {{ y }}u, left + {{ x }}u){{ " & (c < %du)" % channels[0] if channels[0] % 4 }});
 {% endfor %}
 {% endfor %}
 {% for y in span %}

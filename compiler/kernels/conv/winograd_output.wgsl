@@ -3,14 +3,14 @@
 // Winograd's transform back. A thread turns one channel of products[point, tile, channel] into a tile of the output.
 {{ main(threads) }} {
   let i = workgroup_index(group, groups) * {{ threads }}u + thread;
-  if (i >= {{ size(count * result[3]) }}) { return; }
-  let c = i % {{ result[3] }}u;
-  let tile = {{ size(first) }} + i / {{ result[3] }}u;
+  if (i >= {{ size(count * channels[1]) }}) { return; }
+  let c = i % {{ channels[1] }}u;
+  let tile = {{ size(first) }} + i / {{ channels[1] }}u;
   let x = tile % {{ size(layout.tiles_x) }} * {{ layout.tile }}u;
   let y = tile / {{ size(layout.tiles_x) }} % {{ size(layout.tiles_y) }} * {{ layout.tile }}u;
   let n = tile / {{ size(layout.tiles_x * layout.tiles_y) }};
   let plane = {{ size(count * layout.outputs) }};
-  let at = i / {{ result[3] }}u * {{ layout.outputs }}u + c;
+  let at = i / {{ channels[1] }}u * {{ layout.outputs }}u + c;
 {% for y in span %}
 {% for x in span %}
   let p_{{ y }}_{{ x }} = {{ buffer("products") }}[{{ y * span | length + x }}u * plane + at];

@@ -5,10 +5,10 @@
   if (i >= {{ layout.inputs * layout.outputs }}u) { return; }
   let ci = i / {{ layout.outputs }}u;
   let co = i % {{ layout.outputs }}u;
-  let is_real = ci < {{ picture[3] }}u && co < {{ result[3] }}u;
+  let is_real = ci < {{ channels[0] }}u && co < {{ channels[1] }}u;
 {% for y in range(3) %}
 {% for x in range(3) %}
-  let w_{{ y }}_{{ x }} = select(0.0, {{ read("w") }}({{ y }}u, {{ x }}u, min(ci, {{ picture[3] - 1 }}u), min(co, {{ result[3] - 1 }}u)), is_real);
+  let w_{{ y }}_{{ x }} = select(0.0, {{ read("w") }}({{ y }}u, {{ x }}u, min(ci, {{ channels[0] - 1 }}u), min(co, {{ channels[1] - 1 }}u)), is_real);
 {% endfor %}
 {% for x in span %}
   let half_{{ y }}_{{ x }} = {{ combination(matrices.weights[x], "w_%d_{}" % y) }};

@@ -25,35 +25,51 @@ _REGISTERS = 65536  # in a processor
 
 
 class Constants(NamedTuple):
-    """In cycles, unless named otherwise."""
+    """In instructions or cycles, unless named otherwise."""
 
-    multiply: float = 1.21
-    staged_fetch: float = 18.9
-    direct_fetch: float = 4.4
-    gather: float = 17.7
-    unpack: float = 28.2
-    guard: float = 3.0
-    step: float = 39.4
-    shared_read: float = 0.0717
-    shared_write: float = 15.7
-    direct_read: float = 0.189
-    cache_line: float = 0.572
-    cache_bytes_per_cycle: float = 96.1
-    memory_bytes_per_cycle: float = 2940.0
-    staged_wait: float = 50.9
-    direct_wait: float = 490.0
-    wait_per_load: float = 21.7
-    barrier: float = 94.5
-    lone_warp: float = 1.02
-    start: float = 191.0
-    store: float = 13.3
-    exchange: float = 3.28
-    join_microseconds: float = 1.55
-    join_bytes_per_cycle: float = 1450.0
-    spare_registers: float = 13.3
-    spill: float = 4.64
-    code_fetch: float = 4.32
-    overlap: float = 1.97  # the order of the norm that joins the limits
+    multiply: float = 1.53
+    staged_fetch: float = 7.52
+    direct_fetch: float = 2.67
+    operand: float = 0.088
+    scalar_load: float = 1.58
+    gather: float = 24.8
+    unpack: float = 29.6
+    widen: float = 2.5
+    guard: float = 1.07
+    staged_step: float = 2.87
+    direct_step: float = 84.2
+    second_buffer: float = 65.5
+    shared_read: float = 0.495
+    shared_write: float = 19.0
+    direct_read: float = 0.212
+    cache_line: float = 0.113
+    cache_bytes_per_cycle: float = 74.3
+    window_miss: float = 0.0529  # the share of a convolution's repeated reads that leave the processor
+    memory_bytes_per_cycle: float = 1890.0
+    staged_wait: float = 550.0
+    direct_wait: float = 385.0
+    wait_per_load: float = 17.8
+    wait_per_prefetch: float = 28.5
+    serial_wait: float = 10.7
+    small_group_wait: float = 425.0
+    uneven_wait: float = 214.0
+    uneven_gather_wait: float = 644.0
+    narrow_line: float = 0.421
+    barrier: float = 93.7
+    lone_warp: float = 0.591
+    start: float = 1520.0
+    store: float = 1.9
+    exchange: float = 2.87
+    launch: float = 195.0
+    join_microseconds: float = 2.48
+    join_bytes_per_cycle: float = 3410.0
+    spare_registers: float = 35.6
+    prefetch_registers: float = 3.42
+    rounding: float = 0.708  # how fully the busiest processor decides
+    workgroup_kilobytes: float = 57.1
+    spill: float = 0.643
+    code_fetch: float = 7.43
+    overlap: float = 2.24  # the order of the norm that joins the limits
 
 
 FITTED = Constants()
@@ -79,20 +95,20 @@ def microseconds(problem: Problem, tilings: Floats, c: Constants = FITTED) -> Fl
     steps = np.ceil(np.ceil(k / tile_k) / splits)
 
     # One thread's step, in vectors and instructions.
-    a_fetches = np.where(staged, np.ceil(tile_m * tile_k / 4 / threads), rows * depth / 4)
-    b_fetches = np.where(staged, np.ceil(tile_n * tile_k / 4 / threads), columns * depth / 4)
+    a_fetches = np.where(staged, np.ceil(rows * depth / 4 / threads_n), rows * depth / 4)
+    b_fetches = np.where(staged, np.ceil(columns * depth / 4 / threads_m), columns * depth / 4)
     fetches, loads = a_fetches + b_fetches, a_fetches * problem.a_loads + b_fetches * problem.b_loads
     operands = (rows + columns) * depth / 4
+    staging = c.staged_fetch * fetches + c.operand * operands + c.staged_step + c.second_buffer * (buffers - 1)
     instructions = (
         c.multiply * rows * columns * depth
-        + np.where(staged, c.staged_fetch * loads + operands, c.direct_fetch * loads)
+        + np.where(staged, staging, c.direct_fetch * fetches + c.direct_step + c.guard * fetches * (k % tile_k > 0))
+        + c.scalar_load * (loads - fetches)
         + c.gather * a_fetches * problem.a_loads * (problem.a_reuse > 1)
-        + c.unpack * b_fetches * (problem.b_bits < 32)
-        + c.guard * fetches * (k % tile_k > 0)
-        + c.step
+        + {32: 0, 16: c.widen}.get(problem.b_bits, c.unpack) * b_fetches
     )
-    held = np.where(staged, 4 * fetches * prefetch + 4 * rows + 2 * columns, np.minimum(4 * fetches, 96))
-    registers = 4 * sums + held + c.spare_registers
+    unstaged = np.where(prefetch > 0, c.prefetch_registers * fetches, np.minimum(4 * fetches, 4 * sums + 16))
+    registers = 4 * sums + np.where(staged, 4 * fetches + 4 * rows + 2 * columns, unstaged) + c.spare_registers
     instructions *= 1 + c.spill * np.maximum(registers / 255 - 1, 0)
 
     # One warp's step in the unit that serves both workgroup memory and the first cache.
@@ -102,39 +118,52 @@ def microseconds(problem: Problem, tilings: Floats, c: Constants = FITTED) -> Fl
         b_lines = np.minimum(threads_n, _WARP)
     lines = a_fetches * problem.a_loads * a_lines + b_fetches * problem.b_loads * b_lines
     staged_reads = c.shared_read * operands + c.shared_write * fetches + c.direct_read * (loads - fetches)
-    reads = np.where(staged, staged_reads, c.direct_read * loads + c.cache_line * lines)
-    a_bytes = np.minimum(tile_m, m) * np.maximum(tile_k * 4, 32)
+    reads = np.where(
+        staged,
+        staged_reads,
+        c.direct_read * loads
+        + c.cache_line * lines
+        + c.narrow_line * b_fetches * np.minimum(slices, _WARP / threads_n),
+    )
+    a_bytes = np.minimum(tile_m, m) * np.maximum(tile_k * 4, 64) * (c.window_miss if problem.a_reuse > 1 else 1)
     b_bytes = np.maximum(tile_n * problem.b_bits / 8, 32) * tile_k
 
+    # One workgroup alone, from start to end.
     stores = np.ceil(sums / slices)
-    exchanges = (slices > 1) * (sums + sums / round_sums * np.maximum(round_sums, np.minimum(slices, 24)))
+    exchanges = (slices > 1) * (sums + np.ceil(sums / round_sums) * np.maximum(round_sums, np.minimum(slices, 20)))
     ending = c.store * stores + c.exchange * exchanges
-    barriers = np.where(staged, 3 - buffers, 0) * c.barrier + 1e-3 * prefetch
-    wait = np.where(staged, c.staged_wait, c.direct_wait) + c.wait_per_load * loads
-    busy = c.lone_warp * instructions + barriers
-    step = np.where(staged, _norm(c, busy, wait / np.maximum(prefetch, 1)), busy + wait)
-    chain = c.start + staged * wait + steps * step + c.lone_warp * ending + (slices > 1) * sums / round_sums * c.barrier
+    is_uneven = staged & ((rows * depth / 4 % threads_n > 0) | (columns * depth / 4 % threads_m > 0))
+    busy = c.lone_warp * instructions + is_uneven * (c.uneven_gather_wait if problem.a_reuse > 1 else c.uneven_wait)
+    direct_wait = (
+        c.direct_wait + np.where(prefetch > 0, c.wait_per_prefetch, c.wait_per_load + c.serial_wait / sums) * loads
+    )
+    direct_wait += c.small_group_wait * (threads < 256)
+    step = np.where(staged, _norm(c, busy + (3 - buffers) * c.barrier, c.staged_wait), busy + direct_wait)
+    rounds = (slices > 1) * np.ceil(sums / round_sums)
+    chain = c.start + staged * c.staged_wait + steps * step + c.lone_warp * ending + rounds * c.barrier
 
+    # The busiest processor.
     each = np.ceil(workgroups / PROCESSORS)
-    resident = np.minimum(_REGISTERS // (np.minimum(registers, 255) * warps * _WARP), np.minimum(64 // warps, 32))
-    resident = np.clip(np.minimum(resident, 100_000 // np.maximum(memory, 1)), 1, None)
-    waves = np.ceil(each / resident)
+    resident = np.minimum(_REGISTERS / (np.minimum(registers, 255) * warps * _WARP), np.minimum(64 / warps, 32))
+    resident = np.maximum(np.minimum(resident, c.workgroup_kilobytes * 1024 / np.maximum(memory, 1)) // 1, 1)
+    waves = (np.ceil(each / resident) + np.maximum(each / resident, 1)) / 2
+    load = c.rounding * each + (1 - c.rounding) * np.maximum(workgroups / PROCESSORS, 1)
     traffic = batches * (4 * m * k / problem.a_reuse + k * n * problem.b_bits / 8 + 4 * m * n)
     cycles = _norm(
         c,
-        chain * (waves + np.maximum(each / resident, 1)) / 2,
-        np.ceil(each * warps / 4) * (steps * instructions + ending),
-        each * warps * (steps * reads + 4 * exchanges + 4 * stores),
-        each * (steps * (a_bytes + b_bytes) + 4 * np.minimum(tile_m, m) * tile_n) / c.cache_bytes_per_cycle,
-        np.full_like(each, traffic / c.memory_bytes_per_cycle),
+        chain * waves,
+        np.ceil(each * warps / 4) * load / each * (steps * instructions + ending + c.launch),
+        load * warps * (steps * reads + 4 * exchanges + 4 * stores),
+        load * (steps * (a_bytes + b_bytes) + 4 * np.minimum(tile_m, m) * tile_n) / c.cache_bytes_per_cycle,
+        traffic / c.memory_bytes_per_cycle,
     )
-    cycles += c.code_fetch * (instructions * np.where(staged, prefetch, 1) + ending)
+    cycles += c.code_fetch * (instructions + ending)
     joining = c.join_microseconds + splits * batches * m * n * 4 / c.join_bytes_per_cycle / CYCLES_PER_MICROSECOND
     total: Floats = DISPATCH_MICROSECONDS + cycles / CYCLES_PER_MICROSECOND + (splits > 1) * joining
     return total
 
 
-def _norm(c: Constants, *limits: Floats) -> Floats:
+def _norm(c: Constants, first: Floats, *others: Floats | float) -> Floats:
     """A little more than the greatest, since limits that are close to each other overlap only in part."""
-    joined: Floats = np.sum([limit**c.overlap for limit in limits], axis=0) ** (1 / c.overlap)
+    joined: Floats = sum((limit**c.overlap for limit in others), first**c.overlap) ** (1 / c.overlap)
     return joined

@@ -14,26 +14,27 @@
 var<workgroup> exchange: array<array<array<array<vec4<f32>, {{ t.threads_m * t.threads_n }}>, {{ t.slices // t.teams }}>, {{ t.teams }}>, {{ t.round_sums }}>;
 {% endif %}
 
+{# Along k, a vector is a run of four. Across it, the hook takes a run and a row in it. #}
 {% for name, side, extent, tile, _, along_k in operands %}
-fn fetch_{{ name }}(batch: u32, position: u32, k4: u32, lane: u32) -> vec4<f32> {
+{% set length = 4 if along_k else runs[name] %}
+{% set run = parts.clamped("run", ceil_div(k, length), t.tile_k // length) %}
 {% if along_k %}
-{% set at = [parts.clamped("position", extent, tile), parts.clamped("k4", ceil_div(k, 4), t.tile_k // 4)] %}
+{% set at = [parts.clamped("position", extent, tile), run] %}
+fn fetch_{{ name }}(batch: u32, position: u32, run: u32) -> vec4<f32> {
+  return {{ read(name, "k") }}(batch, {{ (at if name == "a" else at | reverse) | join(", ") }});
 {% else %}
-{% set depth = parts.clamped("k4", k // 4, t.tile_k // 4) ~ " * 4u + lane" if k % 4 == 0 else parts.clamped("k4 * 4u + lane", k, t.tile_k) %}
-{% set at = [parts.clamped("position", ceil_div(extent, 4), tile // 4), depth] %}
+fn fetch_{{ name }}(batch: u32, position: u32, run: u32, row: u32) -> vec4<f32> {
+  return {{ read(name ~ "_runs", side) }}(batch, {{ run }}, row, {{ parts.clamped("position", ceil_div(extent, 4), tile // 4) }});
 {% endif %}
-  return {{ read(name, "k" if along_k else side) }}(batch, {{ (at if name == "a" else at | reverse) | join(", ") }});
 }
 
 {% endfor %}
 {{ parts.store_functions(packed) }}
-{% macro quad(step, q) -%}
-{{ step }} * {{ t.tile_k // 4 }}u + {{ "slice * %du + %du" % (quads, q) if packed else "slice + %du" % (q * t.slices) }}
-{%- endmacro %}
-{# Each vector of a step: its name, its quad of k, and the call that fetches it. #}
+{# Each vector of a step: its name, the call that fetches it, and whether it lies within k. #}
 {% macro each_vector(step) %}
 {% for q in range(quads) %}
 {% for name, _, _, _, each, along_k in operands %}
+{% set length = 4 if along_k else runs[name] %}
 {% for i in range(each) %}
 {% set lane, j = (0, i) if along_k else (i // (each // 4), i % (each // 4)) %}
 {% if name == "a" %}
@@ -41,8 +42,10 @@ fn fetch_{{ name }}(batch: u32, position: u32, k4: u32, lane: u32) -> vec4<f32> 
 {% else %}
 {% set position = "n4_%d * 4u + %du" % (j // 4, j % 4) if along_k else "n4_%d" % j %}
 {% endif %}
-{% set inside = "%s < %s" % (quad(step, q), size(ceil_div(k, 4))) if along_k or k % 4 == 0 else "(%s) * 4u + %du < %s" % (quad(step, q), lane, size(k)) %}
-{{ caller("%s_%d_%d" % (name, q, i), "fetch_%s(batch, %s, %s, %du)" % (name, position, quad(step, q), lane), inside) }}
+{% set spacing, depth = (t.thread_k, 4 * q + lane) if packed else (4, 4 * q * t.slices + lane) %}
+{% set run = "%s * %du + slice * %du + %du" % (step, t.tile_k // length, spacing // length, depth // length) %}
+{% set fetched = "fetch_%s(batch, %s, %s%s)" % (name, position, run, "" if along_k else ", %du" % (depth % length)) %}
+{{ caller("%s_%d_%d" % (name, q, i), fetched, "%s < %s" % (run, size(ceil_div(k, length)))) }}
 {% endfor %}
 {% endfor %}
 {% endfor %}
@@ -59,23 +62,21 @@ fn fetch_{{ name }}(batch: u32, position: u32, k4: u32, lane: u32) -> vec4<f32> 
   let n4_{{ j }} = first_n / 4u + {{ "tx * %du + %du" % (across, j) if packed else "tx + %du" % (j * t.threads_n) }};
 {% endfor %}
 {% call(name, call, inside) each_vector("step") %}  var next_{{ name }} = vec4<f32>();{% endcall %}
-{% if t.prefetch == 2 %}
+{% if t.prefetch %}
+  // Values that are carried around the loop are all asked for at once. The driver would else keep few on their way.
   if (first_step < end_step) {
 {{ fetch("first_step") }}  }
 {% endif %}
 
   for (var step = first_step; step < end_step; step++) {
-{% if t.prefetch < 2 %}
+{% if not t.prefetch %}
 {{ fetch("step") -}}
-{% endif %}
-{% if t.prefetch == 1 %}
-    workgroupBarrier();
 {% endif %}
 {% call(name, call, inside) each_vector("step") %}    let {{ name }} = {{ "next_" ~ name if k % t.tile_k == 0 else "select(vec4<f32>(), next_%s, %s)" % (name, inside) }};{% endcall %}
 {% for q in range(quads) %}
 {{ parts.multiply(q) -}}
 {% endfor %}
-{% if t.prefetch == 2 %}
+{% if t.prefetch %}
     if (step + 1u < end_step) {
 {{ fetch("(step + 1u)") }}    }
 {% endif %}

@@ -51,7 +51,7 @@
 // The row and the vector of out that a sum belongs to.
 fn place(first_m: u32, first_n: u32, ty: u32, tx: u32, sum: u32) -> vec2<u32> {
   let i = sum / {{ across }}u;
-  let m = first_m + (i / {{ run }}u * {{ t.threads_m }}u + ty) * {{ run }}u + i % {{ run }}u;
+  let m = first_m + (i / {{ row_run }}u * {{ t.threads_m }}u + ty) * {{ row_run }}u + i % {{ row_run }}u;
 {% if adjacent_columns %}
   return vec2(m, first_n / 4u + tx * {{ across }}u + sum % {{ across }}u);
 {% else %}

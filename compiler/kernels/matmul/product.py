@@ -42,6 +42,7 @@ class Product:
     a_loads: int
     b_loads: int
     b_bits: int
+    b_halves: str | None  # the buffer, if b is plain float16 vectors along n; the hook `b_vector` then finds them
 
     @staticmethod
     def of(kernel: Kernel) -> Product:
@@ -52,13 +53,15 @@ class Product:
             kernel = _transposed(kernel)
         a_along_k = _fit(kernel, "a", "k") >= _fit(kernel, "a", "m")
         b_along_k = _fit(kernel, "b", "k") > _fit(kernel, "b", "n")
+        b_halves = None if b_along_k else _halves(kernel)
         return Product(
-            kernel,
+            _with_vector_hook(kernel) if b_halves else kernel,
             a_along_k,
             b_along_k,
             a_loads=1 if is_vectorized(kernel, "a", "k" if a_along_k else "m") else 4,
             b_loads=1 if is_vectorized(kernel, "b", "k" if b_along_k else "n") else 4,
             b_bits=min((STORAGE_BITS[kernel.buffers[name]] for name in kernel.reads["b"].loads), default=32),
+            b_halves=b_halves,
         )
 
     @property
@@ -70,6 +73,40 @@ class Product:
 
 def _fit(kernel: Kernel, hook: str, along: str) -> int:
     return is_vectorized(kernel, hook, along) + is_contiguous(kernel, hook, along)
+
+
+def _halves(kernel: Kernel) -> str | None:
+    load = expr.wrap(kernel.reads["b"].body)
+    if load.op != "load" or kernel.buffers[load.name] != "float16" or not is_vectorized(kernel, "b", "n"):
+        return None
+    is_shared = load.name in kernel.reads["a"].loads | expr.wrap(kernel.writes["out"].value).loads
+    return None if is_shared else load.name
+
+
+def _with_vector_hook(kernel: Kernel) -> Kernel:
+    b = kernel.reads["b"]
+    batches, k, n = b.shape
+    offset = Lambda(b.axes, expr.plain(expr.wrap(b.body).args[0]))
+    vector = Lambda.over({"batch": batches, "k": k, "n4": n // 4}, lambda batch, k, n4: offset(batch, k, 4 * n4) // 4)
+    return dataclasses.replace(kernel, reads=kernel.reads | {"b_vector": vector})
+
+
+def in_runs(kernel: Kernel, a_length: int, b_length: int) -> Kernel:
+    """The kernel with the hooks a_runs(batch, run, row, m) and b_runs(batch, run, row, n), where k is cut into runs.
+
+    What the rows of a run share, such as a block's scale, is then visibly the same and is loaded once.
+    """
+    a, b = kernel.reads["a"], kernel.reads["b"]
+    (batches, m, k), n = a.shape, b.shape[2]
+    a_runs = Lambda.over(
+        {"batch": batches, "run": k // a_length, "row": a_length, "m": m},
+        lambda batch, run, row, m: a(batch, m, run * a_length + row),
+    )
+    b_runs = Lambda.over(
+        {"batch": batches, "run": k // b_length, "row": b_length, "n": n},
+        lambda batch, run, row, n: b(batch, run * b_length + row, n),
+    )
+    return dataclasses.replace(kernel, reads=kernel.reads | {"a_runs": a_runs, "b_runs": b_runs})
 
 
 def rewritten(write: Write, shape: Mapping[str, Term], index: Callable[..., Sequence[Term]]) -> Write:

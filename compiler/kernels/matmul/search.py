@@ -25,7 +25,6 @@ TILED: Mapping[str, Sequence[int]] = {
     "thread_k": (4, 8, 16, 32),
     "splits": _SPLITS,
     "buffers": (1, 2),
-    "prefetch": (1, 2),
 }
 DIRECT: Mapping[str, Sequence[int]] = {
     "threads_m": (1, 2, 4, 8, 16, 32, 64),
@@ -35,10 +34,10 @@ DIRECT: Mapping[str, Sequence[int]] = {
     "thread_n": (4, 8),
     "thread_k": (4, 8, 12, 16, 20, 24, 32, 36),
     "splits": _SPLITS,
-    "prefetch": (0, 1, 2),
+    "prefetch": (0, 1),
 }
 _FEWEST_THREADS = 64
-_MOST_UNROLLED = 2048  # multiplications in a loop's body; longer ones compile slowly and gain nothing
+_MOST_UNROLLED = 1024  # multiplications in a loop's body; longer ones compile slowly and gain nothing
 _MOST_WASTE = 2  # of work on padding, against the tiling that fits best
 _MOST_SPLIT_TILES = 2048
 _SHORTLIST = 48
@@ -57,7 +56,7 @@ def _space(is_tiled: bool, threads: int, workgroup_bytes: int) -> tuple[list[Til
     shares = [
         each
         for each in itertools.product(*values[3:])
-        if math.prod(each[:3]) * (each[-1] if is_tiled else 4) <= _MOST_UNROLLED
+        if math.prod(each[:3]) * (1 if is_tiled else 2) <= _MOST_UNROLLED
     ]
     tilings = (Tiling(*layout, *share) for layout in layouts for share in shares)
     fitting = [each for each in tilings if each.workgroup_bytes <= workgroup_bytes]

@@ -4,6 +4,7 @@
   ("a", "m", m, t.threads_m, t.threads_n, t.thread_m, product.a_along_k, "ty"),
   ("b", "n", n, t.threads_n, t.threads_m, t.thread_n, product.b_along_k, "tx"),
 ] %}
+{% set fetched = {"a": "vec4<f32>", "b": "vec2<u32>" if product.b_halves else "vec4<f32>"} %}
 {# Threads that stash neighbours along k would meet in one bank, so each moves its reader's place by this. #}
 {% macro twisted(reader, slice, quad, threads, others) -%}
 {% set run = [quads, others] | min %}
@@ -27,7 +28,7 @@ fn cell_{{ name }}(thread: u32) -> vec3<u32> {
 {% endif %}
 }
 
-fn fetch_{{ name }}(batch: u32, first: u32, step: u32, slot: u32, cell: vec3<u32>) -> vec4<f32> {
+fn fetch_{{ name }}(batch: u32, first: u32, step: u32, slot: u32, cell: vec3<u32>) -> {{ fetched[name] }} {
 {% set width = quads if along_k else each // 4 %}
 {% if others % width == 0 %}
   let line = slot * {{ others // width }}u + cell.x / {{ width }}u;
@@ -46,10 +47,19 @@ fn fetch_{{ name }}(batch: u32, first: u32, step: u32, slot: u32, cell: vec3<u32
   let k = step * {{ t.tile_k }}u + cell.y * {{ t.thread_k }}u + line;
 {% endif %}
 {% if k % t.tile_k != 0 %}
-  if ({{ "k4 >= " ~ size(ceil_div(k, 4)) if along_k else "k >= " ~ size(k) }}) { return vec4<f32>(); }
+  if ({{ "k4 >= " ~ size(ceil_div(k, 4)) if along_k else "k >= " ~ size(k) }}) { return {{ fetched[name] }}(); }
 {% endif %}
 {% set at = [side, "k4"] if along_k else [side ~ "4", "k"] %}
+{% if name == "b" and product.b_halves %}
+  return {{ buffer(product.b_halves, "vec2<u32>") }}[{{ read("b_vector") }}(batch, k, n4)];
+}
+
+// float16 weights stay packed until they are stashed, so that no thread waits for them a step early.
+fn widen(halves: vec2<u32>) -> vec4<f32> {
+  return vec4(unpack2x16float(halves.x), unpack2x16float(halves.y));
+{% else %}
   return {{ read(name, "k" if along_k else side) }}(batch, {{ (at if name == "a" else at | reverse) | join(", ") }});
+{% endif %}
 }
 
 {% endfor %}
@@ -63,10 +73,10 @@ fn fetch_{{ name }}(batch: u32, first: u32, step: u32, slot: u32, cell: vec3<u32
 {% endfor %}
 {% endfor %}
 {% endmacro %}
-{% macro fetch(turn, ahead) %}
-    if ({{ ahead }} < end_step) {
-{% call(name, side, slot, condition) each_slot() %}      {{ condition }}{ next_{{ name }}_{{ turn }}_{{ slot }} = fetch_{{ name }}(batch, first_{{ side }}, {{ ahead }}, {{ slot }}u, {{ name }}_cell); }{% endcall %}
-    }
+{% macro fetch(step) %}
+  if ({{ step }} < end_step) {
+{% call(name, side, slot, condition) each_slot() %}    {{ condition }}{ next_{{ name }}_{{ slot }} = fetch_{{ name }}(batch, first_{{ side }}, {{ step }}, {{ slot }}u, {{ name }}_cell); }{% endcall %}
+  }
 {%- endmacro %}
 {{ main(t.threads) }} {
 {{ parts.locate_tile() }}
@@ -78,21 +88,17 @@ fn fetch_{{ name }}(batch: u32, first: u32, step: u32, slot: u32, cell: vec3<u32
   let {{ name }}_cell = cell_{{ name }}(thread);
   let {{ name }}_reader = {{ twisted(name ~ "_cell.z", name ~ "_cell.y", name ~ "_cell.x", threads, others) if along_k else name ~ "_cell.z" }};
 {% endfor %}
-{% for turn in range(t.prefetch) %}
-{% call(name, side, slot, condition) each_slot() %}  var next_{{ name }}_{{ turn }}_{{ slot }} = vec4<f32>();{% endcall %}
-{{ fetch(turn, "first_step + %du" % turn) }}
-{% endfor %}
+{% call(name, side, slot, condition) each_slot() %}  var next_{{ name }}_{{ slot }} = {{ fetched[name] }}();{% endcall %}
+{{ fetch("first_step") }}
 
-  for (var step = first_step; step < end_step; step += {{ t.prefetch }}u) {
-{% for turn in range(t.prefetch) %}
-  {{ "if (step + %du < end_step) " % turn if turn }}{
-    let buffer = {{ "%du" % (turn % t.buffers) if t.prefetch % t.buffers == 0 else "(step + %du) %% 2u" % turn }};
+  for (var step = first_step; step < end_step; step++) {
+    let buffer = step % {{ t.buffers }}u;
 {% if t.buffers == 1 %}
     workgroupBarrier();
 {% endif %}
-{% call(name, side, slot, condition) each_slot() %}    tile_{{ name }}[buffer][{{ slot }}][{{ name }}_cell.x][{{ name }}_cell.y][{{ name }}_reader] = next_{{ name }}_{{ turn }}_{{ slot }};{% endcall %}
+{% call(name, side, slot, condition) each_slot() %}    tile_{{ name }}[buffer][{{ slot }}][{{ name }}_cell.x][{{ name }}_cell.y][{{ name }}_reader] = {{ ("widen(next_%s_%d)" if name == "b" and product.b_halves else "next_%s_%d") % (name, slot) }};{% endcall %}
     // Before the barrier, or the driver moves these loads to the end of the step to spare registers.
-{{ fetch(turn, "step + %du" % (turn + t.prefetch)) }}
+{{ fetch("step + 1u") | indent(2, first=true) }}
     workgroupBarrier();
 {% for q in range(quads) %}
 {% for name, _, _, threads, others, each, along_k, own in operands %}
@@ -103,8 +109,6 @@ fn fetch_{{ name }}(batch: u32, first: u32, step: u32, slot: u32, cell: vec3<u32
 {% endfor %}
 {% endfor %}
 {{ parts.multiply(q) -}}
-{% endfor %}
-  }
 {% endfor %}
   }
 

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...ir import expr
 from ...ir.expr import Term
-from ..family import Dispatch, Plan
+from ..family import Plan
 from ..shader import render
 from ..target import DEFAULT, Target
-from .product import Product
+from .product import Product, in_runs
 
 VECTOR_BYTES = 16
 _JOIN_THREADS = 128
@@ -27,7 +28,7 @@ class Tiling(NamedTuple):
     thread_k: int  # how far one thread goes along k in a step
     splits: int = 1  # workgroups that share out k; a second dispatch adds up their sums
     buffers: int = 0  # copies of a step's operands in workgroup memory; with none, threads read them directly
-    prefetch: int = 0  # steps that are on their way from memory while one is multiplied
+    prefetch: int = 0  # with no buffers: whether the next step's operands are asked for before the loop turns
 
     @property
     def threads(self) -> int:
@@ -98,18 +99,24 @@ def plan_product(product: Product, tiling: Tiling, target: Target) -> Plan:
     steps = expr.ceil_div(k, tiling.tile_k)
     workgroups = splits * batches * tiles_m * tiles_n
     values = {
-        "t": tiling, "run": 1 if product.a_along_k else 4, "product": product, 
+        "t": tiling, "row_run": 1 if product.a_along_k else 4, "product": product,
         "batches": batches, "m": m, "n": n, "k": k, "n4": n4, "vectors": vectors,
         "tiles_m": tiles_m, "tiles_n": tiles_n, "splits": splits, "workgroups": workgroups, "steps": steps,
         "steps_per_split": expr.ceil_div(steps, splits), "ceil_div": expr.ceil_div, "at_least_one": _at_least_one,
     }  # fmt: skip
-    template = "matmul/tiled.wgsl" if tiling.buffers else "matmul/direct.wgsl"
-    dispatches: tuple[Dispatch, ...] = (render(template, product.kernel, workgroups, **values),)
+    if tiling.buffers:
+        multiply = render("matmul/tiled.wgsl", product.kernel, workgroups, **values)
+    else:
+        longest = {"a": 4, "b": math.gcd(tiling.thread_k, 32) if product.b_bits < 32 else 4}
+        runs = {name: next(each for each in (most, 4, 1) if k % each == 0) for name, most in longest.items()}
+        multiply = render(
+            "matmul/direct.wgsl", in_runs(product.kernel, *runs.values()), workgroups, runs=runs, **values
+        )
     if tiling.splits == 1:
-        return Plan(dispatches)
+        return Plan((multiply,))
     joiners = expr.ceil_div(vectors, _JOIN_THREADS)
     join = render("matmul/join_splits.wgsl", product.kernel, joiners, threads=_JOIN_THREADS, **values)
-    return Plan((*dispatches, join), scratch={"partial": splits * vectors * 4})
+    return Plan((multiply, join), scratch={"partial": splits * vectors * 4})
 
 
 def _at_least_one(size: Term) -> Term:
