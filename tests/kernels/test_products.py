@@ -13,7 +13,10 @@ from webgpu_compile.compiler.ir import expr
 from webgpu_compile.compiler.ir.evaluate import evaluate
 from webgpu_compile.compiler.kernels import registry
 from webgpu_compile.compiler.kernels.family import Workload
-from webgpu_compile.compiler.kernels.target import DEFAULT, Target
+from webgpu_compile.compiler.kernels.matmul.search import knobs_of
+from webgpu_compile.compiler.kernels.matmul.tiling import Tiling
+from webgpu_compile.compiler.kernels.target import DEFAULT, DESKTOP, Target
+from webgpu_compile.compiler.tuning.local import LocalDevice
 from webgpu_compile.compiler.tuning.plans import run_plan
 
 B, M, N, K = map(expr.symbol, "BMNK")
@@ -40,9 +43,9 @@ WINOGRAD = [
 AWKWARD = {"tiled": MATMULS, "direct": MATMULS, "depthwise": DEPTHWISE, "winograd": WINOGRAD}
 
 
-def check(case, plan, sizes=None):
+def check(case, plan, sizes=None, device=None):
     arrays, expected = case.data(sizes or {})
-    found = run_plan(plan, arrays, sizes)["out"]
+    found = run_plan(plan, arrays, sizes, device)["out"]
     np.testing.assert_allclose(found, expected, rtol=0, atol=2e-5 * np.abs(expected).max(initial=0))
 
 
@@ -152,6 +155,18 @@ def test_scratch_stays_within_the_binding_limit(name, case, changed, sizes):
         0 < max(4 * evaluate(words, sizes) for words in (plan.scratch | plan.derived).values()) <= small.binding_bytes
     )
     check(case, plan, sizes)
+
+
+@pytest.mark.parametrize("name, knobs", [
+    ("tiled", Tiling(16, 16, 4, thread_m=4, thread_n=4, thread_k=4, buffers=1)),
+    ("direct", Tiling(2, 8, 64, thread_m=3, thread_n=4, thread_k=4)),
+])  # fmt: skip
+def test_larger_workgroups_need_a_larger_target(name, knobs):
+    case, family, knobs = MATMULS[0], registry.families()[name], knobs_of(knobs)
+    assert "1024 threads" in registry.refusal(Workload(case.kernel(), DEFAULT), family, knobs)
+    work = Workload(case.kernel(), DESKTOP)
+    assert registry.refusal(work, family, knobs) is None
+    check(case, family.plan(work, knobs), device=LocalDevice(limits=DESKTOP.limits))
 
 
 def test_more_workgroups_than_a_grid_dimension_holds():
