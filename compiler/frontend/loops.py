@@ -151,7 +151,7 @@ def _attempt(g: Builder, turns: Term | None, start: Term, carries: Sequence[_Car
         _set(g, held, following, {turn: turn + 1, going: goes_on, **{symbol: size for size, symbol in kept.items()}})
         scope.close_region()
     _set(g, held, [carry.first for carry in carries], {turn: 0, going: start, **dict.fromkeys(kept.values(), 0)})
-    for row, stack in zip(rows, stacks, strict=True):
+    for stack in stacks:
         g.step(Allocate(stack.name, stack.size if counted else 0))
     g.step(Loop(going if turns is None else going & (turn < turns), tuple(scope.items)))
     return [*held, *stacks]
