@@ -68,7 +68,9 @@ class _Attention(Family):
         depth, channels = _vectors(work)
         blocks = expr.ceil_div(queries, shape.block)
         values = {
-            **{"causal_offset": None, "masks": False, "masked": MASKED},
+            "causal_offset": None,
+            "masks": False,
+            "masked": MASKED,
             **kernel.attrs,
             "batches": batches,
             "queries": queries,
