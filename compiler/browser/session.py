@@ -127,7 +127,7 @@ def open_session(device: str, options: BrowserOptions, announce: Callable[[str],
     with contextlib.ExitStack() as stack:
         url = stack.enter_context(session.server).url
         if device == "chromium":
-            session.await_page(_start_watch(stack.enter_context(headless_chromium(url))))
+            session.await_page(_start_watch(stack.enter_context(headless_chromium(f"{url}#headless"))))
         else:
             announce(url)
             session.await_page(lambda: None)

@@ -29,7 +29,19 @@ def imported(folder):
 
 
 def test_a_chain_tunes_checks_and_times_in_headless_chromium(imported):
-    chain = ["tune", "--max-trials", 2, *CHROMIUM, "build", "export-params", "run", "--check", *CHROMIUM, "bench", *CHROMIUM]
+    chain = [
+        "tune",
+        "--max-trials",
+        2,
+        *CHROMIUM,
+        "build",
+        "export-params",
+        "run",
+        "--check",
+        *CHROMIUM,
+        "bench",
+        *CHROMIUM,
+    ]
     reports = {report["command"]: report for report in run_cli("--json", *chain).reports}
     assert reports["run"]["check"]["passed"]
     assert reports["bench"]["median_ms"] > 0
@@ -56,9 +68,16 @@ def test_a_closed_tab_loses_no_finished_trial(imported, page):
 
 def test_a_model_in_the_tab_runs_like_a_local_one(page):
     with open_session("browser", BrowserOptions(), page.goto) as session:
-        inputs = {name: np.array([i, 2], dtype) for i, (name, dtype) in enumerate(zip(bundles.HOSTILE_NAMES, ["f2", ">f4", "f8", "i8", "u1", "f4"], strict=True))}
+        inputs = {
+            name: np.array([i, 2], dtype)
+            for i, (name, dtype) in enumerate(
+                zip(bundles.HOSTILE_NAMES, ["f2", ">f4", "f8", "i8", "u1", "f4"], strict=True)
+            )
+        }
         outputs = session.load(bundles.hostile()).run(inputs)
-        assert {name: value.tolist() for name, value in outputs.items()} == {f"-{name}": [-i, -2] for i, name in enumerate(inputs)}
+        assert {name: value.tolist() for name, value in outputs.items()} == {
+            f"-{name}": [-i, -2] for i, name in enumerate(inputs)
+        }
         with pytest.raises(InputError, match="Gather"):
             session.load(bundles.embedding()).run({"ids": [10_000]})
 

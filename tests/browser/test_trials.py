@@ -67,7 +67,10 @@ def test_a_closed_tab_is_a_clear_error(device, page):
 
 def test_a_browser_without_webgpu_says_so(page):
     page.add_init_script("delete Navigator.prototype.gpu")
-    with pytest.raises(DeviceError, match="does not offer WebGPU"), open_session("browser", BrowserOptions(), page.goto):
+    with (
+        pytest.raises(DeviceError, match="does not offer WebGPU"),
+        open_session("browser", BrowserOptions(), page.goto),
+    ):
         pass
 
 

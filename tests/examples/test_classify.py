@@ -56,10 +56,12 @@ def test_resnet_agrees_with_transformers(example, page, site):
     from matplotlib.cbook import get_sample_data
     from transformers import pipeline
 
+    page.set_default_timeout(900_000)  # SwiftShader is slow to compile its shaders
     photo = str(get_sample_data("grace_hopper.jpg", asfileobj=False))
     make_and_open(example, page, site)
     page.set_input_files("input", photo)
     [best, *_] = pipeline("image-classification", "microsoft/resnet-50")(photo)
     assert page.inner_text("li:first-child") == best["label"].split(",")[0]
+    page.screenshot(path=example / "page.png")
     # The page resizes with a bilinear filter, and transformers with a bicubic one.
     np.testing.assert_allclose(float(page.get_attribute("li", "data-share")[:-1]) / 100, best["score"], atol=0.1)

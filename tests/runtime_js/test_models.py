@@ -30,9 +30,13 @@ def tokens(*rows):
     return {"input_ids": ids, "attention_mask": (ids > 0).astype("int64"), "token_type_ids": np.zeros_like(ids)}
 
 
-def test_minilm(chromium, deno, node):
+SHORT = {"batch_size": (1, 2), "sequence_length": (1, 8)}  # fewer kernel variants, for SwiftShader's slow compiler
+
+
+@pytest.mark.parametrize("dims", [SHORT, pytest.param({}, marks=pytest.mark.models)], ids=["short", "any length"])
+def test_minilm(chromium, deno, node, dims):
     source = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
-    bundle = bundles.build(source)
+    bundle = bundles.build(source, dims=dims)
     assert len(gzip.compress((bundle / "model.wasm").read_bytes())) <= 30_000
     feeds = [tokens([101, 7592, 2088, 102]), tokens([101, 1996, 4937, 2938, 102], [101, 3899, 102, 0, 0])]
     assert_matches_everywhere([chromium, deno, node], source, bundle, *feeds)

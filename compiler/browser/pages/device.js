@@ -125,6 +125,8 @@ socket.onmessage = ({ data }) => {
 socket.onclose = async () => {
   await queue;
   if (!finished) showStatus("The command has ended, or another tab is doing its work.", "failed");
+  // Nobody else would close it, if the command was killed.
+  if (location.hash === "#headless") close();
 };
 // A phone that sleeps drops the connection.
 navigator.wakeLock?.request().catch(() => {});
