@@ -60,8 +60,14 @@ def test_resnet_agrees_with_transformers(example, page, site):
     photo = str(get_sample_data("grace_hopper.jpg", asfileobj=False))
     make_and_open(example, page, site)
     page.set_input_files("input", photo)
-    [best, *_] = pipeline("image-classification", "microsoft/resnet-50")(photo)
-    assert page.inner_text("li:first-child") == best["label"].split(",")[0]
-    page.screenshot(path=example / "page.png")
-    # The page resizes with a bilinear filter, and transformers with a bicubic one.
-    np.testing.assert_allclose(float(page.get_attribute("li", "data-share")[:-1]) / 100, best["score"], atol=0.1)
+    page.wait_for_selector("li")
+    shown = [(item.inner_text(), float(item.get_attribute("data-share")[:-1])) for item in page.locator("li").all()]
+
+    # transformers would resize with a bicubic filter, so it gets the page's bilinear crop ready made.
+    picture = Image.open(photo)
+    centre, half = np.array(picture.size) / 2, 0.875 * min(picture.size) / 2
+    crop = picture.resize((224, 224), Image.Resampling.BILINEAR, (*(centre - half), *(centre + half)))
+    classifier = pipeline("image-classification", "microsoft/resnet-50")
+    classifier.image_processor.do_resize = False
+    expected = [(each["label"].split(",")[0], pytest.approx(100 * each["score"], abs=1)) for each in classifier(crop)]
+    assert shown[:3] == expected[:3]
