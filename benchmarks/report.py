@@ -96,17 +96,17 @@ def _speed_table(results: Results, names: Sequence[str], with_mean: bool) -> str
 
 
 def _float16_table(results: Results, names: Sequence[str]) -> str:
+    step = "tuned" if all("tuned" in results[name] for name in names) else "untuned"
     rows: list[list[object]] = []
     for name in names:
-        single, half = (_median(results, case, "tuned") for case in (name.removesuffix("_f16"), name))
-        errors = [each.get("error") for each in (_best(results, name), results[name].get("peer", {}))]
-        peer, ratio = _median(results, name, "peer"), _speedup(results, name, "tuned")
+        single, half = (_median(results, case, step) for case in (name.removesuffix("_f16"), name))
+        errors = [results[name].get(each, {}).get("error") for each in (step, "peer")]
+        peer, ratio = _median(results, name, "peer"), _speedup(results, name, step)
         rows.append([name, peer, single, half, ratio, *(error and f"{error:.0e}" for error in errors)])
     if rows:
-        rows.append(["geometric mean", "", "", "", _mean(_speedup(results, name, "tuned") for name in names), "", ""])
-    return _table(
-        ["Model", "ONNX Runtime ms", "our float32 ms", "our float16 ms", "ratio", "our error", "its error"], rows
-    )
+        rows.append(["geometric mean", "", "", "", _mean(_speedup(results, name, step) for name in names), "", ""])
+    times = ["ONNX Runtime float16 ms", f"{step} float32 ms", f"{step} float16 ms"]
+    return _table(["Model", *times, "ratio", "our error", "its error"], rows)
 
 
 def _start_and_memory_table(results: Results, names: Sequence[str]) -> str:

@@ -186,3 +186,12 @@ def test_more_workgroups_than_a_grid_dimension_holds():
 ], ids=repr)  # fmt: skip
 def test_the_untuned_family(case, name):
     assert registry.candidates(Workload(case.kernel(), DEFAULT))[0].family.name == name
+
+
+@pytest.mark.parametrize("shape", [(128, 384, 1536), (1, 1280, 1280), (1024, 640, 640)])
+def test_float16_weights_keep_the_untuned_choice(shape):
+    single, half = (
+        registry.candidates(Workload(Matmul(1, *shape, weights=dtype).kernel(), DEFAULT))[0]
+        for dtype in ("float32", "float16")
+    )
+    assert (half.family, half.knobs) == (single.family, single.knobs)

@@ -34,7 +34,6 @@ class Constants(NamedTuple):
     scalar_load: float = 1.58
     gather: float = 24.8
     unpack: float = 29.6
-    widen: float = 2.5
     guard: float = 1.07
     staged_step: float = 2.87
     direct_step: float = 84.2
@@ -83,6 +82,7 @@ def table(tilings: Sequence[Tiling]) -> Floats:
 def microseconds(problem: Problem, tilings: Floats, c: Constants = FITTED) -> Floats:
     threads_m, threads_n, slices, rows, columns, depth, splits, buffers, prefetch, memory, round_sums = tilings
     batches, m, n, k = problem[:4]
+    b_bits = 32 if problem.b_bits == 16 else problem.b_bits  # a tiling measures the same with float16 weights
     staged = buffers > 0
     threads, tile_m, tile_n, tile_k = (
         threads_m * threads_n * slices,
@@ -105,7 +105,7 @@ def microseconds(problem: Problem, tilings: Floats, c: Constants = FITTED) -> Fl
         + np.where(staged, staging, c.direct_fetch * fetches + c.direct_step + c.guard * fetches * (k % tile_k > 0))
         + c.scalar_load * (loads - fetches)
         + c.gather * a_fetches * problem.a_loads * (problem.a_reuse > 1)
-        + {32: 0, 16: c.widen}.get(problem.b_bits, c.unpack) * b_fetches
+        + c.unpack * b_fetches * (b_bits < 32)
     )
     unstaged = np.where(prefetch > 0, c.prefetch_registers * fetches, np.minimum(4 * fetches, 4 * sums + 16))
     registers = 4 * sums + np.where(staged, 4 * fetches + 4 * rows + 2 * columns, unstaged) + c.spare_registers
@@ -126,7 +126,7 @@ def microseconds(problem: Problem, tilings: Floats, c: Constants = FITTED) -> Fl
         + c.narrow_line * b_fetches * np.minimum(slices, _WARP / threads_n),
     )
     a_bytes = np.minimum(tile_m, m) * np.maximum(tile_k * 4, 64) * (c.window_miss if problem.a_reuse > 1 else 1)
-    b_bytes = np.maximum(tile_n * problem.b_bits / 8, 32) * tile_k
+    b_bytes = np.maximum(tile_n * b_bits / 8, 32) * tile_k
 
     # One workgroup alone, from start to end.
     stores = np.ceil(sums / slices)
@@ -148,7 +148,7 @@ def microseconds(problem: Problem, tilings: Floats, c: Constants = FITTED) -> Fl
     resident = np.maximum(np.minimum(resident, c.workgroup_kilobytes * 1024 / np.maximum(memory, 1)) // 1, 1)
     waves = (np.ceil(each / resident) + np.maximum(each / resident, 1)) / 2
     load = c.rounding * each + (1 - c.rounding) * np.maximum(workgroups / PROCESSORS, 1)
-    traffic = batches * (4 * m * k / problem.a_reuse + k * n * problem.b_bits / 8 + 4 * m * n)
+    traffic = batches * (4 * m * k / problem.a_reuse + k * n * b_bits / 8 + 4 * m * n)
     cycles = _norm(
         c,
         chain * waves,
