@@ -23,8 +23,8 @@ def failures(results: Results) -> list[str]:
 
 def tables(results: Results) -> str:
     suite = [name for name in SUITE if name in results]
-    halves = [name for name in results if name.endswith("_f16")]
-    others = [name for name in results if name not in (*suite, *halves)]
+    halves = [f"{name}_f16" for name in SUITE if f"{name}_f16" in results]
+    others = sorted(results.keys() - {*suite, *halves})
     parts = [
         _speed_table(results, suite, with_mean=True),
         _speed_table(results, others, with_mean=False),
