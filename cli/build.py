@@ -17,8 +17,12 @@ Examples:
 
 
 @click.command("build", epilog=EXAMPLES)
+@click.option(
+    "--derived-weights/--no-derived-weights", default=True,
+    help="Let 3x3 convolutions keep transformed weights on the GPU: faster, for up to 7 times their memory.",
+)  # fmt: skip
 @click.pass_obj
-def command(session: Session) -> None:
+def command(session: Session, derived_weights: bool) -> None:
     """Write model.wasm, model.json, shaders/ and runtime/, with the database's kernels where it has any."""
     from webgpu_compile.compiler.stages import build
     from webgpu_compile.compiler.wording import count
@@ -27,7 +31,7 @@ def command(session: Session) -> None:
 
     workspace = session.workspace
     with session.progress("Building"):
-        built, skipped = build(workspace)
+        built, skipped = build(workspace, derived_weights=derived_weights)
     state = "is up to date" if skipped else f"has {count(built.shaders, 'shader')}"
     session.report(
         {"skipped": skipped, "kernels": built.kernels, "tuned": built.tuned, "shaders": built.shaders},

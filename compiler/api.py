@@ -33,6 +33,7 @@ def compile_model(
     state: bool = False,
     sample: str | None = None,
     dump_ir: StrPath | None = None,
+    derived_weights: bool = True,
     encoding: stages.Encoding = "raw",
     shard_mb: int = stages.DEFAULT_SHARD_MB,
     work_dir: StrPath | None = None,
@@ -63,7 +64,7 @@ def compile_model(
     workspace = Workspace.at(output, work_dir, db, target)
     with workspace.locked():
         import_model(workspace, model, options, function=function, add=add)
-        stages.build(workspace)
+        stages.build(workspace, derived_weights=derived_weights)
         stages.export_params(workspace, encoding=encoding, shard_mb=shard_mb)
     return workspace.output
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -32,6 +32,7 @@ class Built:
     kernels: int
     tuned: int
     shaders: int
+    derived_weights: bool
 
 
 @dataclass(frozen=True)
@@ -45,14 +46,11 @@ class Exported:
     bytes: int = 0
 
 
-def build(workspace: Workspace) -> tuple[Built, bool]:
+def build(workspace: Workspace, *, derived_weights: bool = True) -> tuple[Built, bool]:
     """Write the host program, the shaders and the runtime. Also returns whether they were up to date."""
-    program, database, target = (
-        program_digest(current_functions(workspace)),
-        _database_digest(workspace),
-        workspace.target,
-    )
-    key = digest(compiler_digest(), program, database, repr(target.limits))
+    program, database = program_digest(current_functions(workspace)), _database_digest(workspace)
+    target = replace(workspace.target, derived_weights=derived_weights)
+    key = digest(compiler_digest(), program, database, repr((target.limits, derived_weights)))
     record = workspace.work / "build.json"
     built = read_record(record, Built)
     skipped = built is not None and built.key == key and _are_unchanged(workspace.output, built.files)
@@ -67,7 +65,8 @@ def build(workspace: Workspace) -> tuple[Built, bool]:
         description = build_bundle(whole, variants, workspace.output, target=target, weights_digest=weights)
         tuned = sum(any(variant.tuned for variant in kernel.variants) for kernel in description.kernels)
         files = _states(workspace.output, description.paths)
-        built = Built(key, program, database, files, len(description.kernels), tuned, len(description.shaders))
+        kernels, shaders = len(description.kernels), len(description.shaders)
+        built = Built(key, program, database, files, kernels, tuned, shaders, derived_weights)
         write_record(record, built)
     workspace.touch("build")
     return built, skipped
@@ -103,6 +102,12 @@ def export_params(
         write_record(workspace.work / "export-params.json", exported)
     workspace.touch("export-params")
     return exported, skipped
+
+
+def allows_derived_weights(workspace: Workspace) -> bool:
+    """As the bundle was last built."""
+    built = read_record(workspace.work / "build.json", Built)
+    return built is None or built.derived_weights
 
 
 def exported_weights(workspace: Workspace) -> Exported:

@@ -105,7 +105,7 @@ class Check:
         if like := self._imported:
             options = ImportOptions(like.dims, like.shapes, {}, tuple(names), None, like.precision, like.quantize)
         probe, _ = import_model(scratch, model.path, options)
-        stages.build(scratch)
+        stages.build(scratch, derived_weights=stages.allows_derived_weights(self.workspace))
         stages.export_params(scratch, encoding=stages.exported_weights(self.workspace).encoding)
         feed = model.feed(inputs)
         with self.open_bundle(scratch.output) as loaded:

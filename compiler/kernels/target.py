@@ -25,6 +25,7 @@ _DESKTOP_LIMITS = {
 class Target:
     name: str
     limits: dict[str, int]  # by WebGPU's names, never below its defaults
+    derived_weights: bool = True  # whether a kernel may keep a transformed copy of its weights on the GPU
 
     @property
     def workgroup_bytes(self) -> int:

@@ -39,6 +39,9 @@ def _misfit(task: Task, record: Record) -> str | None:
     )
     if family is None or not is_current or record.at.keys() != task.work.sizes.keys():
         return "they were measured on other versions of the kernels; run `tune` again"
-    if registry.refusal(dataclasses.replace(task.work, sizes=record.at), family, record.knobs):
+    work = dataclasses.replace(task.work, sizes=record.at)
+    if reason := family.declines(work):
+        return f"{family.name} does not apply, as {reason}"
+    if registry.refusal(work, family, record.knobs):
         return "their knobs do not fit this target, or the kernels as they are now"
     return None

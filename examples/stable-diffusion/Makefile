@@ -4,6 +4,8 @@ MODEL ?= stable-diffusion-v1-5/stable-diffusion-v1-5
 SIZE ?= 0
 # --precision f16 halves the download.
 IMPORT_FLAGS ?=
+# --no-derived-weights saves 4.7 GB on the GPU, and slows the convolutions.
+BUILD_FLAGS ?=
 PORT ?= 8000
 COMPILE := webgpu-compile -o dist/model --work-dir dist.work
 NETWORKS := $(foreach name,text unet step vae,onnx/$(name)/model.onnx)
@@ -26,7 +28,7 @@ dist.work/import.done: $(NETWORKS)
 		import onnx/vae/model.onnx --add --function vae $(IMPORT_FLAGS)
 
 dist.work/build.done: dist.work/import.done $(wildcard tuning.jsonl)
-	$(COMPILE) build
+	$(COMPILE) build $(BUILD_FLAGS)
 
 dist.work/export-params.done: dist.work/import.done
 	$(COMPILE) export-params

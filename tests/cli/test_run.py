@@ -8,9 +8,10 @@ import numpy as np
 import onnx
 import pytest
 
-from tests.support import model_from_text, run_cli, run_process
+from tests.support import model_from_text, one_node_model, random_array, run_cli, run_process
 from tests.support.samples import layers, save
 from webgpu_compile.compiler import compile_model
+from webgpu_compile.runtime import load
 
 X = np.arange(6, dtype="float32").reshape(2, 3) / 4
 IDS = np.array([2, 0])
@@ -157,3 +158,15 @@ def test_any_output_name_is_a_key(folder):
     save(model_from_text('(float[2] x) => (file, "../a b") { file = Neg(x)  "../a b" = Abs(x) }'))
     run_cli("import", "model.onnx", "build", "export-params", "run", "--output", "new/out.npz")
     assert set(np.load("new/out.npz")) == {"file", "../a b"}
+
+
+def test_a_build_without_derived_weights(folder):
+    save(one_node_model("Conv", [(1, 128, 32, 32)], [random_array((128, 128, 3, 3))], pads=[1] * 4))
+
+    def derived_bytes(*flags):
+        run_cli("import", "model.onnx", "build", *flags, "export-params", "run", "--check")
+        with load("dist") as model:
+            return model.memory()["derived"]
+
+    assert derived_bytes() >= 128 * 128 * 16 * 4
+    assert derived_bytes("--no-derived-weights") == 0

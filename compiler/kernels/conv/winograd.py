@@ -96,6 +96,8 @@ class Winograd(Family):
         is_dense = integers(kernel, "strides") == integers(kernel, "dilations") == (1, 1)
         if (ky, kx) != (3, 3) or not is_dense or kernel.attrs["groups"] != 1:
             return "it is not a 3x3 convolution with no stride, dilation or groups"
+        if not work.target.derived_weights:
+            return "it needs derived weights"
         if not is_constant(kernel, "w") or any(read.dtype != "float32" for read in kernel.reads.values()):
             return "its weights are not float parameters"
         if not (isinstance(inputs, int) and isinstance(outputs, int) and min(inputs, outputs) >= _FEWEST_CHANNELS):
