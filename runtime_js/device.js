@@ -5,6 +5,21 @@ import { DeviceError, messageOf } from "./errors.js";
 /** @type {GPUErrorFilter[]} Popped from the end: running out of memory causes validation errors, so it goes first. */
 const FILTERS = ["validation", "internal", "out-of-memory"];
 
+/** @type {Record<string, string>} Deno gives a vendor's PCI number where browsers give these names. */
+const VENDORS = {
+  0x1002: "amd",
+  0x1010: "img-tec",
+  0x106b: "apple",
+  0x10de: "nvidia",
+  0x13b5: "arm",
+  0x1414: "microsoft",
+  0x14e4: "broadcom",
+  0x1ae0: "google",
+  0x5143: "qualcomm",
+  0x8086: "intel",
+  0x10005: "mesa",
+};
+
 /** @type {WeakMap<GPUDevice, { users: number, gpu?: GPU, lost?: GPUDeviceLostInfo }>} */
 const records = new WeakMap();
 
@@ -32,9 +47,12 @@ export function release(device) {
 
 /** A retained device, and which of the bundle's traits hold on it. @param {Description} needs @param {import("./index.js").LoadOptions} options */
 export async function openDevice(needs, { device, gpu = globalThis.navigator?.gpu }) {
-  let info = device?.adapterInfo;
+  let info;
   if (device) {
     requireOf(device, needs, "request it in requestDevice(), or let load() open the device");
+    // Deno aborts on `adapterInfo` once the device's adapter has been collected.
+    if (!("Deno" in globalThis)) info = device.adapterInfo;
+    else if (needs.traits.some((trait) => trait.startsWith("adapter:"))) info = (await gpu.requestAdapter())?.info;
   } else {
     if (!gpu) {
       const remedy = "use a browser with WebGPU, on https or localhost; in Node, pass { gpu } from the webgpu package";
@@ -55,7 +73,7 @@ export async function openDevice(needs, { device, gpu = globalThis.navigator?.gp
     recordOf(device).gpu = gpu; // Dawn under Node crashes if this is collected first
   }
   retain(device);
-  const vendor = `adapter:${slug(info?.vendor)}`;
+  const vendor = `adapter:${slug(VENDORS[info?.vendor ?? ""] ?? info?.vendor)}`;
   const held = [vendor, `${vendor}/${slug(info?.architecture)}`, ...[...device.features].map((f) => `feature:${f}`)];
   return { device, traits: needs.traits.map((trait) => held.includes(trait)) };
 }

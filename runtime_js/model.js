@@ -35,11 +35,12 @@ export class Model {
   }
 
   /** @param {Record<string, unknown>} inputs @param {RunOptions} [options] */
-  async run(inputs, { function: name = this.#defaultName(), outputs: wanted, keepOnGpu = false, signal } = {}) {
+  async run(inputs, { function: name = this.#defaultName(), outputs: asked, keepOnGpu = false, signal } = {}) {
     const index = this.#indexOf(name);
     const { inputs: specs, outputs, states } = this.#description.functions[index];
     const given = new Map(Object.entries(inputs ?? {}));
-    const kept = Array.isArray(keepOnGpu) ? keepOnGpu : undefined;
+    const kept = keepOnGpu && keepOnGpu !== true ? [keepOnGpu].flat() : undefined;
+    const wanted = asked && [asked, kept ?? []].flat();
     for (const key of given.keys()) {
       if (states.includes(key))
         throw new InputError(
@@ -49,7 +50,7 @@ export class Model {
         );
       find("input", specs, key);
     }
-    for (const key of [wanted ?? [], kept ?? []].flat()) find("output", outputs, key);
+    for (const key of wanted ?? kept ?? []) find("output", outputs, key);
     /** @type {Call} */
     const call = {
       inputs: specs.map((spec) => checkInput(spec, given.get(spec.name))),
@@ -62,8 +63,11 @@ export class Model {
       ({ gpu }, i) => gpu && (specs[i].values || Reflect.get(gpu, "device") !== this.device),
     );
     if (this.#lastTurn || !this.#loaded.has(index) || toRead.length) {
-      // The upload comes later, when the caller may have reused the arrays.
-      for (const input of call.inputs) input.data = input.data?.slice();
+      // The upload comes later, when the caller may have reused the arrays. A Buffer's own `slice` copies nothing.
+      for (const input of call.inputs) {
+        const { data } = input;
+        input.data = ArrayBuffer.isView(data) ? Uint8Array.prototype.slice.call(data) : data?.slice();
+      }
     }
 
     return this.#inTurn(async (endTurn) => {

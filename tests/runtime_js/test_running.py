@@ -11,6 +11,7 @@ from tests.web.hosts import HERE, JavaScriptError
 from webgpu_compile.compiler.host import module
 from webgpu_compile.compiler.ir.program import Allocate, Copy, Input, Kernel, Launch, Output
 from webgpu_compile.compiler.kernels.family import Binding, Dispatch, Plan, Variant
+from webgpu_compile.runtime.adapters import choose_adapter
 
 X = random_array((3, 64))
 
@@ -167,10 +168,26 @@ def test_variants_follow_the_devices_features_and_adapter(js, tmp_path):
     script = """async () => { const { info, features } = await navigator.gpu.requestAdapter();
         return [info.vendor, features.has("subgroups")]; }"""
     vendor, has_subgroups = js.call(script)
+    if vendor.isdigit():  # Deno, which must match what `tune` records under wgpu
+        vendor = choose_adapter(None).key.partition("/")[0]
     by_feature = [("1", ("time-travel",)), ("subgroupMax(2)", ("subgroups",)), ("3",)]
     assert js.run(build_adders(tmp_path / "a", by_feature), {"x": np.int32(10)})["y"] == (12 if has_subgroups else 13)
     by_adapter = [("1", (), "another-vendor"), ("2", (), vendor), ("3",)]
     assert js.run(build_adders(tmp_path / "b", by_adapter), {"x": np.int32(10)})["y"] == 12
+
+
+def test_a_callers_device_may_outlive_its_adapter(deno, tmp_path):
+    script = """async (url) => {
+        const device = await navigator.gpu.requestAdapter().then((adapter) => adapter.requestDevice());
+        for (let round = 0; round < 3; round++) await new Promise((resolve) => setTimeout(resolve, 20, gc()));
+        const model = await (await import(url + "runtime/index.js")).load(url, { device });
+        const { y } = await model.run({ x: { data: [10], shape: [] } });
+        model.dispose();
+        device.destroy();
+        return y;
+    }"""
+    vendor = choose_adapter(None).key.partition("/")[0]
+    assert deno.call(script, deno.url(build_adders(tmp_path, [("2", (), vendor), ("3",)]))) == 12
 
 
 def test_a_shader_that_does_not_compile_is_named(js, tmp_path):
@@ -197,3 +214,18 @@ def test_long_work_is_cut_into_submissions_and_can_be_aborted(deno, monkeypatch)
     assert whole >= 6
     assert (cut, ending.partition(":")[0]) == (1, "AbortError")
     assert_close(y, X @ np.linalg.matrix_power(w, 6))
+
+
+def test_an_array_whose_slice_is_a_view_may_be_reused_too(js):
+    body = """class LikeBuffer extends Float32Array { slice() { return this.subarray(); } }
+        const data = new LikeBuffer(64);
+        return Promise.all([1, 2, 3].map((value) => model.run({ x: { data: data.fill(value), shape: [1, 64] } })));"""
+    for value, outputs in enumerate(with_model(js, bundles.layers(), body), 1):
+        assert_close(outputs["y"], np.full((1, 64), value, "float32") * W * V)
+
+
+def test_outputs_and_kept_outputs_by_name(js):
+    body = """const { h, y } = await model.run(rows(1), { outputs: "y", keepOnGpu: "h" });
+        h.dispose();
+        return ["data" in y, "data" in h];"""
+    assert with_model(js, bundles.layers(), body) == [True, False]

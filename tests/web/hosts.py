@@ -208,7 +208,8 @@ def chromium(page, site):
 
 @pytest.fixture(scope="session")
 def deno():
-    host = ShellHost([deno_binary(), "run", "--no-config", "--no-npm", "--allow-read"], DENO_NO_UPDATE_CHECK="1")
+    flags = ["--no-config", "--no-npm", "--allow-read", "--v8-flags=--expose-gc"]
+    host = ShellHost([deno_binary(), "run", *flags], DENO_NO_UPDATE_CHECK="1")
     yield host
     host.close()
 

@@ -31,10 +31,10 @@ export function randomInput({ name, dtype, indexLimit, values }, shape, seed) {
 
 /** Numbers that the user typed, or one for all elements. @param {string} text @param {number[]} shape @returns {InputTensor} */
 export function typedInput(text, shape) {
-  const numbers = text
-    .trim()
-    .split(/[\s,]+/)
-    .map(Number);
+  const numbers = (text.match(/[^\s,[\]]+/g) ?? []).map((word) => {
+    if (Number.isNaN(Number(word)) && word !== "NaN") throw new Error(`'${word}' is not a number`);
+    return Number(word);
+  });
   return { data: numbers.length === 1 ? Array(elementCount(shape)).fill(numbers[0]) : numbers, shape };
 }
 
