@@ -8,10 +8,13 @@ from __future__ import annotations
 
 import difflib
 import importlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import click
+
+INTERRUPTED = 130  # as shells report SIGINT
 
 
 class Chain(click.Group):
@@ -20,6 +23,14 @@ class Chain(click.Group):
     def __init__(self, *, summaries: dict[str, str], **kwargs: Any) -> None:
         super().__init__(chain=True, invoke_without_command=True, no_args_is_help=True, **kwargs)
         self.summaries = summaries
+
+    def make_context(self, *args: Any, **kwargs: Any) -> click.Context:
+        with _interruptible():
+            return super().make_context(*args, **kwargs)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with _interruptible():
+            return super().invoke(ctx)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.summaries)
@@ -90,3 +101,12 @@ def _find_option(command: click.Command, ctx: click.Context, word: str) -> click
     name = word.partition("=")[0] if word.startswith("--") else word[:2]
     options = (parameter for parameter in command.get_params(ctx) if isinstance(parameter, click.Option))
     return next((option for option in options if name in (*option.opts, *option.secondary_opts)), None)
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """Ctrl-C outside a command has the same status as inside one. click would make it 1."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise click.exceptions.Exit(INTERRUPTED) from None

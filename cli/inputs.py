@@ -16,6 +16,8 @@ from webgpu_compile.runtime.bundle import Description, Function, Input
 from webgpu_compile.runtime.errors import InputError
 from webgpu_compile.runtime.names import listed, suggest
 
+_GIVEN_BY_TOOLS = ("arr_0", "input_0")  # numpy's and ONNX's names for an array that has none
+
 log = logging.getLogger(__name__)
 
 
@@ -75,7 +77,10 @@ def _read(
         return {tensor.name: picture}
     if name != UNNAMED:
         return {name: read_array(path, name)}
-    return {key or _input(function, key, path).name: array for key, array in read_arrays(path).items()}
+    arrays = read_arrays(path)
+    if len(arrays) == len(function.inputs) == 1 and next(iter(arrays)) in _GIVEN_BY_TOOLS:
+        return {function.inputs[0].name: next(iter(arrays.values()))}
+    return {key or _input(function, key, path).name: array for key, array in arrays.items()}
 
 
 def _input(function: Function, name: str, path: Path) -> Input:

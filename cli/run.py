@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from webgpu_compile.compiler.checking.verdict import Verdict
     from webgpu_compile.compiler.ir.recipes import Array
     from webgpu_compile.compiler.pictures import PictureOptions
+    from webgpu_compile.runtime.bundle import Function
 
     from .browser import BrowserOptions
     from .session import Session
@@ -72,7 +73,7 @@ def command(
     from webgpu_compile.compiler.stages import check_bundle_is_current
     from webgpu_compile.runtime.bundle import read_description
 
-    from .inputs import gather_inputs
+    from .inputs import choose_function, gather_inputs
 
     if not check and any(value is not None for value in (reference, rtol, atol, save_case)):
         raise click.UsageError("--reference, --rtol, --atol and --save-case need --check.")
@@ -80,7 +81,8 @@ def command(
         raise click.UsageError("--output takes a file that ends in .npz, .png, .jpg or .webp.")
     workspace = session.workspace
     check_bundle_is_current(workspace)
-    function, inputs = gather_inputs(read_description(workspace.output), function, input_files, at, picture)
+    description = read_description(workspace.output)
+    function, inputs = gather_inputs(description, function, input_files, at, picture)
 
     verdict = None
     with open_device(device, browser) as loader:
@@ -91,7 +93,7 @@ def command(
             outputs = model.run(inputs, function=function)
             elapsed_ms = (time.perf_counter() - start) * 1e3
         if output:
-            _write(output, outputs, picture)
+            _write(output, choose_function(description, function), outputs, picture)
         if check:
             from webgpu_compile.compiler.checking.verdict import Check
 
@@ -107,10 +109,10 @@ def command(
     if verdict is None:
         session.report(fields, _table(outputs, None), summary=output is not None)
     else:
-        _report_check(session, fields, outputs, verdict, save_case)
+        _report_check(session, fields, outputs, verdict)
 
 
-def _write(path: Path, outputs: Mapping[str, Array], options: PictureOptions) -> None:
+def _write(path: Path, function: Function, outputs: Mapping[str, Array], options: PictureOptions) -> None:
     from webgpu_compile.compiler.pictures import is_picture, write_picture
     from webgpu_compile.compiler.tensor_files import write_npz
     from webgpu_compile.runtime.errors import InputError
@@ -118,7 +120,8 @@ def _write(path: Path, outputs: Mapping[str, Array], options: PictureOptions) ->
     if not is_picture(path):
         write_npz(path, outputs)
     elif len(outputs) == 1:
-        write_picture(path, next(iter(outputs.values())), options)
+        declared = [size if isinstance(size, int) else None for size in function.outputs[0].shape]
+        write_picture(path, next(iter(outputs.values())), options, declared)
     else:
         remedy = "write an .npz file, or import with --keep-output"
         raise InputError(
@@ -127,7 +130,7 @@ def _write(path: Path, outputs: Mapping[str, Array], options: PictureOptions) ->
 
 
 def _report_check(
-    session: Session, fields: Mapping[str, object], outputs: Mapping[str, Array], verdict: Verdict, case: Path | None
+    session: Session, fields: Mapping[str, object], outputs: Mapping[str, Array], verdict: Verdict
 ) -> None:
     from webgpu_compile.runtime.errors import Error
 
@@ -149,8 +152,8 @@ def _report_check(
     cause = f"it does not match onnxruntime within {verdict.tolerance}: {fault}"
     if departure is None:
         remedy = "no node departs when compiled again; check that the bundle comes from this model and these weights"
-    elif case:
-        remedy = f"that node and its inputs are in {case}, for a bug report"
+    elif verdict.case:
+        remedy = f"that node and its inputs are in {verdict.case}, for a bug report"
     else:
         remedy = "add --save-case DIR to write that node as a small model for a bug report"
     raise Error(f"{cause}\n  {departure}" if departure else cause, where=f"output {name!r}", remedy=remedy)

@@ -18,9 +18,9 @@ from rich.text import Text
 from webgpu_compile.compiler.workspace import Workspace
 from webgpu_compile.runtime.errors import Error
 
+from .chain import INTERRUPTED
 from .display import printable
 
-INTERRUPTED = 130  # as shells report SIGINT
 PLAIN_PROGRESS_SECONDS = 10
 
 log = logging.getLogger(__name__)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -47,11 +48,22 @@ class WatchedFile:
     path: Path
     state: tuple[int, int, int]
     sha256: str
+    from_work: Path  # where it lies from the work folder, which finds it in a project that was copied or moved
 
     @classmethod
-    def of(cls, path: Path) -> WatchedFile:
-        return cls(path.absolute(), file_state(path), file_digest(path))
+    def of(cls, path: Path, work: Path) -> WatchedFile:
+        path, work = path.absolute(), work.resolve()
+        from_work = Path(os.path.relpath(path, work)) if path.anchor == work.anchor else path
+        return cls(path, file_state(path), file_digest(path), from_work)
 
     def is_unchanged(self) -> bool:
+        return self._matches(self.path)
+
+    def changed_copy(self, work: Path) -> Path | None:
+        """The file, or the one in its place beside a moved work folder, if that is there and differs."""
+        places = dict.fromkeys([(work / self.from_work).resolve(), self.path.resolve()])
+        return next((path for path in places if path.exists() and not self._matches(path)), None)
+
+    def _matches(self, path: Path) -> bool:
         """Reads the content only if the file has been touched since."""
-        return self.path.is_file() and (file_state(self.path) == self.state or file_digest(self.path) == self.sha256)
+        return path.is_file() and (file_state(path) == self.state or file_digest(path) == self.sha256)

@@ -93,8 +93,8 @@ def current_functions(workspace: Workspace) -> dict[str, ImportedFunction]:
         if function.version != tool_version():
             raise BundleError(f"version {function.version} imported this program", where=where, remedy=IMPORT_AGAIN)
         for file in function.watched:
-            if file.path.exists() and not file.is_unchanged():
-                raise BundleError("this file has changed since import", where=str(file.path), remedy=IMPORT_AGAIN)
+            if changed := file.changed_copy(workspace.work):
+                raise BundleError("this file has changed since import", where=str(changed), remedy=IMPORT_AGAIN)
         functions[name] = function
     return functions
 

@@ -97,13 +97,13 @@ def _compile(workspace: Workspace, model: Model, options: ImportOptions, name: s
     files = [model] if isinstance(model, Path) else []
     if options.params:
         files += sorted(options.params.glob("*-cache.json")) if options.params.is_dir() else [options.params]
-    watched = {path.absolute(): WatchedFile.of(path) for path in files if path.is_file()}
+    watched = {path.absolute(): WatchedFile.of(path, workspace.work) for path in files if path.is_file()}
 
     graph, sources, reference = _read(model, options, folder / "spill", workspace.target)
     program = lower(graph, name, options)
 
     for path in sorted({Path(source.place.path) for source in sources.values()} - set(watched)):
-        watched[path] = WatchedFile.of(path)
+        watched[path] = WatchedFile.of(path, workspace.work)
     contents = {PROGRAM: codec.dumps(program), SOURCES: msgspec.json.encode(sources)}
     if reference is not None:
         contents[SKELETON] = reference

@@ -38,8 +38,11 @@ def read_picture(path: Path, shape: Sequence[int | None], dtype: DTypeLike, opti
     if np.issubdtype(dtype, np.floating):
         mean, std = _statistics(options, levels.shape[-1])
         values = (levels - mean) / std
-    else:
+    elif np.can_cast(np.uint8, dtype):
         values = np.rint(levels * 255)
+    else:
+        remedy = "give the input as an .npy or .npz file"
+        raise InputError(f"{np.dtype(dtype)} cannot hold its levels, 0 to 255", where=str(path), remedy=remedy)
     if channels_first:
         values = values.transpose(2, 0, 1)
     return np.ascontiguousarray(values.reshape((1,) * (len(shape) - 3) + values.shape), dtype)
@@ -54,10 +57,14 @@ def describe_reading(tensor: NDArray[Any], options: PictureOptions) -> str:
     return f"{size} ({options.resize}, bilinear), levels 0 to 1, mean {mean}, deviation {std}"
 
 
-def write_picture(path: Path, tensor: NDArray[Any], options: PictureOptions) -> None:
-    """The reverse of `read_picture`. Levels outside the range are clipped."""
+def write_picture(
+    path: Path, tensor: NDArray[Any], options: PictureOptions, declared: Sequence[int | None] = ()
+) -> None:
+    """The reverse of `read_picture`. Levels outside the range are clipped. `declared` is the shape in the model."""
     values: NDArray[Any] = tensor[None] if tensor.ndim == 2 else tensor
-    channels_first = _has_channels_first(values.shape, str(path))
+    # A free height that happens to be 1, 3 or 4 is still a height.
+    is_last = len(declared) >= 3 and declared[-3] is None and declared[-1] in CHANNEL_COUNTS
+    channels_first = _has_channels_first(values.shape, str(path)) and not is_last
     if not values.size or np.isnan(values).any():
         raise InputError("the output is empty or holds NaN", where=str(path), remedy="write it to an .npz file")
     values = values[(0,) * (values.ndim - 3)]
@@ -72,6 +79,7 @@ def write_picture(path: Path, tensor: NDArray[Any], options: PictureOptions) -> 
     file_format = FORMATS[path.suffix.lower()]
     if pixels.shape[-1] == 4 and file_format == "JPEG":
         raise InputError("JPEG has no alpha channel", where=str(path), remedy="write a .png or .webp file")
+    path.parent.mkdir(parents=True, exist_ok=True)
     Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels).save(path, file_format, quality=95)
 
 
@@ -98,7 +106,8 @@ def _decode(path: Path) -> NDArray[np.float32]:
             picture = ImageOps.exif_transpose(file)
             if picture.mode.startswith("I"):  # Pillow's own conversion clips 16-bit grey
                 grey = np.asarray(picture, np.float32) / 65535
-                return np.stack([grey, grey, grey, np.ones_like(grey)], axis=-1)
+                opaque = np.asarray(picture) != picture.info.get("transparency", -1)
+                return np.stack([grey, grey, grey, opaque], axis=-1)
             return np.asarray(picture.convert("RGBA"), np.float32) / np.float32(255)
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         remedy = "give a whole JPEG, PNG or WebP file"

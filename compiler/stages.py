@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+from webgpu_compile.runtime.bundle import DESCRIPTION_FILE, read_description
 from webgpu_compile.runtime.errors import BundleError
 
 from .fingerprints import compiler_digest, digest, file_digest, file_state
@@ -28,6 +29,7 @@ class Built:
     key: str
     program_digest: str
     database_digest: str
+    description_digest: str
     files: FileStates
     kernels: int
     tuned: int
@@ -66,7 +68,8 @@ def build(workspace: Workspace, *, derived_weights: bool = True) -> tuple[Built,
         tuned = sum(any(variant.tuned for variant in kernel.variants) for kernel in description.kernels)
         files = _states(workspace.output, description.paths)
         kernels, shaders = len(description.kernels), len(description.shaders)
-        built = Built(key, program, database, files, kernels, tuned, shaders, derived_weights)
+        written = file_digest(workspace.output / DESCRIPTION_FILE)
+        built = Built(key, program, database, written, files, kernels, tuned, shaders, derived_weights)
         write_record(record, built)
     workspace.touch("build")
     return built, skipped
@@ -125,10 +128,14 @@ def check_bundle_is_current(workspace: Workspace) -> None:
     if built is None or built.program_digest != program_digest(functions):
         cause = "the model that was last imported has not been built"
         raise BundleError(cause, where=str(workspace.output), remedy="run `build export-params` first")
+    read_description(workspace.output)  # it has the better message for a missing or damaged one
+    if file_digest(workspace.output / DESCRIPTION_FILE) != built.description_digest:
+        cause = f"this is not the bundle that was last built from {workspace.work}"
+        raise BundleError(cause, where=str(workspace.output), remedy="run `build export-params` again")
     for file in (file for function in functions.values() for file in function.watched):
-        if file.path.exists() and not file.is_unchanged():
+        if changed := file.changed_copy(workspace.work):
             cause = "this file has changed since the bundle was built from it"
-            raise BundleError(cause, where=str(file.path), remedy="run `import`, `build` and `export-params` again")
+            raise BundleError(cause, where=str(changed), remedy="run `import`, `build` and `export-params` again")
     if workspace.database.exists() and built.database_digest != _database_digest(workspace):
         log.warning("the bundle was not built with %s as it is now; run `build` to use it", workspace.database)
 

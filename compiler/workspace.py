@@ -25,6 +25,8 @@ Stage = Literal["import", "tune", "build", "export-params"]
 RecordT = TypeVar("RecordT")
 StrPath = str | os.PathLike[str]
 SCRATCH = "reference.tmp"  # in the work folder
+MARKER = "webgpu-compile.work"  # shows that the names below are the tool's own in this folder
+REPLACED = ("import.json", "build.json", "export-params.json", SCRATCH)
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +63,16 @@ class Workspace:
             if folder.exists() and not folder.is_dir():
                 raise BundleError("this is a file, not a folder", where=str(folder), remedy="name another folder")
         with lock_on(self.output), _holding(self.work / "work.lock", self.work) if writing else nullcontext():
+            if writing:
+                self._claim_work_folder()
             yield
+
+    def _claim_work_folder(self) -> None:
+        taken = [path for name in REPLACED if (path := self.work / name).exists()]
+        if taken and not (self.work / MARKER).exists():
+            cause = "the work folder needs this name, and the tool did not write the file"
+            raise BundleError(cause, where=str(taken[0]), remedy="name another folder with --work-dir")
+        (self.work / MARKER).touch()
 
     def touch(self, stage: Stage) -> None:
         """Tell Make that `stage` has succeeded."""

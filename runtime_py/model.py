@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -28,14 +29,18 @@ Inputs = Mapping[str, ArrayLike | GpuTensor]
 
 _CACHED_STARTS = 64
 
+log = logging.getLogger(__name__)
 
-def load(folder: str | os.PathLike[str], *, device: str | None = None, functions: Iterable[str] | None = None) -> Model:
+
+def load(
+    folder: str | os.PathLike[str], *, device: int | str | None = None, functions: Iterable[str] | None = None
+) -> Model:
     """Load the bundle in `folder` onto a GPU.
 
     `device` is an adapter's number or a part of its name. Only the weights of `functions` (by default, all) are loaded
     now; any other function is loaded when it first runs.
     """
-    model = Model(Path(folder), device)
+    model = Model(Path(folder), None if device is None else str(device))
     try:
         for name in (
             [function.name for function in model.description.functions] if functions is None else _names(functions)
@@ -54,6 +59,8 @@ class Model:
         self.description = read_description(folder)
         self._folder = folder.absolute()
         self._manifest = read_manifest(folder, self.description)
+        if self.has_stand_in_weights:
+            log.warning("%s has stand-in weights, not the model's own", folder)
         self._device = _open_device_for(self.description, device)
         self._host = HostProgram(folder, self.description, self._device.has_trait)
         self._executor = Executor(self._device, self.description, self._host)
@@ -106,7 +113,7 @@ class Model:
         index = self._index(function)
         signature = self.description.functions[index]
         wanted = tuple(range(len(signature.outputs))) if outputs is None else _output_indices(signature, outputs)
-        if keep_on_gpu is False:
+        if not keep_on_gpu:
             run = Run(signature, to_host=wanted)
         else:
             kept = wanted if keep_on_gpu is True else _output_indices(signature, keep_on_gpu)

@@ -60,13 +60,17 @@ def word_bytes(shape: tuple[int, ...]) -> int:
 
 def accept(value: ArrayLike | GpuTensor, signature: Input, device: Device) -> np.ndarray | GpuTensor:
     """`value` in the model's own type and rank, if that keeps its values."""
-    dtype = _TYPES[signature.dtype]
     if isinstance(value, GpuTensor):
         buffer_of(value, _place(signature))
-        if value._device is device and value.dtype == dtype and not signature.values:
+        if value._device is device and value.dtype == _TYPES[signature.dtype] and not signature.values:
             _check_rank(value.shape, signature)
             return value
         value = value.read()
+    return accept_array(value, signature)
+
+
+def accept_array(value: ArrayLike, signature: Input) -> np.ndarray:
+    dtype = _TYPES[signature.dtype]
     try:
         array = np.asarray(value)
     except (ValueError, TypeError) as error:

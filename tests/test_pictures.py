@@ -74,3 +74,19 @@ def test_refusals(tmp_path, keep, shape, options, message):
     path.write_bytes(path.read_bytes()[:keep])
     with pytest.raises(InputError, match=message):
         read_picture(path, shape, "float32", options)
+
+
+def test_a_low_picture_keeps_the_declared_layout(tmp_path):
+    write_picture(tmp_path / "new/a.png", PIXELS[:4], PLAIN, [None, None, 3])
+    np.testing.assert_array_equal(Image.open(tmp_path / "new/a.png"), PIXELS[:4])
+
+
+@pytest.mark.parametrize("dtype", ["int8", "bool"])
+def test_a_type_that_cannot_hold_the_levels_is_refused(tmp_path, dtype):
+    with pytest.raises(InputError, match="cannot hold"):
+        read_picture(saved(tmp_path / "a.png", PIXELS), [None, None, 3], dtype, PLAIN)
+
+
+def test_the_transparent_level_of_16_bit_grey_becomes_white(tmp_path):
+    path = saved(tmp_path / "a.png", np.array([[0, 13107]], "uint16"), transparency=0)
+    np.testing.assert_allclose(read_picture(path, [1, None, None], "float32", PLAIN).ravel(), [1, 0.2], atol=1e-6)

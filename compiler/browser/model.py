@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,16 +12,21 @@ from numpy.typing import ArrayLike, NDArray
 
 from webgpu_compile.runtime.bundle import read_description
 from webgpu_compile.runtime.errors import InputError
+from webgpu_compile.runtime.tensors import accept_array
 from webgpu_compile.runtime.weights import read_manifest
 
 if TYPE_CHECKING:
     from .session import BrowserSession
+
+log = logging.getLogger(__name__)
 
 
 class BrowserModel:
     def __init__(self, session: BrowserSession, name: str, folder: Path) -> None:
         self.description = read_description(folder)
         self.has_stand_in_weights = read_manifest(folder, self.description).metadata.stand_in
+        if self.has_stand_in_weights:
+            log.warning("%s has stand-in weights, not the model's own", folder)
         self.adapter = session.adapter
         self._session = session
         self._name = name
@@ -30,7 +36,7 @@ class BrowserModel:
         self, inputs: Mapping[str, ArrayLike], *, function: str | None = None, outputs: Iterable[str] | None = None
     ) -> dict[str, NDArray[Any]]:
         options = _given(function=function, outputs=None if outputs is None else list(outputs))
-        results = self._session.call("run", model=self._name, inputs=_flatten(inputs), options=options)
+        results = self._session.call("run", model=self._name, inputs=self._encode(inputs, function), options=options)
         return {item["name"]: _array(item) for item in results}
 
     def benchmark(
@@ -38,7 +44,9 @@ class BrowserModel:
     ) -> list[float]:
         """Milliseconds a run, timed in the page, from host arrays to host arrays."""
         options = _given(function=function, runs=runs, warmup=warmup)
-        return list(self._session.call("benchmark", model=self._name, inputs=_flatten(inputs), options=options))
+        return list(
+            self._session.call("benchmark", model=self._name, inputs=self._encode(inputs, function), options=options)
+        )
 
     def reset(self, function: str | None = None) -> None:
         self._session.call("reset", model=self._name, **_given(name=function))
@@ -46,13 +54,20 @@ class BrowserModel:
     def close(self) -> None:
         self._session.notify("dispose", model=self._name)
 
+    def _encode(self, inputs: Mapping[str, ArrayLike], function: str | None) -> list[dict[str, object]]:
+        """Converted as a local run would. The page refuses names that the model lacks."""
+        functions = self.description.functions
+        chosen = [each for each in functions if each.name == (function or "main") or len(functions) == 1]
+        known = {item.name: item for each in chosen for item in each.inputs}
+        return _flatten({name: accept_array(v, known[name]) if name in known else v for name, v in inputs.items()})
+
 
 def _given(**options: object) -> dict[str, object]:
     return {name: value for name, value in options.items() if value is not None}
 
 
 def _flatten(inputs: Mapping[str, ArrayLike]) -> list[dict[str, object]]:
-    """Each array in a type that every browser has. The runtime converts it to the model's, if that keeps its values."""
+    """Each array in a type that every browser has."""
     tensors: list[dict[str, object]] = []
     for name, value in inputs.items():
         array = np.asarray(value)

@@ -53,7 +53,8 @@ def compare(actual: Array, expected: Array, tolerance: Tolerance) -> Comparison:
     errors = np.abs(ours - theirs)
     error, largest = float(errors.max(initial=0)), float(np.abs(theirs).max(initial=0))
     cosine, fault = None, None
-    if tolerance.cosine is not None:
+    is_quantity = expected.dtype.kind == "f" or expected.dtype.name in ("int8", "uint8")  # not an id or a flag
+    if tolerance.cosine is not None and is_quantity:
         cosine, passes = tolerance.cosine.judge(ours, theirs)
         if not passes and error > tolerance.atol:
             fault = f"its mean cosine is {cosine:.6f}" + (", but its scale is off" * (cosine >= tolerance.cosine.least))

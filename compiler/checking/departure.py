@@ -44,7 +44,9 @@ def find_departure(
     for nodes, expected in _reference_values(reference, inputs, shared):
         actual = probe(list(expected))
         for name, value in expected.items():
-            if fault := compare(actual[name], value, tolerance).fault:
+            # Sums of rounded activations are quantities, though their type is int32.
+            dtype = "float64" if tolerance.cosine and nodes[name].op_type.endswith("Integer") else value.dtype
+            if fault := compare(actual[name].astype(dtype), value.astype(dtype), tolerance).fault:
                 return Departure(nodes[name], name, fault)
             if value.dtype.kind == "f":
                 candidates.append((nodes[name], name))

@@ -13,14 +13,15 @@ import numpy as np
 import onnx
 import onnxruntime
 
+from webgpu_compile.runtime.bundle import read_description
 from webgpu_compile.runtime.errors import BundleError, ModelError
+from webgpu_compile.runtime.weights import read_manifest
 
 from ..hub import locate_model
 from ..imported import SKELETON, current_functions, find_function, load_sources, read_file
 from ..ir.recipes import Array
 from ..onnx_edit import with_outputs
 from ..params.sources import open_model, rebuild_model
-from ..stages import exported_weights
 from ..workspace import SCRATCH, StrPath, Workspace
 
 _NAME_IT = "name the ONNX file with --reference"
@@ -102,5 +103,6 @@ def open_reference(workspace: Workspace, function: str, model: StrPath | None = 
             sources = load_sources(workspace)
         else:
             raise BundleError(f"it holds no ONNX model for {function!r}", where=str(workspace.work), remedy=_NAME_IT)
-        path = rebuild_model(skeleton, sources, folder, stand_ins=exported_weights(workspace).stand_ins)
+        manifest = read_manifest(workspace.output, read_description(workspace.output))
+        path = rebuild_model(skeleton, sources, folder, stand_ins=manifest.metadata.stand_in)
         yield Reference(path, onnx.load(path, load_external_data=False))

@@ -35,6 +35,7 @@ class Verdict:
     tolerance: Tolerance
     outputs: dict[str, Comparison]
     departure: Departure | None = None
+    case: Path | None = None  # where that node was written
 
     @property
     def passed(self) -> bool:
@@ -59,7 +60,8 @@ class Check:
             expected = reference.run(inputs, list(outputs))
             comparisons = {name: compare(value, expected[name], tolerance) for name, value in outputs.items()}
             if not Verdict(tolerance, comparisons).passed:
-                return Verdict(tolerance, comparisons, self._explain(reference, inputs, tolerance))
+                departure = self._explain(reference, inputs, tolerance)
+                return Verdict(tolerance, comparisons, departure, self._save(departure, reference, inputs))
             has_nan = any(value.dtype.kind == "f" and np.isnan(value).any() for value in expected.values())
             if has_nan:
                 node = first_nan(reference, inputs)
@@ -88,15 +90,22 @@ class Check:
             if self.reference is not None and has_imported_model(self.workspace, self.function):
                 own = stack.enter_context(open_reference(self.workspace, self.function))
             try:
-                departure = find_departure(
+                return find_departure(
                     reference, inputs, lambda names: self._probe(own, inputs, names), own.values(), tolerance
                 )
             except (Error, ImportError) as error:  # a GPU host need not have TVM; the verdict stands without it
                 log.warning("cannot look inside the model: %s", error)
                 return None
-            if departure and self.case:
-                write_case(self.case, departure, reference, inputs)
-            return departure
+
+    def _save(self, departure: Departure | None, reference: Reference, inputs: Mapping[str, Array]) -> Path | None:
+        if departure is None or self.case is None:
+            return None
+        try:
+            write_case(self.case, departure, reference, inputs)
+        except (Error, OSError) as error:  # the verdict matters more
+            log.warning("the case is not saved: %s", error)
+            return None
+        return self.case
 
     def _probe(self, model: Reference, inputs: Mapping[str, Array], names: Sequence[str]) -> dict[str, Array]:
         """The values `names` from a bundle that is made like the one under test."""

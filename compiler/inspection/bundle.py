@@ -64,6 +64,9 @@ def inspect_bundle(folder: Path, at: Mapping[str, int]) -> Report:
         "Limits needed": "above WebGPU's minimum" if _raised_limits(description) else "WebGPU's minimum",
         "Features needed": ", ".join(description.features) or "none",
     }
+    stand_ins = (folder / MANIFEST_FILE).exists() and read_manifest(folder, description).metadata.stand_in
+    if stand_ins:
+        facts["Weights"] = "stand-ins, not the model's own"
     charts = [
         Chart.of("Download (code gzipped)", download, in_bytes=True),
         *(Chart.of(f"GPU memory of {name}", usage.memory, in_bytes=True) for name, usage in usages.items()),
@@ -81,6 +84,7 @@ def inspect_bundle(folder: Path, at: Mapping[str, int]) -> Report:
             for f in description.functions
         ],
         "download": download,
+        "stand_ins": stand_ins,
         "limits": description.limits,
         "features": description.features,
         "kernels": kernels,

@@ -12,8 +12,11 @@ remove-background: main.js deno.json dist.work/build.done dist.work/export-param
 dist.work/import.done: $(wildcard $(MODEL))
 	webgpu-compile import $(MODEL) --keep-output output
 
-dist.work/build.done: dist.work/import.done $(wildcard tuning.jsonl)
+dist.work/build.done: dist.work/import.done dist/model.json $(wildcard tuning.jsonl)
 	webgpu-compile build
 
-dist.work/export-params.done: dist.work/import.done
+dist.work/export-params.done: dist.work/import.done dist/ndarray-cache.json
 	webgpu-compile export-params
+
+# With no recipe, these make a stage run again if its file is gone.
+dist/model.json dist/ndarray-cache.json:

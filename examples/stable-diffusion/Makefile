@@ -27,11 +27,14 @@ dist.work/import.done: $(NETWORKS)
 		import onnx/step/model.onnx --add --function step \
 		import onnx/vae/model.onnx --add --function vae $(IMPORT_FLAGS)
 
-dist.work/build.done: dist.work/import.done $(wildcard tuning.jsonl)
+dist.work/build.done: dist.work/import.done dist/model/model.json $(wildcard tuning.jsonl)
 	$(COMPILE) build $(BUILD_FLAGS)
 
-dist.work/export-params.done: dist.work/import.done
+dist.work/export-params.done: dist.work/import.done dist/model/ndarray-cache.json
 	$(COMPILE) export-params
+
+# With no recipe, these make a stage run again if its file is gone.
+dist/model/model.json dist/model/ndarray-cache.json:
 
 dist/index.html dist/main.js: dist/%: %
 	mkdir -p dist

@@ -16,11 +16,14 @@ serve: all
 dist.work/import.done: $(MODEL)
 	$(COMPILE) import $< $(IMPORT_FLAGS)
 
-dist.work/build.done: dist.work/import.done $(wildcard tuning.jsonl)
+dist.work/build.done: dist.work/import.done dist/model/model.json $(wildcard tuning.jsonl)
 	$(COMPILE) build
 
-dist.work/export-params.done: dist.work/import.done
+dist.work/export-params.done: dist.work/import.done dist/model/ndarray-cache.json
 	$(COMPILE) export-params
+
+# With no recipe, these make a stage run again if its file is gone.
+dist/model/model.json dist/model/ndarray-cache.json:
 
 dist/index.html dist/main.js dist/tiles.js: dist/%: %
 	mkdir -p dist

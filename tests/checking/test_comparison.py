@@ -39,3 +39,10 @@ def test_cosine(scale, noise, passes):
     expected = random_array((4, 128))
     actual = expected * scale + random_array((4, 128), seed=1) * noise
     assert (compare(actual, expected, Tolerance(cosine=CosineLimit("a test", 0.99))).fault is None) == passes
+
+
+@pytest.mark.parametrize("dtype, passes", [("int64", False), ("int32", False), ("bool", False), ("uint8", True)])
+def test_a_cosine_does_not_excuse_ids_or_flags(dtype, passes):
+    expected = np.full(1000, 200).astype(dtype)
+    actual = np.append(expected[1:], 0).astype(dtype)
+    assert (compare(actual, expected, Tolerance(cosine=CosineLimit("a test", 0.99))).fault is None) == passes

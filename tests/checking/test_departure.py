@@ -51,7 +51,9 @@ def test_finds_a_fault_in_a_kernel(folder, monkeypatch):
 
 def test_bisects_a_fault_that_needs_fusion(folder):
     inputs = {"x": random_array((2, 32))}
-    with open_reference(Workspace.at("dist"), "main", save(layers())) as reference:
+    save(layers())
+    run_cli(*BUILD)
+    with open_reference(Workspace.at("dist"), "main") as reference:
 
         def probe(names):
             """Wrong from `c` on, unless `b` is stored."""
@@ -95,5 +97,7 @@ def test_caches_start_empty_in_the_reference(folder):
 def test_a_case_overwrites_nothing(folder):
     before = save(layers()).read_bytes()
     flags = ["--check", "--reference", save(layers(seed=1), "other.onnx"), "--save-case", "."]
-    assert "exists already" in run_cli(*BUILD, "run", *flags, status=1).stderr
+    message = run_cli(*BUILD, "run", *flags, status=1).stderr
+    assert "exists already" in message
+    assert "the first to depart is node 'first'" in message
     assert Path("model.onnx").read_bytes() == before

@@ -138,3 +138,8 @@ def test_ctrl_c_is_clean(folder):
         message = child.stderr.read()
     assert (message.splitlines()[-1], child.returncode) == ("error: interrupted", 130)
     assert "Traceback" not in message
+
+
+def test_ctrl_c_before_the_first_command(monkeypatch):
+    monkeypatch.setattr(main, "get_command", lambda *_: signal.default_int_handler(signal.SIGINT, None))
+    run_cli("build", status=130)

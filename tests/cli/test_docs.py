@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -40,6 +41,8 @@ def test_the_makefile(folder):
     Path("model.onnx").touch()
     assert stages() == ["build", "export-params", "import"]
     assert stages() == []
+    shutil.rmtree("dist")
+    assert stages() == ["build", "export-params"]
     run_cli("run", "--check")
 
 

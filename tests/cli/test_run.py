@@ -170,3 +170,11 @@ def test_a_build_without_derived_weights(folder):
 
     assert derived_bytes() >= 128 * 128 * 16 * 4
     assert derived_bytes("--no-derived-weights") == 0
+
+
+def test_an_array_that_numpy_named_goes_to_the_only_input(folder):
+    save(layers())
+    np.savez("lone.npz", random_array((2, 32)))
+    run_cli("import", "model.onnx", "build", "export-params", "run", "--input", "lone.npz", "--check")
+    with load("dist", device=0) as model:
+        assert model.run({"x": np.ones((2, 32))}, keep_on_gpu=None)["y"].shape == (2, 64)

@@ -203,3 +203,40 @@ def test_import_options_reach_the_bundle_and_the_check(folder):
 def test_compile_model_refuses_bad_keywords(folder, keywords):
     with pytest.raises(InputError):
         compile_model(layers(), **keywords)
+
+
+@pytest.mark.parametrize("transfer", [shutil.copytree, shutil.move])
+def test_a_copied_project_notices_that_its_own_model_has_changed(folder, monkeypatch, transfer):
+    Path("first").mkdir()
+    monkeypatch.chdir("first")
+    save(layers())
+    stages_run()
+    monkeypatch.chdir("..")
+    transfer("first", "second")
+    monkeypatch.chdir("second")
+    run_cli("run")
+    save(layers(seed=1))
+    for command in ("build", "export-params", "run"):
+        assert "has changed since" in run_cli(command, status=1).stderr
+
+
+def test_two_bundles_that_share_a_work_folder_are_not_mistaken(folder):
+    for seed, output in enumerate(["old", "new"]):
+        save(layers(seed))
+        stages_run(f"-o {output} --work-dir work {CHAIN}")
+    assert "not the bundle that was last built" in run_cli("-o", "old", "--work-dir", "work", "run", status=1).stderr
+
+
+def test_a_file_of_the_users_in_the_work_folder_is_kept(folder):
+    save(layers())
+    Path("build.json").write_text("mine")
+    assert "did not write" in run_cli("--work-dir", ".", *CHAIN.split(), status=1).stderr
+    assert Path("build.json").read_text() == "mine"
+
+
+def test_stand_in_weights_are_known_from_the_bundle_alone(folder):
+    save(layers())
+    stages_run(f"{CHAIN} --stand-in-weights")
+    shutil.rmtree("dist.work")
+    assert "stand-in weights" in run_cli("run", "--check", "--reference", "model.onnx").stderr
+    assert "stand-ins" in run_cli("inspect").stdout
