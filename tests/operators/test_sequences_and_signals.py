@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.support import assert_close, compiled, one_node_model, random_array
+from tests.support import assert_close, compiled, model_from_text, one_node_model, random_array
 
 from .checks import assert_row_is_refused, assert_row_matches, ints, row, tied
 
@@ -76,3 +76,18 @@ def test_dft_matches_numpy(declared, lengths, inverse):
 )
 def test_is_refused(case, reason):
     assert_row_is_refused(case, reason)
+
+
+def test_a_bin_that_cancels_has_a_phase():
+    text = """(float[1,40,1] x) => (phase, spectra) {
+        spectra = STFT(x, step, window)
+        real, imaginary = Split<axis=3, num_outputs=2>(spectra)
+        slope = Div(imaginary, real)
+        phase = Atan(slope)
+    }"""
+    model = model_from_text(text, step=np.array(5), window=np.ones(20, "float32"))
+    with compiled(model) as loaded:
+        outputs = loaded.run({"x": np.full((1, 40, 1), -1, "float32")})
+    assert np.isfinite(outputs["phase"]).all()
+    assert (outputs["spectra"][0, :, 0, 1] > 0).all()  # torch's Where takes this for +pi
+    np.testing.assert_allclose(outputs["spectra"][0, :, 10], 0, atol=1e-9)

@@ -162,6 +162,20 @@ def transform(
     return transform_by_attribute(g, x, length, axis=chosen, inverse=inverse, onesided=onesided)
 
 
+def _with_phase(g: Builder, spectra: Value) -> Value:
+    """An imaginary part of exactly 0 becomes a positive trace of its frame's sum, far below the rounding error.
+
+    torch exports a phase by Div and Atan, which at 0 give NaN or -pi where its own atan2 gives 0 or pi. Vocoders that
+    are exported so work only by an FFT's noise.
+    """
+
+    def number(row: Term, k: Term) -> Complex:
+        re, im = _number(spectra, row, k)
+        return re, expr.select(expr.eq(im, 0.0), expr.apply("abs", spectra[row, 0, 0]) * 2.0**-40, im)
+
+    return _signal(g, spectra.shape[:2], number)
+
+
 @converts("STFT", since=17)
 def short_time_transform(
     g: Builder,
@@ -191,7 +205,7 @@ def short_time_transform(
     frames = frames if window is None else frames * g.reshape(window, (length, 1))
     bins = length // 2 + 1 if onesided else length
     spectra = _transform(g, g.reshape(frames, (batch * count, length, parts)), bins)
-    return g.cast(g.reshape(spectra, (batch, count, bins, 2)), x.dtype)
+    return g.cast(g.reshape(_with_phase(g, spectra), (batch, count, bins, 2)), x.dtype)
 
 
 @converts("MelWeightMatrix", since=17)
