@@ -53,8 +53,9 @@ def test_a_picture_and_the_camera(example, page, site):
 
 @pytest.mark.models
 def test_resnet_agrees_with_transformers(example, page, site):
+    import torch
     from matplotlib.cbook import get_sample_data
-    from transformers import pipeline
+    from transformers import AutoModelForImageClassification
 
     page.set_default_timeout(900_000)  # SwiftShader is slow to compile its shaders
     photo = str(get_sample_data("grace_hopper.jpg", asfileobj=False))
@@ -63,11 +64,15 @@ def test_resnet_agrees_with_transformers(example, page, site):
     page.wait_for_selector("li")
     shown = [(item.inner_text(), float(item.get_attribute("data-share")[:-1])) for item in page.locator("li").all()]
 
-    # transformers would resize with a bicubic filter, so it gets the page's bilinear crop ready made.
+    # The page resizes in floats. Rounding to bytes, as transformers' own processor does, moves a share by a point.
     picture = Image.open(photo)
     centre, half = np.array(picture.size) / 2, 0.875 * min(picture.size) / 2
-    crop = picture.resize((224, 224), Image.Resampling.BILINEAR, (*(centre - half), *(centre + half)))
-    classifier = pipeline("image-classification", "microsoft/resnet-50")
-    classifier.image_processor.do_resize = False
-    expected = [(each["label"].split(",")[0], pytest.approx(100 * each["score"], abs=1)) for each in classifier(crop)]
-    assert shown[:3] == expected[:3]
+    box = (*(centre - half), *(centre + half))
+    crop = np.stack([band.convert("F").resize((224, 224), Image.Resampling.BILINEAR, box) for band in picture.split()])
+    pixels = (crop.T / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    classifier = AutoModelForImageClassification.from_pretrained("microsoft/resnet-50")
+    shares, best = classifier(torch.tensor(pixels.T[None]).float()).logits[0].softmax(-1).topk(3)
+    labels = [classifier.config.id2label[index].split(",")[0] for index in best.tolist()]
+    assert shown[:3] == [
+        (label, pytest.approx(100 * share, abs=1)) for label, share in zip(labels, shares.tolist(), strict=True)
+    ]
