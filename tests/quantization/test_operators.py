@@ -5,7 +5,15 @@ import pytest
 from onnx import TensorProto
 from onnx.reference import ReferenceEvaluator
 
-from tests.support import assert_matches_reference, compiled, model_from_text, one_node_model, random_array
+from tests.support import (
+    assert_close,
+    assert_matches_reference,
+    compiled,
+    model_from_text,
+    one_node_model,
+    random_array,
+    reference_outputs,
+)
 from webgpu_compile.runtime.errors import InputError, ModelError
 
 MS = "com.microsoft"
@@ -218,3 +226,25 @@ NBITS = {"K": 32, "N": 4, "block_size": 32, "domain": MS}
 def test_refusals(op, inputs, weights, attributes, message):
     with pytest.raises(ModelError, match=message), compiled(one_node_model(op, inputs, weights, **attributes)):
         pass
+
+
+@pytest.mark.parametrize("dtype, columns", [("int8", ()), ("uint8", ()), ("int8", (96,))])
+def test_a_quantized_lstm(dtype, columns):
+    x, bias = random_array((7, 2, 20)), random_array((2, 192))
+    w, r = levels((2, 20, 96), dtype), levels((2, 24, 96), dtype)
+    scale = scales((2, *columns)) / 16
+    zero = np.full(scale.shape, 0 if dtype == "int8" else 120, dtype)
+    attributes = {"direction": "bidirectional", "hidden_size": 24, "outputs": 3}
+    operands = [w, r, bias, None, None, None, None, scale, zero, scale * 2, zero]
+    model = one_node_model("DynamicQuantizeLSTM", [x], operands, domain=MS, **attributes)
+
+    def floats(levels, scale):
+        return ((levels.astype("float32") - zero.reshape(2, 1, -1)) * scale.reshape(2, 1, -1)).transpose(0, 2, 1)
+
+    exact = one_node_model("LSTM", [x], [floats(w, scale), floats(r, scale * 2), bias], **attributes)
+    with compiled(model) as loaded:
+        outputs = loaded.run({"x": x})
+    for name, expected in reference_outputs(exact, {"x": x}).items():
+        assert_close(outputs[name], expected)
+    for name, rounded in reference_outputs(model, {"x": x}).items():  # it rounds the activations too
+        np.testing.assert_allclose(outputs[name], rounded, atol=0.05)

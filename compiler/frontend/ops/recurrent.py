@@ -15,6 +15,7 @@ from ..registry import converts
 from ..value import Value
 from . import activations as functions
 from .elements import check_choice, check_rank
+from .quantization import dequantize
 from .selection import split_into
 
 Activation: TypeAlias = Callable[[Value], Value]
@@ -237,3 +238,37 @@ def long_short_term_memory(
 
     operands = (x, w, r, bias, lengths)
     return _recur(g, cell, 4, ("sigmoid", "tanh", "tanh"), operands, [initial_h, initial_c], **attributes)
+
+
+@converts("DynamicQuantizeLSTM", domain="com.microsoft")
+def quantized_long_short_term_memory(
+    g: Builder,
+    x: Value,
+    w: Value,
+    r: Value,
+    bias: Value | None,
+    lengths: Value | None,
+    initial_h: Value | None,
+    initial_c: Value | None,
+    peepholes: Value | None,
+    w_scale: Value,
+    w_zero_point: Value,
+    r_scale: Value,
+    r_zero_point: Value,
+    **attributes: Any,
+) -> list[Value]:
+    """onnxruntime also rounds the input and each state to 8 bits. Here they stay floats."""
+
+    def weights(levels: Value, scale: Value, zero_point: Value) -> Value:
+        """From [directions, inputs, gates], with a scale for each direction or for each of its columns."""
+        check_rank(g, levels, "each of its weights", 3)
+
+        def at(parameter: Value) -> Callable[..., Term]:
+            check_rank(g, parameter, "each scale and zero point", 1, 2)
+            parameter = g.conform(parameter, levels.shape[::2][: parameter.rank], "the sizes of weights and scales")
+            return lambda direction, _, column: parameter[(direction, column)[: parameter.rank]]
+
+        return g.transpose(dequantize(g, levels, at(scale), at(zero_point), "float32"), (0, 2, 1))
+
+    w, r = weights(w, w_scale, w_zero_point), weights(r, r_scale, r_zero_point)
+    return long_short_term_memory(g, x, w, r, bias, lengths, initial_h, initial_c, peepholes, **attributes)
