@@ -68,21 +68,19 @@ def command(
 
     from webgpu_compile.compiler.bench import measure
     from webgpu_compile.compiler.bench.profile import write_trace
-    from webgpu_compile.compiler.stages import check_bundle_is_current
-    from webgpu_compile.runtime.bundle import read_description
+    from webgpu_compile.compiler.stages import read_current_bundle
 
     from .display import summary
-    from .inputs import choose_function, gather_inputs
+    from .inputs import gather_inputs
 
     if (reference and not against) or (trace and not profile):
         raise click.UsageError("--reference needs --against, and --trace needs --profile.")
     if device in BROWSERS and (against or profile):
         raise click.UsageError("--against and --profile need a local adapter, not a browser.")
     workspace = session.workspace
-    check_bundle_is_current(workspace)
-    description = read_description(workspace.output)
-    signature = choose_function(description, function)
-    _, inputs = gather_inputs(description, function, input_files, at)
+    description = read_current_bundle(workspace)
+    signature = description.function(function)
+    inputs = gather_inputs(signature, input_files, at)
 
     fields: dict[str, object] = {"function": signature.name}
     shown: list[RenderableType] = []

@@ -1,4 +1,4 @@
-"""The inputs of `run` and `bench`, from `--function`, `--input` and `--at`."""
+"""The inputs of `run` and `bench`, from `--input` and `--at`."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from webgpu_compile.compiler import pictures
 from webgpu_compile.compiler.ir.recipes import Array
 from webgpu_compile.compiler.sample_inputs import choose_sizes, random_inputs
 from webgpu_compile.compiler.tensor_files import UNNAMED, read_array, read_arrays
-from webgpu_compile.runtime.bundle import Description, Function, Input
+from webgpu_compile.runtime.bundle import Function, Input
 from webgpu_compile.runtime.errors import InputError
 from webgpu_compile.runtime.names import listed, suggest
 
@@ -22,20 +22,18 @@ log = logging.getLogger(__name__)
 
 
 def gather_inputs(
-    description: Description,
-    function_name: str | None,
+    function: Function,
     files: Sequence[str],
     at: Mapping[str, int],
     picture_options: pictures.PictureOptions | None = None,
-) -> tuple[str, dict[str, Array]]:
-    """The function's name and its inputs: those in `files`, or else seeded random ones at the sizes `at`."""
-    function = choose_function(description, function_name)
+) -> dict[str, Array]:
+    """The inputs in `files`, or else seeded random ones at the sizes `at`."""
     sizes = choose_sizes(function, at)
     if not files:
         if function.inputs:
             place = ", ".join(f"{name}={size}" for name, size in sizes.items())
             log.info("the inputs are seeded random ones%s", place and f", at {place}")
-        return function.name, random_inputs(function, sizes)
+        return random_inputs(function, sizes)
     named = [_split(argument, function) for argument in files]
     if at and not any(pictures.is_picture(path) for _, path in named):
         raise click.UsageError("--at sizes random inputs and pictures; the arrays of --input have sizes of their own.")
@@ -45,16 +43,7 @@ def gather_inputs(
             if key in inputs:
                 raise InputError("it is given twice", where=f"input {key!r}")
             inputs[key] = array
-    return function.name, inputs
-
-
-def choose_function(description: Description, name: str | None) -> Function:
-    functions = {function.name: function for function in description.functions}
-    if name is None:
-        name = next(iter(functions)) if len(functions) == 1 else "main"
-    if name not in functions:
-        raise InputError(f"the model has no function {name!r}", remedy=suggest("function", name, functions))
-    return functions[name]
+    return inputs
 
 
 def _split(argument: str, function: Function) -> tuple[str, Path]:

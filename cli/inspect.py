@@ -34,10 +34,9 @@ def command(session: Session, model: str | None, at: dict[str, int], html: Path 
     """Describe the bundle: its functions, download, GPU memory, limits and kernels. It needs no GPU."""
     if model is None:
         from webgpu_compile.compiler.inspection.bundle import inspect_bundle
-        from webgpu_compile.compiler.stages import check_bundle_is_current
+        from webgpu_compile.compiler.stages import read_current_bundle
 
-        check_bundle_is_current(session.workspace)
-        report = inspect_bundle(session.workspace.output, at)
+        report = inspect_bundle(session.workspace.output, read_current_bundle(session.workspace), at)
     elif at:
         raise click.UsageError("--at is for a bundle, not for --model.")
     else:

@@ -70,19 +70,17 @@ def command(
 ) -> None:
     """Run the bundle on the GPU."""
     from webgpu_compile.compiler.pictures import is_picture
-    from webgpu_compile.compiler.stages import check_bundle_is_current
-    from webgpu_compile.runtime.bundle import read_description
+    from webgpu_compile.compiler.stages import read_current_bundle
 
-    from .inputs import choose_function, gather_inputs
+    from .inputs import gather_inputs
 
     if not check and any(value is not None for value in (reference, rtol, atol, save_case)):
         raise click.UsageError("--reference, --rtol, --atol and --save-case need --check.")
     if output and output.suffix.lower() != ".npz" and not is_picture(output):
         raise click.UsageError("--output takes a file that ends in .npz, .png, .jpg or .webp.")
     workspace = session.workspace
-    check_bundle_is_current(workspace)
-    description = read_description(workspace.output)
-    function, inputs = gather_inputs(description, function, input_files, at, picture)
+    signature = read_current_bundle(workspace).function(function)
+    function, inputs = signature.name, gather_inputs(signature, input_files, at, picture)
 
     verdict = None
     with open_device(device, browser) as loader:
@@ -93,7 +91,7 @@ def command(
             outputs = model.run(inputs, function=function)
             elapsed_ms = (time.perf_counter() - start) * 1e3
         if output:
-            _write(output, choose_function(description, function), outputs, picture)
+            _write(output, signature, outputs, picture)
         if check:
             from webgpu_compile.compiler.checking.verdict import Check
 

@@ -27,13 +27,11 @@ Examples:
 def command(session: Session, launch: bool, browser: BrowserOptions) -> None:
     """Try the bundle in a local page, until Ctrl-C."""
     from webgpu_compile.compiler.browser.server import Server
-    from webgpu_compile.compiler.stages import check_bundle_is_current
-    from webgpu_compile.runtime.bundle import read_description
+    from webgpu_compile.compiler.stages import read_current_bundle
 
     from .display import summary
 
-    check_bundle_is_current(session.workspace)
-    read_description(session.workspace.output)
+    read_current_bundle(session.workspace)
     with Server("serve.html", browser) as server, contextlib.suppress(KeyboardInterrupt):
         server.bundles["bundle"] = session.workspace.output
         session.report({"url": server.url}, summary("serve", server.url))

@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from webgpu_compile.runtime.bundle import DESCRIPTION_FILE, read_description
+from webgpu_compile.runtime.bundle import DESCRIPTION_FILE, Description, read_description
 from webgpu_compile.runtime.errors import BundleError
 
 from .fingerprints import compiler_digest, digest, file_digest, file_state
 from .imported import current_functions, function_keys, load_program, load_sources, program_digest, read_function
 from .workspace import Workspace, read_record, write_record
 
-__all__ = ["build", "check_bundle_is_current", "export_params", "exported_weights", "load_program"]
+__all__ = ["build", "export_params", "exported_weights", "load_program", "read_current_bundle"]
 
 Encoding = Literal["raw", "f32-to-bf16"]
 FileStates = dict[str, tuple[int, int, int]]
@@ -118,17 +118,17 @@ def exported_weights(workspace: Workspace) -> Exported:
     return read_record(workspace.work / "export-params.json", Exported) or Exported()
 
 
-def check_bundle_is_current(workspace: Workspace) -> None:
+def read_current_bundle(workspace: Workspace) -> Description:
     """Refuse a bundle that is older than the program beside it. One with no work folder is taken as it is."""
     keys = function_keys(workspace)
     if not keys:
-        return
+        return read_description(workspace.output)
     functions = {name: function for name in sorted(keys) if (function := read_function(workspace, keys[name]))}
     built = read_record(workspace.work / "build.json", Built)
     if built is None or built.program_digest != program_digest(functions):
         cause = "the model that was last imported has not been built"
         raise BundleError(cause, where=str(workspace.output), remedy="run `build export-params` first")
-    read_description(workspace.output)  # it has the better message for a missing or damaged one
+    description = read_description(workspace.output)
     if file_digest(workspace.output / DESCRIPTION_FILE) != built.description_digest:
         cause = f"this is not the bundle that was last built from {workspace.work}"
         raise BundleError(cause, where=str(workspace.output), remedy="run `build export-params` again")
@@ -138,6 +138,7 @@ def check_bundle_is_current(workspace: Workspace) -> None:
             raise BundleError(cause, where=str(changed), remedy="run `import`, `build` and `export-params` again")
     if workspace.database.exists() and built.database_digest != _database_digest(workspace):
         log.warning("the bundle was not built with %s as it is now; run `build` to use it", workspace.database)
+    return description
 
 
 def _database_digest(workspace: Workspace) -> str:

@@ -5,7 +5,7 @@ import { DeviceError, messageOf } from "./errors.js";
 /** @type {GPUErrorFilter[]} Popped from the end: running out of memory causes validation errors, so it goes first. */
 const FILTERS = ["validation", "internal", "out-of-memory"];
 
-/** @type {Record<string, string>} Deno gives a vendor's PCI number where browsers give these names. */
+/** @type {Record<string, string>} Deno gives a vendor's PCI number. The names are those of runtime_py/adapters.py. */
 const VENDORS = {
   0x1002: "amd",
   0x1010: "img-tec",

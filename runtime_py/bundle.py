@@ -9,7 +9,8 @@ from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
 import msgspec
 
-from .errors import BundleError
+from .errors import BundleError, InputError
+from .names import suggest
 
 FORMAT = "webgpu-compile"
 VERSION = 1
@@ -141,6 +142,18 @@ class Description(Record, frozen=True):
     def paths(self) -> tuple[str, ...]:
         """Every file that `build` wrote."""
         return (DESCRIPTION_FILE, self.wasm.path, *(shader.path for shader in self.shaders), *self.files)
+
+    def function_index(self, name: str | None) -> int:
+        """With no name, that of the only function or of `main`."""
+        names = [function.name for function in self.functions]
+        if name is None:
+            name = names[0] if len(names) == 1 else "main"
+        if name not in names:
+            raise InputError(f"the model has no function {name!r}", remedy=suggest("function", name, names))
+        return names.index(name)
+
+    def function(self, name: str | None) -> Function:
+        return self.functions[self.function_index(name)]
 
 
 class Stamp(Record, frozen=True):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -23,13 +22,11 @@ from .host import HostProgram, pack_integers
 from .names import listed, suggest
 from .profiling import DispatchTime
 from .tensors import GpuTensor
-from .weights import read_manifest, upload_weights
+from .weights import read_manifest, upload_weights, warn_of_stand_ins
 
 Inputs = Mapping[str, ArrayLike | GpuTensor]
 
 _CACHED_STARTS = 64
-
-log = logging.getLogger(__name__)
 
 
 def load(
@@ -59,12 +56,10 @@ class Model:
         self.description = read_description(folder)
         self._folder = folder.absolute()
         self._manifest = read_manifest(folder, self.description)
-        if self.has_stand_in_weights:
-            log.warning("%s has stand-in weights, not the model's own", folder)
+        warn_of_stand_ins(folder, self._manifest)
         self._device = _open_device_for(self.description, device)
         self._host = HostProgram(folder, self.description, self._device.has_trait)
         self._executor = Executor(self._device, self.description, self._host)
-        self._indices = {function.name: index for index, function in enumerate(self.description.functions)}
         self._state_lengths: dict[int, tuple[int, ...]] = {}  # for each loaded function
         self._whole_runs: dict[tuple[int, bytes], CommandList] = {}
         self._last_arguments: dict[int, bytes] = {}
@@ -110,7 +105,7 @@ class Model:
 
         They are numpy arrays, except that `keep_on_gpu` makes all of them, or those that it names, `GpuTensor`s.
         """
-        index = self._index(function)
+        index = self.description.function_index(function)
         signature = self.description.functions[index]
         wanted = tuple(range(len(signature.outputs))) if outputs is None else _output_indices(signature, outputs)
         if not keep_on_gpu:
@@ -127,7 +122,7 @@ class Model:
         if "timestamp-query" not in self._device.features:
             cause = "it has no timestamp queries, so it cannot profile"
             raise DeviceError(cause, where=f"adapter {self.adapter}", remedy="choose another with --device")
-        index = self._index(function)
+        index = self.description.function_index(function)
         times: list[DispatchTime] = []
         self._run(index, inputs, Run(self.description.functions[index], profile=times))
         return times
@@ -142,7 +137,9 @@ class Model:
 
     def reset(self, function: str | None = None) -> None:
         """Empty the caches that stay on the GPU between runs: those of `function`, or all. They keep their memory."""
-        indices = self._indices.values() if function is None else [self._index(function)]
+        indices = (
+            range(len(self.description.functions)) if function is None else [self.description.function_index(function)]
+        )
         with self._device.lock:
             for index in self._state_lengths.keys() & indices:
                 self._state_lengths[index] = (0,) * len(self._state_lengths[index])
@@ -150,12 +147,12 @@ class Model:
     def load_function(self, function: str) -> None:
         """Put a function's weights on the GPU and compile its shaders, unless that is done."""
         with self._device.lock:
-            self._load(self._index(function))
+            self._load(self.description.function_index(function))
 
     def release_function(self, function: str) -> None:
         """Free the function's state, and the weights that no other loaded function uses."""
         with self._device.lock:
-            self._release(self._index(function))
+            self._release(self.description.function_index(function))
 
     def close(self) -> None:
         """Free everything on the GPU but the outputs that were kept there."""
@@ -170,15 +167,6 @@ class Model:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-    def _index(self, function: str | None) -> int:
-        if function is None:
-            if len(self._indices) == 1:
-                return 0
-            function = "main"
-        if function not in self._indices:
-            raise _unknown("function", function, list(self._indices))
-        return self._indices[function]
 
     def _run(self, index: int, inputs: Inputs, run: Run) -> None:
         signature = run.function

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -24,6 +25,8 @@ _REEXPORT = "run `webgpu-compile export-params`, or copy the whole bundle again"
 # Checksums are the slow part, so shards are read ahead on threads, within this much memory.
 _READ_AHEAD_BYTES = 128 << 20
 _UPLOAD_BYTES = 32 << 20  # the driver stages each write in memory of its own until the GPU has taken it
+
+log = logging.getLogger(__name__)
 
 
 class Piece(Record, frozen=True):
@@ -81,6 +84,11 @@ def read_manifest(folder: Path, description: Description) -> Manifest:
     if problem := next(_problems(manifest, sizes), None):
         raise BundleError(f"it is damaged: {problem}", where=where, remedy=_REEXPORT)
     return manifest
+
+
+def warn_of_stand_ins(folder: Path, manifest: Manifest) -> None:
+    if manifest.metadata.stand_in:
+        log.warning("%s has stand-in weights, not the model's own", folder)
 
 
 def upload_weights(folder: Path, manifest: Manifest, device: Device, targets: Mapping[str, wgpu.GPUBuffer]) -> None:

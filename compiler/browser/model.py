@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,20 +12,18 @@ from numpy.typing import ArrayLike, NDArray
 from webgpu_compile.runtime.bundle import read_description
 from webgpu_compile.runtime.errors import InputError
 from webgpu_compile.runtime.tensors import accept_array
-from webgpu_compile.runtime.weights import read_manifest
+from webgpu_compile.runtime.weights import read_manifest, warn_of_stand_ins
 
 if TYPE_CHECKING:
     from .session import BrowserSession
-
-log = logging.getLogger(__name__)
 
 
 class BrowserModel:
     def __init__(self, session: BrowserSession, name: str, folder: Path) -> None:
         self.description = read_description(folder)
-        self.has_stand_in_weights = read_manifest(folder, self.description).metadata.stand_in
-        if self.has_stand_in_weights:
-            log.warning("%s has stand-in weights, not the model's own", folder)
+        manifest = read_manifest(folder, self.description)
+        warn_of_stand_ins(folder, manifest)
+        self.has_stand_in_weights = manifest.metadata.stand_in
         self.adapter = session.adapter
         self._session = session
         self._name = name
@@ -56,9 +53,7 @@ class BrowserModel:
 
     def _encode(self, inputs: Mapping[str, ArrayLike], function: str | None) -> list[dict[str, object]]:
         """Converted as a local run would. The page refuses names that the model lacks."""
-        functions = self.description.functions
-        chosen = [each for each in functions if each.name == (function or "main") or len(functions) == 1]
-        known = {item.name: item for each in chosen for item in each.inputs}
+        known = {item.name: item for item in self.description.function(function).inputs}
         return _flatten({name: accept_array(v, known[name]) if name in known else v for name, v in inputs.items()})
 
 

@@ -8,13 +8,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from webgpu_compile.runtime.bundle import DEFAULT_LIMITS, Description, Function, Variant, read_description
+from webgpu_compile.runtime.bundle import DEFAULT_LIMITS, Description, Function, Variant
 from webgpu_compile.runtime.commands import Opcode, split_commands
 from webgpu_compile.runtime.errors import InputError
 from webgpu_compile.runtime.host import HostProgram, pack_integers
 from webgpu_compile.runtime.names import suggest
 from webgpu_compile.runtime.tensors import host_values
-from webgpu_compile.runtime.weights import MANIFEST_FILE, read_manifest
+from webgpu_compile.runtime.weights import MANIFEST_FILE, Manifest, read_manifest
 
 from ..sample_inputs import choose_sizes, shape_at, steering_value
 from ..wording import byte_size, tensor_type
@@ -41,15 +41,16 @@ class KernelUse:
     declined: tuple[str, ...]
 
 
-def inspect_bundle(folder: Path, at: Mapping[str, int]) -> Report:
-    description = read_description(folder)
+def inspect_bundle(folder: Path, description: Description, at: Mapping[str, int]) -> Report:
     dimensions = dict.fromkeys(each.name for function in description.functions for each in function.dimensions)
     for name in at:
         if name not in dimensions:
             raise InputError(
                 f"the model has no dynamic dimension {name!r}", remedy=suggest("dimension", name, dimensions)
             )
-    download = _download(folder, description)
+    # `inspect` may come before `export-params`.
+    manifest = read_manifest(folder, description) if (folder / MANIFEST_FILE).exists() else None
+    download = _download(folder, description, manifest)
     host = HostProgram(folder, description)
     usages = {each.name: _usage(host, description, each, at) for each in description.functions}
     kernels = _kernels(description)
@@ -64,7 +65,7 @@ def inspect_bundle(folder: Path, at: Mapping[str, int]) -> Report:
         "Limits needed": "above WebGPU's minimum" if _raised_limits(description) else "WebGPU's minimum",
         "Features needed": ", ".join(description.features) or "none",
     }
-    stand_ins = (folder / MANIFEST_FILE).exists() and read_manifest(folder, description).metadata.stand_in
+    stand_ins = manifest is not None and manifest.metadata.stand_in
     if stand_ins:
         facts["Weights"] = "stand-ins, not the model's own"
     charts = [
@@ -92,18 +93,17 @@ def inspect_bundle(folder: Path, at: Mapping[str, int]) -> Report:
     return Report(f"Bundle {folder.resolve().name}", facts, charts, listings, data)
 
 
-def _download(folder: Path, description: Description) -> dict[str, int]:
+def _download(folder: Path, description: Description, manifest: Manifest | None) -> dict[str, int]:
     """Bytes on the wire, where the server compresses all but the shards."""
-    has_manifest = (folder / MANIFEST_FILE).exists()  # `inspect` may come before `export-params`
     groups = {
         "shaders": [shader.path for shader in description.shaders],
         "host program": [description.wasm.path],
-        "descriptions": ["model.json", *[MANIFEST_FILE] * has_manifest],
+        "descriptions": ["model.json", *[MANIFEST_FILE] * (manifest is not None)],
         "runtime, with its optional modules": [path for path in description.files if path.endswith(".js")],
     }
     sizes = {name: sum(len(gzip.compress((folder / p).read_bytes())) for p in paths) for name, paths in groups.items()}
-    if has_manifest:
-        return {"weights": sum(shard.nbytes for shard in read_manifest(folder, description).records), **sizes}
+    if manifest is not None:
+        return {"weights": sum(shard.nbytes for shard in manifest.records), **sizes}
     return {"weights": sum(buffer.size for buffer in description.buffers), **sizes}
 
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Sequence
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from ...ir import expr
 from ...ir.expr import Expr, Operand, Term
 from ..builder import Builder
+from ..registry import find_converter
 from ..value import Value
 
 Ints: TypeAlias = tuple[int, ...]
@@ -63,3 +64,12 @@ def from_rows(g: Builder, rows: Value, shape: Sequence[Term], axis: int) -> Valu
     last = len(shape) - 1
     spread = g.reshape(rows, [*shape[:axis], *shape[axis + 1 :], rows.shape[1]])
     return g.transpose(spread, [*range(axis), last, *range(axis, last)])
+
+
+def standard(g: Builder, op: str, opset: int, /, *operands: Value | None, **attributes: Any) -> Value:
+    """ONNX's own `op`, for an operator of another domain that is defined by it."""
+    converter = find_converter("", op, opset)
+    if converter is None or not all(map(converter.takes, attributes)):
+        g.refuse(f"{op} has no attributes {sorted(attributes)} at opset {opset}")
+    y: Value = converter.function(g, *operands, **attributes)
+    return y

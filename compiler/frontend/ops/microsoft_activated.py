@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..builder import Builder
-from ..registry import converts, find_converter
+from ..registry import converts
 from ..value import Value
-from .elements import check_choice
+from .elements import check_choice, standard
 
 _OPSET = 10  # the last in which Clip's bounds are attributes
 _PARAMETERS = {
@@ -29,7 +29,7 @@ def fused_conv(
     activation_params: tuple[float, ...] = (),
     **attributes: Any,
 ) -> Value:
-    y = _standard(g, "Conv", x, w, bias, **attributes)
+    y = standard(g, "Conv", _OPSET, x, w, bias, **attributes)
     return _activated(g, y if residual is None else y + residual, activation, activation_params)
 
 
@@ -46,7 +46,7 @@ def fused_gemm(
     **attributes: Any,
 ) -> Value:
     parameters = [each for each in (activation_alpha, activation_beta) if each is not None]
-    return _activated(g, _standard(g, "Gemm", a, b, c, **attributes), activation, parameters)
+    return _activated(g, standard(g, "Gemm", _OPSET, a, b, c, **attributes), activation, parameters)
 
 
 def _activated(g: Builder, x: Value, activation: str, parameters: Sequence[float]) -> Value:
@@ -55,12 +55,4 @@ def _activated(g: Builder, x: Value, activation: str, parameters: Sequence[float
     check_choice(g, "its activation", activation, _PARAMETERS)
     names = _PARAMETERS[activation]
     g.require(len(parameters) == len(names), "its activation takes {} parameters", len(names))
-    return _standard(g, activation, x, **dict(zip(names, parameters, strict=True)))
-
-
-def _standard(g: Builder, op: str, *operands: Value | None, **attributes: Any) -> Value:
-    converter = find_converter("", op, _OPSET)
-    if converter is None or not all(map(converter.takes, attributes)):
-        g.refuse(f"{op} has no attributes {sorted(attributes)}")
-    y: Value = converter.function(g, *operands, **attributes)
-    return y
+    return standard(g, activation, _OPSET, x, **dict(zip(names, parameters, strict=True)))

@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from ..builder import Builder
-from ..registry import converts, find_converter
+from ..registry import converts
 from ..value import Value
+from .elements import standard
 from .integer_convolution import conv_integer
 from .integer_products import matmul_integer
 from .linear import Ints, per_channel
@@ -161,13 +162,12 @@ def _in_real_values(
     g: Builder, op: str, operands: tuple[Value, ...], result: tuple[Value, ...], opset: Any = 17, **attributes: Any
 ) -> Value:
     """ONNX's `op`, where each operand is levels, a scale and a zero point, and `result` is the last two."""
-    converter = find_converter("", op, opset)
-    if converter is None or not result or not all(map(converter.takes, attributes)):
-        g.refuse(f"it lacks an operand, or {op} has no attributes {sorted(attributes)} at opset {opset}")
+    if not result:
+        g.refuse("it lacks an operand")
     real = [dequantize_linear(g, *operands[start : start + 3]) for start in range(0, len(operands), 3)]
     scale, zero = (*result, None)[:2]
     assert scale is not None
-    y = converter.function(g, *real, **attributes)
+    y = standard(g, op, opset, *real, **attributes)
     return quantize_linear(g, y, scale, g.constant(0, operands[0].dtype) if zero is None else zero)
 
 
