@@ -1,6 +1,6 @@
 // Compiles shaders, and decodes command lists into steps with their pipelines and bind groups.
 import { entry } from "./bundle.js";
-import { watched } from "./device.js";
+import { IN_DENO, watched } from "./device.js";
 import { DeviceError, damaged, messageOf } from "./errors.js";
 /** @import { Description, Pipeline, Plan, Step } from "./formats.js" */
 
@@ -63,14 +63,15 @@ export class Commands {
         buffer: { type: BINDING_TYPES[kind], hasDynamicOffset: kind === "uniform" },
       }));
       const layout = device.createBindGroupLayout({ entries });
-      const pending = device.createComputePipelineAsync({
+      // Deno compiles at once either way, and 2.6 refuses every call of the second.
+      const pending = device[IN_DENO ? "createComputePipeline" : "createComputePipelineAsync"]({
         label: path,
         layout: device.createPipelineLayout({ bindGroupLayouts: [layout] }),
         compute: { module: device.createShaderModule({ label: path, code }), entryPoint: "main" },
       });
       return { layout, pending };
     });
-    const pipeline = await pending.catch(async (error) => {
+    const pipeline = await Promise.resolve(pending).catch(async (error) => {
       await verdict; // which has the compiler's own message
       throw new DeviceError(path, `it does not compile: ${messageOf(error)}`);
     });

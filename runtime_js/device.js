@@ -1,6 +1,9 @@
 // Opening a device, counting its users, and turning its errors into exceptions.
+// Deno 2.6 returns plain values where WebGPU has promises.
 import { DeviceError, messageOf } from "./errors.js";
 /** @import { Description } from "./formats.js" */
+
+export const IN_DENO = "Deno" in globalThis;
 
 /** @type {GPUErrorFilter[]} Popped from the end: running out of memory causes validation errors, so it goes first. */
 const FILTERS = ["validation", "internal", "out-of-memory"];
@@ -51,7 +54,7 @@ export async function openDevice(needs, { device, gpu = globalThis.navigator?.gp
   if (device) {
     requireOf(device, needs, "request it in requestDevice(), or let load() open the device");
     // Deno aborts on `adapterInfo` once the device's adapter has been collected.
-    if (!("Deno" in globalThis)) info = device.adapterInfo;
+    if (!IN_DENO) info = device.adapterInfo;
     else if (needs.traits.some((trait) => trait.startsWith("adapter:"))) info = (await gpu.requestAdapter())?.info;
   } else {
     if (!gpu) {
@@ -67,9 +70,11 @@ export async function openDevice(needs, { device, gpu = globalThis.navigator?.gp
       [...adapter.features].filter((name) => needs.features.includes(name) || needs.traits.includes(`feature:${name}`))
     );
     info = adapter.info;
-    device = await adapter.requestDevice({ requiredLimits, requiredFeatures }).catch((error) => {
+    try {
+      device = await adapter.requestDevice({ requiredLimits, requiredFeatures });
+    } catch (error) {
       throw new DeviceError("WebGPU", `the device could not be opened: ${messageOf(error)}`);
-    });
+    }
     recordOf(device).gpu = gpu; // Dawn under Node crashes if this is collected first
   }
   retain(device);
@@ -109,7 +114,8 @@ export function watched(device, where, work) {
   try {
     result = work();
   } finally {
-    verdict = Promise.all(FILTERS.map(() => device.popErrorScope().catch((error) => error))).then((errors) => {
+    const scopes = FILTERS.map(() => Promise.resolve(device.popErrorScope()).catch((error) => error));
+    verdict = Promise.all(scopes).then((errors) => {
       checkAlive(device);
       const error = errors.find(Boolean);
       if (errors[0]) throw new DeviceError(where, "the GPU is out of memory", "use smaller inputs or weights");

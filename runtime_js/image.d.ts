@@ -7,6 +7,20 @@ export interface Pixels {
   height: number;
 }
 
+// Deno's types lack the DOM, so these two name none of it.
+
+/** What the platform's GPU can copy from: in a browser, an image, bitmap, video or canvas. */
+type ExternalImage = GPUQueue extends { copyExternalImageToTexture(from: { source: infer Source }, ...to: any[]): void }
+  ? Source
+  : never;
+
+/** An `HTMLCanvasElement` or an `OffscreenCanvas`. */
+interface Canvas {
+  width: number;
+  height: number;
+  getContext(kind: "webgpu"): unknown;
+}
+
 /** A float tensor holds `(level - mean) / std`, with levels from 0 to 1. An integer tensor holds 0 to 255. */
 export interface Levels {
   /** One number, or one a channel. 0 by default. */
@@ -34,7 +48,7 @@ export interface ImageOptions<T> extends Levels {
 /** Resize (bilinear, with antialiasing) and normalise a picture on the GPU. The caller disposes of the tensor. */
 export function imageToTensor<T extends "float32" | "float16" | "uint8" = "float32">(
   device: GPUDevice,
-  source: GPUCopyExternalImageSource | Pixels,
+  source: ExternalImage | Pixels,
   options?: ImageOptions<T>,
 ): Promise<GpuTensor<T>>;
 
@@ -51,4 +65,4 @@ export interface BoundCanvas {
   dispose(): void;
 }
 
-export function bindCanvas(device: GPUDevice, canvas: HTMLCanvasElement | OffscreenCanvas): BoundCanvas;
+export function bindCanvas(device: GPUDevice, canvas: Canvas): BoundCanvas;

@@ -86,6 +86,7 @@ def test_a_script_loads_a_plain_path_and_exits(host, tmp_path):
 TYPED_USE = """
 import { load, type GpuTensor } from "./layers/runtime/index.js";
 import { benchmark } from "./layers/runtime/benchmark.js";
+import { bindCanvas, imageToTensor } from "./layers/runtime/image.js";
 import { normal } from "./layers/runtime/random.js";
 import { load as loadHostile } from "./hostile/runtime/index.js";
 
@@ -109,12 +110,34 @@ await model.run({ x }, { function: "second" });
 // @ts-expect-error: an output on the GPU has no data
 h.data;
 (await (await loadHostile("hostile")).run(null!))["-名前"].data;
+await imageToTensor(model.device, { data: new Uint8Array(4), width: 1, height: 1 });
+// @ts-expect-error: an address for a picture
+await imageToTensor(model.device, "cat.png");
+// @ts-expect-error: a name for a canvas
+bindCanvas(model.device, "#view");
+"""
+USE_OF_THE_DOM = """
+for (const source of [new Image(), document.createElement("video")]) await imageToTensor(model.device, source);
+for (const canvas of [document.createElement("canvas"), new OffscreenCanvas(1, 1)]) bindCanvas(model.device, canvas);
 """
 
 
-def test_a_bundle_types_its_own_inputs_and_outputs(tmp_path):
+@pytest.fixture
+def typed_bundles(tmp_path):
     for name in ("layers", "hostile"):
         shutil.copytree(getattr(bundles, name)() / "runtime", tmp_path / name / "runtime")
-    (tmp_path / "use.mts").write_text(TYPED_USE, encoding="utf-8")
+    return tmp_path
+
+
+def test_a_bundle_types_its_own_inputs_and_outputs(typed_bundles):
+    (typed_bundles / "use.mts").write_text(TYPED_USE + USE_OF_THE_DOM, encoding="utf-8")
     flags = "--strict --noEmit --target es2022 --module nodenext --skipDefaultLibCheck --types @webgpu/types"
-    assert shell(TOOLS / "tsc", *flags.split(), tmp_path / "use.mts", cwd=ROOT).stdout == ""
+    assert shell(TOOLS / "tsc", *flags.split(), typed_bundles / "use.mts", cwd=ROOT).stdout == ""
+
+
+def test_the_types_pass_the_check_that_deno_compile_makes(typed_bundles):
+    (typed_bundles / "use.mts").write_text(TYPED_USE, encoding="utf-8")
+    package = shutil.copytree(ROOT / "runtime_js", typed_bundles / "package")
+    exports = json.loads((package / "package.json").read_bytes())["exports"]
+    scripts = [*typed_bundles.glob("*/runtime/*.js"), *(package / each["default"] for each in exports.values())]
+    assert shell(deno_binary(), "check", "--quiet", "use.mts", *scripts, cwd=typed_bundles).stderr == ""
