@@ -1,8 +1,10 @@
-"""Time examples/stable-diffusion at full size (1.5's networks, seeded weights), and check each network on that GPU.
+"""Time examples/stable-diffusion at full size (1.5's networks, seeded weights) beside ONNX Runtime's WebGPU provider.
 
 \b
   python -m benchmarks.diffusion FOLDER
 
+Both sides run the example's own loop on the same four models. Our pictures must match the peer's, and each network
+must match onnxruntime on the CPU.
 For a separate GPU host, run `--only import` here, copy FOLDER/work there, and run `--only measure`.
 """
 
@@ -10,28 +12,36 @@ from __future__ import annotations
 
 import contextlib
 import json
+import statistics
 import subprocess
 import sys
+import time
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 import click
 import numpy as np
 
+from webgpu_compile.compiler import stages
+from webgpu_compile.compiler.bench import peer
+from webgpu_compile.compiler.bench.peer import Arrays
 from webgpu_compile.compiler.bench.timing import time_once
+from webgpu_compile.compiler.checking.comparison import Tolerance, compare
+from webgpu_compile.compiler.checking.reference import Reference, open_reference
+from webgpu_compile.compiler.ir.recipes import Array
+from webgpu_compile.compiler.workspace import Workspace
 from webgpu_compile.runtime import load
+from webgpu_compile.runtime.bundle import read_description
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.append(str(ROOT / "examples/stable-diffusion"))
 
 MODELS = {"text": "onnx/text/model.onnx", "unet": "unet.onnx", "step": "onnx/step/model.onnx", "vae": "vae_dec.onnx"}
-SETTINGS = {
-    "length": 77,
-    "padding": 49407,
-    "first_timestep": 999,
-    "deviation": {"dpm": 1},
-    "steps": 20,
-    "guidance": 7.5,
-}
+# Every fifth of the 1,000 timesteps: a table this small stays in the program, where a stand-in would make it NaN.
+TIMESTEPS = 200
+SETTINGS = {"length": 77, "padding": 49407, "first_timestep": TIMESTEPS - 1, "deviation": {"dpm": 1}, "guidance": 7.5}
+PROMPTS = [[49406, 320, 4440, 49407], [49406, 49407]]
 
 
 def export_networks(folder: Path) -> None:
@@ -42,17 +52,102 @@ def export_networks(folder: Path) -> None:
     subprocess.run([sys.executable, ROOT / "benchmarks/export_models.py", folder, "unet", "vae_dec"], check=True)
     torch.manual_seed(0)
     text = transformers.CLIPTextConfig(hidden_size=768, intermediate_size=3072, num_attention_heads=12)
-    alphas = (1 - torch.linspace(0.00085**0.5, 0.012**0.5, 1000) ** 2).cumprod(0)
+    alphas = (1 - torch.linspace(0.00085**0.5, 0.012**0.5, 1000) ** 2).cumprod(0).reshape(TIMESTEPS, -1)[:, -1]
     with contextlib.chdir(folder), torch.no_grad():
         export.write_text(transformers.CLIPTextModel(text), 77)
         export.write_step(export.Step(alphas, "epsilon", 0.18215, torch.rand(3, 5)), torch.zeros(1, 4, 64, 64))
 
 
+class Peer:
+    """onnxruntime behind the `run` that the example calls. Its tensors pass between the networks through the host."""
+
+    def __init__(self, references: Mapping[str, Reference], capture: bool) -> None:
+        self.captured: list[str] = []
+        self._references = references
+        self._capture = capture
+        self._networks: dict[str, Callable[[Arrays], Arrays]] = {}
+
+    def run(self, inputs: Mapping[str, Any], function: str, keep_on_gpu: bool = False) -> Arrays:
+        feed = self._references[function].feed({name: np.asarray(value) for name, value in inputs.items()})
+        if function not in self._networks:
+            self._networks[function] = self._open(function, feed)
+        return self._networks[function](feed)
+
+    def _open(self, function: str, example: Arrays) -> Callable[[Arrays], Arrays]:
+        path = self._references[function].path
+        session = peer.open_session(path, capture=False)
+        names = [output.name for output in session.get_outputs()]
+
+        def plain(feed: Arrays) -> Arrays:
+            return dict(zip(names, session.run(names, feed), strict=True))
+
+        if not self._capture:
+            return plain
+        bound = {name: array.copy() for name, array in example.items()}
+        try:
+            replay = peer.captured_step(path, bound, plain(example))
+        except Exception:  # it has nodes on the CPU; onnxruntime's errors share no base class
+            return plain
+        self.captured.append(function)
+
+        def replayed(feed: Arrays) -> Arrays:
+            for name, array in feed.items():
+                bound[name][...] = array
+            return {name: array.copy() for name, array in replay().items()}
+
+        return replayed
+
+
+def timed(model: Any, noise: Array, steps: int, rounds: int, start: float) -> tuple[dict[str, Any], Array]:
+    """The figures, and the picture. The first one warms up, and is timed from `start`, with the loading."""
+    from generate import generate
+
+    def draw() -> Array:
+        picture: Array = generate(model, SETTINGS | {"steps": steps}, PROMPTS, noise, "dpm")
+        return picture
+
+    picture, first = draw(), time.perf_counter() - start
+    return {"seconds": statistics.median(time_once(draw) for _ in range(rounds)) / 1e3, "first_seconds": first}, picture
+
+
+def measure(workspace: Workspace, steps: int, rounds: int) -> bool:
+    """Prints a row for each way to run, and returns whether all of our pictures are the peer's."""
+    stages.build(workspace)
+    stages.export_params(workspace, stand_ins=True)
+    (unet,) = (each for each in read_description(workspace.output).functions if each.name == "unet")
+    noise = np.random.default_rng(0).standard_normal([int(size) for size in unet.inputs[0].shape], "float32")
+    peer_seconds, faults = [], []
+    with contextlib.ExitStack() as stack:
+        references = {name: stack.enter_context(open_reference(workspace, name)) for name in MODELS}
+        for capture in (True, False):
+            theirs = Peer(references, capture)
+            row, expected = timed(theirs, noise, steps, rounds, time.perf_counter())
+            peer_seconds.append(row["seconds"])
+            print(json.dumps({"side": "onnxruntime", "captured": theirs.captured, **row}), flush=True)
+    del theirs
+    if not np.ptp(expected) > 0:
+        raise click.ClickException("The peer's picture is blank or not a number, so a match would prove nothing.")
+    for derived_weights in (False, True):
+        stages.build(workspace, derived_weights=derived_weights)
+        start = time.perf_counter()
+        with load(workspace.output) as model:
+            row, picture = timed(model, noise, steps, rounds, start)
+            row |= {"ratio": min(peer_seconds) / row["seconds"], "memory": model.memory(), "gpu": model.adapter.name}
+        found = compare(picture, expected, Tolerance())
+        faults.append(found.fault)
+        row |= {"error": found.error / found.largest, "fault": found.fault}
+        print(json.dumps({"side": "webgpu-compile", "derived_weights": derived_weights, **row}), flush=True)
+    return not any(faults)
+
+
 @click.command(help=__doc__)
 @click.argument("folder", type=click.Path(path_type=Path))
 @click.option("--only", type=click.Choice(["import", "measure"]))
-def main(folder: Path, only: str | None) -> None:
-    tool = [sys.executable, "-m", "webgpu_compile.cli", "-o", str(folder / "dist"), "--work-dir", str(folder / "work")]
+@click.option("--steps", default=20, type=click.IntRange(1, TIMESTEPS))
+@click.option("--rounds", default=3, type=click.IntRange(1), help="Pictures to time after the first.")
+def main(folder: Path, only: str | None, steps: int, rounds: int) -> None:
+    workspace = Workspace.at(folder / "dist", folder / "work", folder / "tuning.jsonl")
+    tool = [sys.executable, "-m", "webgpu_compile.cli", "-o", str(workspace.output), "--work-dir", str(workspace.work)]
     if only != "measure":
         export_networks(folder)
         imports = [
@@ -61,16 +156,11 @@ def main(folder: Path, only: str | None) -> None:
         subprocess.run([*tool, *imports], check=True)
     if only == "import":
         return
-    from generate import generate
-
-    subprocess.run([*tool, "build", "export-params", "--stand-in-weights"], check=True)
-    noise = np.random.default_rng(0).standard_normal((1, 4, 64, 64), "float32")
-    prompts = [[49406, 320, 4440, 49407], [49406, 49407]]
-    with load(folder / "dist") as model:
-        times = [time_once(lambda: generate(model, SETTINGS, prompts, noise, "dpm")) / 1e3 for _ in range(3)]
-        print(json.dumps({"adapter": model.adapter.name, "seconds": times, "memory": model.memory()}), flush=True)
+    matches = measure(workspace, steps, rounds)
     for name in ("text", "unet", "vae"):
         subprocess.run([*tool, "run", "--function", name, "--check"], check=True)
+    if not matches:
+        raise click.ClickException("Our picture is not the peer's.")
 
 
 if __name__ == "__main__":

@@ -50,7 +50,7 @@ def time_peer(model: Path, inputs: Arrays, output_names: list[str], seconds: flo
     del session, step
 
     try:
-        captured, refusal = time_runs(_captured_step(model, inputs, outputs), seconds), ""
+        captured, refusal = time_runs(captured_step(model, inputs, outputs), seconds), ""
     except Exception as error:
         captured, refusal = None, _first_line(error)
     return PeerTiming(ort.__version__, first_result_ms, plain, captured, refusal), outputs
@@ -90,7 +90,8 @@ def open_session(model: Path, capture: bool) -> Any:
     return session
 
 
-def _captured_step(model: Path, inputs: Arrays, expected: Arrays) -> Callable[[], Arrays]:
+def captured_step(model: Path, inputs: Arrays, expected: Arrays) -> Callable[[], Arrays]:
+    """Each call replays the graph on what the arrays of `inputs` then hold, and overwrites the last call's outputs."""
     session = open_session(model, capture=True)
     memory = webgpu_device().memory_info(ort.OrtDeviceMemoryType.DEFAULT)
 
