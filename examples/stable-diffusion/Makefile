@@ -4,7 +4,7 @@ MODEL ?= stable-diffusion-v1-5/stable-diffusion-v1-5
 SIZE ?= 0
 # --precision f16 halves the download.
 IMPORT_FLAGS ?=
-# --no-derived-weights saves 4.7 GB on the GPU, and slows the convolutions.
+# --no-derived-weights halves the memory on the GPU, and slows the convolutions.
 BUILD_FLAGS ?=
 PORT ?= 8000
 COMPILE := webgpu-compile -o dist/model --work-dir dist.work
