@@ -5,6 +5,8 @@ IMPORT_FLAGS ?=
 PORT ?= 8000
 COMPILE := webgpu-compile -o dist/model --work-dir dist.work
 TOKENIZER := dist/tokenizer.json dist/tokenizer_config.json
+# Recipes read this from the environment, so that the shell leaves its spaces and brackets alone.
+export SOURCE := $(MODEL:~/%=$(HOME)/%)
 
 .PHONY: all chat serve
 .DELETE_ON_ERROR:
@@ -18,7 +20,7 @@ serve: all
 	python -m http.server $(PORT) --bind 127.0.0.1 --directory dist
 
 model.onnx $(TOKENIZER) &: export.py
-	python export.py $(MODEL) model.onnx dist
+	python export.py "$$SOURCE" model.onnx dist
 
 dist.work/import.done: model.onnx
 	$(COMPILE) import $< --state --sample logits $(IMPORT_FLAGS)

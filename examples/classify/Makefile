@@ -2,6 +2,8 @@
 MODEL ?= microsoft/resnet-50
 PORT ?= 8000
 COMPILE := webgpu-compile -o dist/model --work-dir dist.work
+# Recipes read this from the environment, so that the shell leaves its spaces and brackets alone.
+export SOURCE := $(MODEL:~/%=$(HOME)/%)
 
 .PHONY: all serve
 .DELETE_ON_ERROR:
@@ -12,7 +14,7 @@ serve: all
 	python -m http.server $(PORT) --bind 127.0.0.1 --directory dist
 
 model.onnx labels.json &: export.py
-	python export.py $(MODEL)
+	python export.py "$$SOURCE"
 
 dist.work/import.done: model.onnx
 	$(COMPILE) import $<

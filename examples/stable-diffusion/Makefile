@@ -1,5 +1,7 @@
 # `make` builds the static folder dist/, and `make serve` shows it. Exporting needs torch, transformers and diffusers.
 MODEL ?= stable-diffusion-v1-5/stable-diffusion-v1-5
+# fp16 reads the files named *.fp16.safetensors.
+VARIANT ?=
 # The picture's side in pixels; 0 is the model's own.
 SIZE ?= 0
 # --precision f16 halves the download.
@@ -9,6 +11,8 @@ BUILD_FLAGS ?=
 PORT ?= 8000
 COMPILE := webgpu-compile -o dist/model --work-dir dist.work
 NETWORKS := $(foreach name,text unet step vae,onnx/$(name)/model.onnx)
+# Recipes read this from the environment, so that the shell leaves its spaces and brackets alone.
+export SOURCE := $(MODEL:~/%=$(HOME)/%)
 
 .PHONY: all serve
 .DELETE_ON_ERROR:
@@ -19,7 +23,7 @@ serve: all
 	python -m http.server $(PORT) --bind 127.0.0.1 --directory dist
 
 $(NETWORKS) dist/pipeline.json dist/tokenizer.json &: export.py scheduler.py
-	python export.py $(MODEL) --size $(SIZE)
+	python export.py "$$SOURCE" --size $(SIZE) $(if $(VARIANT),--variant $(VARIANT))
 
 dist.work/import.done: $(NETWORKS)
 	$(COMPILE) import onnx/text/model.onnx --function text $(IMPORT_FLAGS) \

@@ -51,9 +51,16 @@ def write_step(step: Step, latents: Tensor) -> None:
 @click.command(help=__doc__)
 @click.argument("model")
 @click.option("--size", default=0, help="The picture's side in pixels, if not the model's own.")
+@click.option("--variant", help="Such as fp16, for weights in files named *.fp16.safetensors.")
 @torch.no_grad()
-def main(model: str, size: int) -> None:
-    pipeline = StableDiffusionPipeline.from_pretrained(model, safety_checker=None, torch_dtype=torch.float32)
+def main(model: str, size: int, variant: str | None) -> None:
+    options = {"safety_checker": None, "torch_dtype": torch.float32, "variant": variant}
+    try:
+        pipeline = StableDiffusionPipeline.from_pretrained(model, **options)
+    except OSError as error:
+        raise click.ClickException(
+            f"{error}\nIf its weights are named *.fp16.safetensors, use VARIANT=fp16."
+        ) from error
     unet, vae, tokenizer = pipeline.unet, pipeline.vae, pipeline.tokenizer
     schedule = EulerDiscreteScheduler.from_config(pipeline.scheduler.config)
     side = size // pipeline.vae_scale_factor or unet.config.sample_size

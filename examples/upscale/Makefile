@@ -4,6 +4,8 @@ MODEL ?= RealESRGAN_x4plus.onnx
 IMPORT_FLAGS ?=
 PORT ?= 8000
 COMPILE := webgpu-compile -o dist/model --work-dir dist.work
+# Recipes read this from the environment, so that the shell leaves its spaces and brackets alone.
+export SOURCE := $(MODEL:~/%=$(HOME)/%)
 
 .PHONY: all serve
 .DELETE_ON_ERROR:
@@ -13,8 +15,8 @@ all: dist.work/build.done dist.work/export-params.done dist/index.html dist/main
 serve: all
 	python -m http.server $(PORT) --bind 127.0.0.1 --directory dist
 
-dist.work/import.done: $(MODEL)
-	$(COMPILE) import $< $(IMPORT_FLAGS)
+dist.work/import.done: $(subst $() ,\ ,$(SOURCE))
+	$(COMPILE) import "$$SOURCE" $(IMPORT_FLAGS)
 
 dist.work/build.done: dist.work/import.done dist/model/model.json $(wildcard tuning.jsonl)
 	$(COMPILE) build

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 ENVIRONMENT = os.environ | {"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])}
+AWKWARD_NAME = "Ann's model (1)"  # as people and browsers name files
 
 
 def copy_example(name, folder):

@@ -10,17 +10,18 @@ import pytest
 from PIL import Image
 
 from benchmarks import isnet
-from tests.examples.building import ENVIRONMENT, copy_example, make
+from tests.examples.building import AWKWARD_NAME, ENVIRONMENT, copy_example, make
 from tests.support.reference import reference_outputs
 
 DENO = ["deno", "run", "--quiet", "--allow-read", "--allow-write", "--allow-env", "main.js"]
+MODEL = f"{AWKWARD_NAME}.onnx"
 OLDEST_DENO = "2.6.10"
 
 
 @pytest.fixture
 def example(tmp_path):
     example = copy_example("remove-background", tmp_path)
-    isnet.write(example / "small.onnx", side=32, encoder=((3, 4, 8), (2, 4, 8)), decoder=((2, 4, 8),))
+    isnet.write(example / MODEL, side=32, encoder=((3, 4, 8), (2, 4, 8)), decoder=((2, 4, 8),))
     return example
 
 
@@ -44,8 +45,8 @@ def check_cutout(command, folder, model):
 
 
 def test_the_alpha_channel_is_onnxruntimes_mask(example):
-    make(example, "MODEL=small.onnx")
-    check_cutout(DENO, example, example / "small.onnx")
+    make(example, f"MODEL={MODEL}")
+    check_cutout(DENO, example, example / MODEL)
     subprocess.run(["deno", "check", "main.js"], cwd=example, env=ENVIRONMENT, check=True)  # as `deno compile` does
 
 
@@ -54,8 +55,8 @@ def test_the_oldest_deno_makes_an_executable_that_needs_no_other_file(example, t
     deno = tmp_path / "deno"
     subprocess.run([sys.executable, "-m", "pip", "install", "--target", deno, f"deno=={OLDEST_DENO}"], check=True)
     search_path = os.pathsep.join([str(deno / "bin"), ENVIRONMENT["PATH"]])
-    make(example, "remove-background", "MODEL=small.onnx", f"PATH={search_path}")
+    make(example, "remove-background", f"MODEL={MODEL}", f"PATH={search_path}")
     executable = (example / "remove-background").rename(tmp_path / "executable")
-    model = (example / "small.onnx").rename(tmp_path / "small.onnx")
+    model = (example / MODEL).rename(tmp_path / MODEL)
     shutil.rmtree(example)
     check_cutout([executable], tmp_path, model)

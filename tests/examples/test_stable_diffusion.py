@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.examples.building import copy_example, make
+from tests.examples.building import AWKWARD_NAME, copy_example, make
 
 pytestmark = pytest.mark.models
 PROMPT, NEGATIVE, STEPS, GUIDANCE = "a red boat", "fog", 4, 3.0
@@ -60,11 +60,11 @@ def reference(pipeline, scheduler, noise):
     return picture
 
 
-@pytest.mark.parametrize("prediction_type", ["epsilon", "v_prediction"])
-def test_python_and_the_page_draw_what_diffusers_does(prediction_type, tmp_path, page, site):
+@pytest.mark.parametrize("prediction_type, variant", [("epsilon", ""), ("v_prediction", "fp16")])
+def test_python_and_the_page_draw_what_diffusers_does(prediction_type, variant, tmp_path, page, site):
     pipeline = small_pipeline(prediction_type)
-    pipeline.save_pretrained(tmp_path / "small")
-    example = make(copy_example("stable-diffusion", tmp_path), f"MODEL={tmp_path / 'small'}")
+    pipeline.save_pretrained(folder := tmp_path / AWKWARD_NAME, variant=variant or None)
+    example = make(copy_example("stable-diffusion", tmp_path), f"MODEL={folder}", f"VARIANT={variant}")
     shape = json.loads((example / "dist/pipeline.json").read_text())["latents"]
     page.set_default_timeout(900_000)  # a hundred shaders, compiled for the CPU
     page.goto(site.url(example / "dist") + "index.html")

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 from PIL import Image
 
-from tests.examples.building import copy_example, make
+from tests.examples.building import AWKWARD_NAME, copy_example, make
 from tests.support import model_from_text
 from tests.support.reference import reference_outputs
 
@@ -21,8 +21,8 @@ def test_tiles_leave_no_seams(tmp_path, page, site):
     weights = {"blur": np.full((3, 1, 5, 5), 1 / 25, "float32"), "mix": mix, "four": np.float32([1, 1, 4, 4])}
     model = model_from_text(NETWORK, opset=17, **weights)
     example = copy_example("upscale", tmp_path)
-    onnx.save(model, example / "small.onnx")
-    make(example, "MODEL=small.onnx")
+    onnx.save(model, path := example / f"{AWKWARD_NAME}.onnx")
+    make(example, f"MODEL={path}")
     page.goto(site.url(example / "dist") + "index.html")
     page.get_by_text("Ready").wait_for()
     for width, height in [(251, 140), (37, 20)]:
