@@ -1,6 +1,8 @@
 # `make help` lists the targets. Each first installs what it needs: Python packages in .venv, and Debian's if lacking.
 PYTHON ?= python3
 PYTEST_FLAGS ?= --numprocesses 2 --dist worksteal
+# A test that is stuck for five minutes fails, with its stack, and the others go on.
+FAIL_WHEN_STUCK := -o faulthandler_timeout=300 -o faulthandler_exit_on_timeout=true
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 LINKS := .typecheck/webgpu_compile
@@ -20,7 +22,7 @@ demo: install ## Compile MiniLM and rank sentences by similarity
 
 test: lint adapter chromium ## Lint, type-check and test everything but the large models
 	npm test --silent
-	$(BIN)/pytest $(PYTEST_FLAGS)
+	$(BIN)/pytest $(FAIL_WHEN_STUCK) $(PYTEST_FLAGS)
 
 test-models: .venv/models $(NODE_MODULES) adapter chromium speech ## Test large real models (installs torch)
 	$(BIN)/pytest -m models

@@ -1,4 +1,5 @@
 import os
+import signal
 import tempfile
 
 import pytest
@@ -8,6 +9,9 @@ pytest_plugins = ["tests.web.tint", "tests.web.hosts"]
 
 # Mesa complains on stderr without it.
 os.environ.setdefault("XDG_RUNTIME_DIR", tempfile.gettempdir())
+
+# A background job ignores SIGINT, and so would the commands that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
