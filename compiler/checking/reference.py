@@ -23,6 +23,7 @@ from ..ir.recipes import Array
 from ..onnx_edit import with_outputs
 from ..params.sources import open_model, rebuild_model
 from ..workspace import SCRATCH, StrPath, Workspace
+from .exact_products import with_exact_products
 
 _NAME_IT = "name the ONNX file with --reference"
 
@@ -40,8 +41,11 @@ class Reference:
         return names | {value.name for value in graph.input} | {tensor.name for tensor in graph.initializer}
 
     def cut(self, outputs: Sequence[str]) -> Path:
+        return self._save(with_outputs(self.model, outputs))
+
+    def _save(self, variant: onnx.ModelProto) -> Path:
         path = self.path.with_name("cut.onnx")
-        path.write_bytes(with_outputs(self.model, outputs).SerializeToString())
+        path.write_bytes(variant.SerializeToString())
         return path
 
     def run(self, inputs: Mapping[str, Array], outputs: Sequence[str]) -> dict[str, Array]:
@@ -50,11 +54,11 @@ class Reference:
             raise ModelError(f"the reference model computes no {missing[0]!r}", remedy="name the bundle's own model")
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL  # the nodes as written
-        options.add_session_config_entry("session.x64quantprecision", "1")  # its default 8-bit product saturates
         options.log_severity_level = 4
         feed = self.feed(inputs)
         try:
-            session = onnxruntime.InferenceSession(self.cut(outputs), options, providers=["CPUExecutionProvider"])
+            path = self._save(with_exact_products(with_outputs(self.model, outputs)))
+            session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
             values = session.run(list(outputs), feed)
         except Exception as error:  # its errors share no base class
             raise ModelError(f"onnxruntime cannot run the reference: {str(error).strip()}") from error

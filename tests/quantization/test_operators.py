@@ -138,6 +138,10 @@ def test_conv_integer(x, w, attributes, as_weight):
     check("ConvInteger", *((operands[:1], operands[1:]) if as_weight else (operands,)), **attributes)
 
 
+def test_conv_integer_with_signed_weights():
+    check("ConvInteger", [levels((2, 3, 9, 8), "uint8")], [levels((5, 3, 3, 3), "int8"), np.uint8(77), np.int8(-5)])
+
+
 # Scales are powers of two, so that no rounding differs between the two sides.
 IN, OTHER, OUT = ([np.float32(scale), np.uint8(zero)] for scale, zero in ((1 / 16, 120), (1 / 64, 131), (1 / 2, 99)))
 X, W = levels((2, 6, 5, 5), "uint8"), levels((30, 7), "int8")

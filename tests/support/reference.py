@@ -5,7 +5,10 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
+
+from webgpu_compile.compiler.checking.exact_products import with_exact_products
 
 from .models import random_inputs
 
@@ -31,9 +34,13 @@ def reference_outputs(model, inputs):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
-    options.add_session_config_entry("session.x64quantprecision", "1")  # its default 8-bit product saturates
     options.log_severity_level = 4
-    source = str(model) if isinstance(model, str | Path) else model.SerializeToString()
+    if isinstance(model, str | Path):
+        written = onnx.load(model, load_external_data=False)
+        exact = with_exact_products(written)
+        source = str(model) if exact is written else with_exact_products(onnx.load(model)).SerializeToString()
+    else:
+        source = with_exact_products(model).SerializeToString()
     session = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
     values = session.run(None, {name: np.asarray(value) for name, value in inputs.items()})
     return {output.name: value for output, value in zip(session.get_outputs(), values, strict=True)}
