@@ -8,6 +8,8 @@ import onnx
 
 from webgpu_compile.runtime.errors import ModelError
 
+from ..onnx_edit import subgraphs
+
 _DAMAGED = "export the model again"
 
 
@@ -15,13 +17,6 @@ def describe_node(node: onnx.NodeProto) -> str:
     """A node as errors name it. One with no name goes by its first output's."""
     op = f"{node.domain}.{node.op_type}" if node.domain not in ("", "ai.onnx") else node.op_type
     return f"node {node.name or next(filter(None, node.output), '')!r} ({op})"
-
-
-def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
-    for attribute in node.attribute:
-        if attribute.HasField("g"):
-            yield attribute.g
-        yield from attribute.graphs
 
 
 def needed_nodes(

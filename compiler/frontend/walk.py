@@ -13,10 +13,11 @@ import onnx
 
 from webgpu_compile.runtime.errors import ModelError
 
+from ..onnx_edit import subgraphs
 from ..params.sources import OpenedModel
 from .builder import Builder
 from .emitter import ConstraintError
-from .ordering import describe_node, needed_nodes, subgraphs
+from .ordering import describe_node, needed_nodes
 from .registry import Converter, converters, find_converter
 from .schemas import check_node, find_schema, function_body, has_body, opsets_of
 from .value import Value

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 import onnx
 
 from ..ir.recipes import Array
+from ..onnx_edit import all_nodes, subgraphs
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,8 @@ class CosineLimit:
 
 def cosine_limit(model: onnx.ModelProto, precision: str, quantize: str | None) -> CosineLimit | None:
     """The loosest limit that applies to a model imported so, or None if it should match element by element."""
-    graphs = list(_graphs(model.graph))
-    nodes = [node for graph in graphs for node in graph.node]
+    nodes = list(all_nodes(model.graph.node))
+    graphs = [model.graph, *(graph for node in nodes for graph in subgraphs(node))]
     limits = [
         (quantize == "q4", CosineLimit("4-bit weights", 0.95)),
         (any(map(_rounds_activations, nodes)), CosineLimit("activations quantised at run time", 0.99)),
@@ -52,14 +53,6 @@ def _rows(array: Array) -> Array:
     """Vectors along the last axis, such as tokens. Where that axis is too short to average over, all is one vector."""
     is_long = array.ndim > 0 and array.shape[-1] >= 64
     return array.astype(np.float64).reshape((-1, array.shape[-1]) if is_long else (1, array.size))
-
-
-def _graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
-    yield graph
-    for node in graph.node:
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                yield from _graphs(attribute.g)
 
 
 def _rounds_activations(node: onnx.NodeProto) -> bool:

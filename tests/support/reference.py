@@ -36,11 +36,11 @@ def reference_outputs(model, inputs):
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
     if isinstance(model, str | Path):
-        written = onnx.load(model, load_external_data=False)
-        exact = with_exact_products(written)
-        source = str(model) if exact is written else with_exact_products(onnx.load(model)).SerializeToString()
-    else:
-        source = with_exact_products(model).SerializeToString()
+        options.add_session_config_entry(
+            "session.model_external_initializers_file_folder_path", str(Path(model).parent)
+        )
+        model = onnx.load(model, load_external_data=False)
+    source = with_exact_products(model).SerializeToString()
     session = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
     values = session.run(None, {name: np.asarray(value) for name, value in inputs.items()})
     return {output.name: value for output, value in zip(session.get_outputs(), values, strict=True)}
