@@ -90,9 +90,13 @@ def softmax(kernel: Kernel, row: Term, column: Term) -> Term:
     x = kernel.reads["x"]
     peak = expr.reduce("max", [x.shape[1]], lambda k: x(row, k))
     if kernel.attrs["log"]:  # the peak's own 1 is kept out of the sum, so that a result near zero keeps its digits
-        ties = expr.reduce("sum", [x.shape[1]], lambda k: expr.cast(expr.eq(x(row, k), peak), "float32"))
+
+        def is_peak(k: Term) -> Term:
+            return expr.eq(x(row, k) - peak, 0.0)
+
+        ties = expr.reduce("sum", [x.shape[1]], lambda k: expr.cast(is_peak(k), "float32"))
         rest = expr.reduce(
-            "sum", [x.shape[1]], lambda k: expr.select(expr.eq(x(row, k), peak), 0, expr.apply("exp", x(row, k) - peak))
+            "sum", [x.shape[1]], lambda k: expr.select(is_peak(k), 0, expr.apply("exp", x(row, k) - peak))
         )
         return x(row, column) - peak - expr.apply("log1p", rest + (ties - 1))
     total = expr.reduce("sum", [x.shape[1]], lambda k: expr.apply("exp", x(row, k) - peak))

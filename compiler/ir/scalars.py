@@ -76,8 +76,8 @@ FUNCTIONS: dict[str, Callable[..., Number]] = {
     "neg": lambda _, a: -a,
     "abs": lambda _, a: abs(a),
     "sign": _floating(np.sign),
-    "min": lambda _, a, b: min(a, b),
-    "max": lambda _, a, b: max(a, b),
+    "min": lambda _, a, b: b if math.isnan(b) else min(a, b),  # NaN if either is
+    "max": lambda _, a, b: b if math.isnan(b) else max(a, b),
     "lt": lambda _, a, b: a < b,
     "le": lambda _, a, b: a <= b,
     "eq": lambda _, a, b: a == b,

@@ -8,6 +8,24 @@ fn is_nan(x: f32) -> bool { return (bitcast<u32>(x) & 0x7fffffffu) > 0x7f800000u
 
 fn is_inf(x: f32) -> bool { return (bitcast<u32>(x) & 0x7fffffffu) == 0x7f800000u; }
 
+// A driver may rewrite arithmetic by the rules of real numbers, but not across this: it cannot know that zero is zero.
+var<private> hidden_zero: u32;
+fn settled(x: f32) -> f32 { return bitcast<f32>(bitcast<u32>(x) | hidden_zero); }
+
+// WGSL's min and max may drop a NaN, and drivers turn a float comparison and a select into them.
+fn or_nan(result: f32, x: f32) -> f32 { return select(result, x, is_nan(x)); }
+
+fn larger(a: f32, b: f32) -> f32 { return or_nan(or_nan(max(a, b), a), b); }
+
+fn smaller(a: f32, b: f32) -> f32 { return or_nan(or_nan(min(a, b), a), b); }
+
+fn at_least(x: f32, bound: f32) -> f32 { return or_nan(max(x, bound), x); }
+
+fn at_most(x: f32, bound: f32) -> f32 { return or_nan(min(x, bound), x); }
+
+// The floats from -0 to minus infinity are the lowest integers.
+fn rectified(x: f32) -> f32 { return select(x, 0.0, bitcast<i32>(x) <= -0x800000); }
+
 fn with_sign_of(size: f32, x: f32) -> f32 { return bitcast<f32>(bitcast<u32>(size) | (bitcast<u32>(x) & 0x80000000u)); }
 
 // Division is not correctly rounded, so whole and half quotients are made exact for floor, ceil and round.
@@ -158,16 +176,47 @@ fn erf(x: f32) -> f32 {
   return select(with_sign_of(1.0 - tail, x), series, s < 0.04);
 }
 
-// WGSL promises sin and cos only to 2^-11, and only up to pi; position encodings need thousands.
+// The upper word of a product.
+fn multiply_high(a: u32, b: u32) -> u32 {
+  let middle = (a >> 16u) * (b & 0xffffu) + (((a & 0xffffu) * (b & 0xffffu)) >> 16u);
+  let other = (a & 0xffffu) * (b >> 16u) + (middle & 0xffffu);
+  return (a >> 16u) * (b >> 16u) + (middle >> 16u) + (other >> 16u);
+}
+
+// The fraction of a turn in |x| >= 1/2 radians, as (upper, lower) words: its mantissa times those bits of 2 / pi that
+// make no whole turns (Payne and Hanek). In integers it is right for every float, and no driver can reorder it.
+fn fraction_of_turn(x: f32) -> vec2<u32> {
+  let mantissa = (bitcast<u32>(x) & 0x7fffffu) | 0x800000u;
+  let skipped = ((bitcast<u32>(x) >> 23u) & 0xffu) - 120u;
+  var words = vec4(0u, 0xa2f9836eu, 0x4e441529u, 0xfc2757d1u);
+  if (skipped >= 32u) { words = vec4(words.yzw, 0xf534ddc0u); }
+  if (skipped >= 64u) { words = vec4(words.yzw, 0xdb629599u); }
+  if (skipped >= 96u) { words = vec4(words.yzw, 0x3c439041u); }
+  if (skipped >= 128u) { words = vec4(words.yzw, 0xfe5163abu); }
+  let window = (words.xyz << vec3(skipped % 32u)) | ((words.yzw >> vec3(1u)) >> vec3(31u - skipped % 32u));
+  let carried = multiply_high(mantissa, window.z);
+  let lower = mantissa * window.y + carried;
+  return vec2(mantissa * window.x + multiply_high(mantissa, window.y) + u32(lower < carried), lower);
+}
+
+// WGSL promises sin and cos only to 2^-11, and only up to pi; position encodings and phases need far more.
 fn sine_and_cosine(x: f32) -> vec2<f32> {
-  let quarters = round(x * 0.63661975);
-  let r = fma(quarters, -7.54979e-8, fma(quarters, -4.837513e-4, fma(quarters, -1.5703125, x)));
+  if (is_nan(x) || is_inf(x)) { return vec2(from_bits(0x7fc00000u)); }
+  var r = abs(x);
+  var quadrant = 0u;
+  if (r > 0.7853982) {
+    let turn = fraction_of_turn(x);
+    quadrant = (turn.x + 0x20000000u) >> 30u;
+    let rest = bitcast<i32>(turn.x << 2u) >> 2u;
+    let flip = bitcast<u32>(rest >> 31u); // both words get one sign, so that they do not cancel
+    r = (f32(bitcast<u32>(rest) ^ flip) + f32(turn.y ^ flip) * 0x1p-32f) * select(1.4629181e-9, -1.4629181e-9, rest < 0);
+  }
   let s = r * r;
   let sine = r + r * s * (-0.16666667 + s * (0.008333334 + s * (-1.984127e-4 + s * 2.7557319e-6)));
   let cosine = 1.0 + s * (-0.5 + s * (0.041666668 + s * (-0.0013888889 + s * 2.4801588e-5)));
-  let quadrant = i32(quarters);
-  let turned = select(vec2(sine, cosine), vec2(cosine, -sine), (quadrant & 1) != 0);
-  return select(select(turned, -turned, (quadrant & 2) != 0), vec2(sin(x), cos(x)), abs(x) > 1e6);
+  let turned = select(vec2(sine, cosine), vec2(cosine, -sine), (quadrant & 1u) != 0u);
+  let both = select(turned, -turned, (quadrant & 2u) != 0u);
+  return vec2(select(both.x, -both.x, bitcast<i32>(x) < 0), both.y);
 }
 
 fn sine(x: f32) -> f32 { return sine_and_cosine(x).x; }
@@ -182,8 +231,8 @@ fn tangent(x: f32) -> f32 {
 // WGSL allows the inverse functions an error of 4096 units in the last place.
 fn angle(y: f32, x: f32) -> f32 {
   if (is_nan(x) || is_nan(y)) { return x + y; }
-  let larger = max(abs(x), abs(y));
-  let ratio = select(select(min(abs(x), abs(y)) / larger, 1.0, abs(x) == abs(y)), 0.0, larger == 0.0);
+  let longer = max(abs(x), abs(y));
+  let ratio = select(select(min(abs(x), abs(y)) / longer, 1.0, abs(x) == abs(y)), 0.0, longer == 0.0);
   let t = select(ratio, (ratio - 1.0) / (ratio + 1.0), ratio > 0.41421357);
   let s = t * t;
   let tail = 0.11111111 + s * (-0.09090909 + s * (0.07692308 - s * 0.06666667));

@@ -13,6 +13,7 @@ from ..ir.expr import DType, Expr, Term
 from ..ir.rewrite import has_reduction, nodes
 from .resources import Resources
 from .spelling import TYPES, literal, spell
+from .strictness import is_extreme_product, must_settle
 
 LANES = 4
 _LONGEST_INLINE = 60  # characters; a longer value gets a name
@@ -169,10 +170,27 @@ class Printer:
         if first.dtype == "index" and not all(map(is_nonnegative, node.args)):
             signed = spell(op, "int32", *map(_as_signed, operands, node.args))
             return signed if node.dtype == "bool" else f"u32({bare(signed)})"
+        if node.dtype == "float32" and op in ("min", "max") and (bounded := _bounded(node, operands)):
+            return bounded
+        if op == "eq" and first.dtype == "float32" and first is node.args[1]:
+            return f"(!is_nan({bare(operands[0])}))"
+        operands = [f"settled({bare(text)})" if must_settle(node, at) else text for at, text in enumerate(operands)]
         if op == "pow" and node.args[1].op == "const" and node.args[1].number in (2, 3):
             base = operands[0] if operands[0].isidentifier() else self._name("let", operands[0])
             return f"({' * '.join([base] * int(node.args[1].number))})"
-        return spell(op, first.dtype, *operands)
+        text = spell(op, first.dtype, *operands)
+        return f"settled({bare(text)})" if is_extreme_product(node) else text
+
+
+def _bounded(node: Expr, operands: list[str]) -> str | None:
+    """The cheaper forms of `min` and `max`, beside a constant that is not NaN."""
+    for at, bound in enumerate(node.args):
+        if bound.op == "const" and not math.isnan(bound.number):
+            x = bare(operands[1 - at])
+            if node.op == "max" and bound.number == 0:
+                return f"rectified({x})"
+            return f"{'at_least' if node.op == 'max' else 'at_most'}({x}, {bare(operands[at])})"
+    return None
 
 
 def _is_given(node: Expr) -> bool:

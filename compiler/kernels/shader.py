@@ -20,6 +20,7 @@ Templates may call whatever `functions.wgsl` defines. The kernel's own buffers a
 from __future__ import annotations
 
 import functools
+import re
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +46,7 @@ fn main(
   @builtin(workgroup_id) group: vec3<u32>,
   @builtin(num_workgroups) groups: vec3<u32>,{more}
 )"""
+_ENTRY = re.compile(r"^fn main\(.*?^\) \{", re.MULTILINE | re.DOTALL)
 
 
 @functools.cache
@@ -102,8 +104,11 @@ def render(template: str, kernel: Kernel, workgroups: Term | tuple[Term, Term, T
     helpers = {"read": read, "write": write, "size": size, "buffer": buffer, "output": output, "main": main}
     body = _templates().get_template(template).render({**helpers, "fault": resources.fault, **values})
     # WGSL takes declarations in any order, so the algorithm comes first.
-    parts = [body.strip(), *hooks.values(), "\n".join(resources.declarations())]
-    parts += functions_called_by("\n".join(parts))
+    parts = [body.strip(), *hooks.values()]
     grid = workgroups if isinstance(workgroups, tuple) else spread(workgroups)
+    library = functions_called_by("\n".join(parts))
+    if any("hidden_zero" in each for each in library):
+        parts[0] = _ENTRY.sub(rf"\g<0>\n  hidden_zero = groups.z - {size(grid[2])};", parts[0])
+    parts += ["\n".join(resources.declarations()), *library]
     name = Path(template).name.partition(".")[0]
     return Dispatch(name, "\n\n".join(parts) + "\n", resources.bindings, resources.uniforms, grid)

@@ -32,6 +32,7 @@ _BY_TYPE: dict[DType, dict[str, str]] = {
         **{op: name + "({})" for op, name in _FLOAT_FUNCTIONS.items()},
         "div": "divide({}, {})", "rem": "remainder({}, {})", "floormod": "floor_mod({}, {})",
         "floordiv": "floor(divide({}, {}))", "pow": "power({}, {})", "atan2": "angle({}, {})",
+        "min": "smaller({}, {})", "max": "larger({}, {})",
     },
     "int32": {
         "div": "divide_i32({}, {})", "rem": "remainder_i32({}, {})", "pow": "power_i32({}, {})",

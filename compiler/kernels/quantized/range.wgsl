@@ -1,6 +1,9 @@
 // The range of x and zero, as (-lowest, highest); in the end, the scale and zero point that map it onto 0..255.
 var<workgroup> ranges: array<vec2<f32>, {{ threads }}>;
 
+// No part of a range is negative, so they order as integers do, with NaN above all.
+fn wider(a: vec2<f32>, b: vec2<f32>) -> vec2<f32> { return bitcast<vec2<f32>>(max(bitcast<vec2<i32>>(a), bitcast<vec2<i32>>(b))); }
+
 {% if finishes %}
 // a / b for positive floats, rounded as on a CPU. A GPU's own quotient may be a bit off, which would decide the tie that
 // every symmetric range has, and drivers fold away a correction in floats. So this is long division of the mantissas.
@@ -27,16 +30,19 @@ fn exact_quotient(a: f32, b: f32) -> f32 {
 {% if reads_input %}
   var lowest = vec4(0.0);
   var highest = vec4(0.0);
+  var sizes_seen = vec4(0u);
   for (var i4 = group.x * {{ threads }}u + thread; i4 < {{ size(vectors) }}; i4 += groups.x * {{ threads }}u) {
     let x = {{ read("x", "i") }}(i4);
     lowest = min(lowest, x);
     highest = max(highest, x);
+    sizes_seen = max(sizes_seen, bitcast<vec4<u32>>(x) & vec4(0x7fffffffu));
   }
   range = max(max(vec2(-lowest.x, highest.x), vec2(-lowest.y, highest.y)),
               max(vec2(-lowest.z, highest.z), vec2(-lowest.w, highest.w)));
+  if (any(sizes_seen > vec4(0x7f800000u))) { range.y = from_bits(0x7fc00000u); }
 {% else %}
   for (var part = thread; part < {{ size(parts) }}; part += {{ threads }}u) {
-    range = max(range, {{ buffer("partial", "vec2<f32>") }}[part]);
+    range = wider(range, {{ buffer("partial", "vec2<f32>") }}[part]);
   }
 {% endif %}
 
@@ -44,7 +50,7 @@ fn exact_quotient(a: f32, b: f32) -> f32 {
   for (var step = {{ threads // 4 }}u; step > 0u; step /= 4u) {
     workgroupBarrier();
     if (thread < step) {
-      range = max(max(range, ranges[thread + step]), max(ranges[thread + 2u * step], ranges[thread + 3u * step]));
+      range = wider(wider(range, ranges[thread + step]), wider(ranges[thread + 2u * step], ranges[thread + 3u * step]));
       ranges[thread] = range;
     }
   }

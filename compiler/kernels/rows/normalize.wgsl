@@ -24,7 +24,8 @@
   var ties = vec4(0.0); // the peak's own 1 is kept out of the sum, so that a result near zero keeps its digits
 {% call each_vector() %}ties += {{ within("vec4<f32>(x == vec4(center))", "0.0") }};{% endcall %}
 {% call each_vector() %}sums += {{ within("select(exp(x - center), vec4(0.0), x == vec4(center))", "0.0") }};{% endcall %}
-  let others = {{ together("team_ties", "dot(ties, vec4(1.0))") }} - 1.0;
+  let tied = {{ together("team_ties", "dot(ties, vec4(1.0))") }};
+  let others = select(tied - 1.0, from_bits(0x7fc00000u), is_inf(center));
 {% else %}
 {% call each_vector() %}sums += {{ within("exp(x - center)", "0.0") }};{% endcall %}
 {% endif %}

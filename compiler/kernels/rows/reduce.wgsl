@@ -13,7 +13,8 @@
 {% else %}
   var lanes = vec4({{ identity }});
   for (var k4 = part * {{ team }}u + member; k4 < {{ size(vectors) }} && part < {{ splits }}u; k4 += {{ team * splits }}u) {
-    lanes = {{ join(op, "lanes", within(read("x", "k") ~ "(row, k4)", identity)) }};
+    let x = {{ within(read("x", "k") ~ "(row, k4)", identity) }};
+    lanes = vec4({% for lane in "xyzw" %}{{ join(op, "lanes." ~ lane, "x." ~ lane) }}{{ ", " if not loop.last }}{% endfor %});
   }
   let own = {{ join(op, join(op, "lanes.x", "lanes.y"), join(op, "lanes.z", "lanes.w")) }};
 {% endif %}

@@ -20,7 +20,8 @@ _RESIDENT_THREADS = 150_000  # on a large GPU
 
 
 def join(op: str, left: str, right: str) -> str:
-    return spell(op, "float32", left, right)
+    """By WGSL's own `min` and `max`, which may drop a NaN. A softmax meets it again in its sum."""
+    return spell(op, "int32", left, right)
 
 
 def _layout(kernel: Kernel, team: int, *, subgroups: bool = False) -> dict[str, Any]:
@@ -99,6 +100,7 @@ class Reduce(Family):
         dispatches = []
         for team, parts, finishing in passes:
             layout = _layout(kernel, team)
+            layout["join"] = lambda op, left, right: spell(op, dtype, left, right)
             count = expr.ceil_div(rows * parts, layout["threads"] // team)
             values = {"splits": parts, "parts": splits, "finishing": finishing}
             dispatches.append(render("rows/reduce.wgsl", kernel, count, **layout, **common, **values))
