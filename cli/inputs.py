@@ -10,7 +10,7 @@ import click
 
 from webgpu_compile.compiler import pictures
 from webgpu_compile.compiler.ir.recipes import Array
-from webgpu_compile.compiler.sample_inputs import choose_sizes, random_inputs
+from webgpu_compile.compiler.sample_inputs import choose_sizes, needed_inputs, random_inputs
 from webgpu_compile.compiler.tensor_files import UNNAMED, read_array, read_arrays
 from webgpu_compile.runtime.bundle import Function, Input
 from webgpu_compile.runtime.errors import InputError
@@ -30,7 +30,7 @@ def gather_inputs(
     """The inputs in `files`, or else seeded random ones at the sizes `at`."""
     sizes = choose_sizes(function, at)
     if not files:
-        if function.inputs:
+        if needed_inputs(function):
             place = ", ".join(f"{name}={size}" for name, size in sizes.items())
             log.info("the inputs are seeded random ones%s", place and f", at {place}")
         return random_inputs(function, sizes)
@@ -67,14 +67,14 @@ def _read(
     if name != UNNAMED:
         return {name: read_array(path, name)}
     arrays = read_arrays(path)
-    if len(arrays) == len(function.inputs) == 1 and next(iter(arrays)) in _GIVEN_BY_TOOLS:
+    if len(arrays) == len(needed_inputs(function)) == 1 and next(iter(arrays)) in _GIVEN_BY_TOOLS:
         return {function.inputs[0].name: next(iter(arrays.values()))}
     return {key or _input(function, key, path).name: array for key, array in arrays.items()}
 
 
 def _input(function: Function, name: str, path: Path) -> Input:
     """The input called `name`, or the only one."""
-    tensors = {tensor.name: tensor for tensor in function.inputs}
+    tensors = {tensor.name: tensor for tensor in needed_inputs(function)}
     if name in tensors or (name == UNNAMED and len(tensors) == 1):
         return tensors.get(name, function.inputs[0])
     if name != UNNAMED:

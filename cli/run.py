@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -34,6 +35,8 @@ Examples:
 SHOWN_VALUES = 4
 TOLERANCE = click.FloatRange(min=0, max=1e30)
 
+log = logging.getLogger(__name__)
+
 
 @click.command("run", epilog=EXAMPLES)
 @function_option
@@ -43,6 +46,9 @@ TOLERANCE = click.FloatRange(min=0, max=1e30)
     "--output", type=click.Path(path_type=Path), metavar="FILE", help="Write .npz, or one output as a picture."
 )
 @device_option
+@click.option(
+    "--seed", type=click.IntRange(0, 2**32 - 1), metavar="N", help="Repeat the model's random draws.  [default: fresh]"
+)
 @click.option("--check", is_flag=True, help="Compare with onnxruntime, and name the first node that departs.")
 @click.option("--reference", metavar="MODEL", help="The ONNX file to check against.  [default: the imported one]")
 @click.option("--rtol", type=TOLERANCE, metavar="R", help="Allow this share of an output's largest value.")
@@ -60,6 +66,7 @@ def command(
     at: dict[str, int],
     output: Path | None,
     device: str | None,
+    seed: int | None,
     check: bool,
     reference: str | None,
     rtol: float | None,
@@ -71,6 +78,7 @@ def command(
     """Run the bundle on the GPU."""
     from webgpu_compile.compiler.pictures import is_picture
     from webgpu_compile.compiler.stages import read_current_bundle
+    from webgpu_compile.runtime.model import with_seed
 
     from .inputs import gather_inputs
 
@@ -81,6 +89,7 @@ def command(
     workspace = session.workspace
     signature = read_current_bundle(workspace).function(function)
     function, inputs = signature.name, gather_inputs(signature, input_files, at, picture)
+    inputs = dict(with_seed(signature, inputs, seed))
 
     verdict = None
     with open_device(device, browser) as loader:
@@ -90,6 +99,9 @@ def command(
             start = time.perf_counter()
             outputs = model.run(inputs, function=function)
             elapsed_ms = (time.perf_counter() - start) * 1e3
+        seed = next((int(inputs[each.name]) for each in signature.inputs if each.is_seed), None)
+        if seed is not None:
+            log.info("the draws are those of --seed %d", seed)
         if output:
             _write(output, signature, outputs, picture)
         if check:
@@ -101,6 +113,7 @@ def command(
         "function": function,
         "adapter": adapter.name,
         "software": adapter.is_software,
+        "seed": seed,
         "first_run_ms": elapsed_ms,
         "outputs": {name: {"dtype": value.dtype.name, "shape": value.shape} for name, value in outputs.items()},
     }

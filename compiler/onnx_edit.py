@@ -32,6 +32,11 @@ def all_weights(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
         yield from (tensor for inner in subgraphs(node) for tensor in inner.initializer)
 
 
+def first_output(node: onnx.NodeProto) -> str:
+    """It identifies a node in its graph, as a name need not."""
+    return next(filter(None, node.output), "")
+
+
 def names_read(node: onnx.NodeProto) -> list[str]:
     """Its operands, and whatever its subgraphs read from outside."""
     names = [name for name in node.input if name]

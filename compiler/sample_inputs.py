@@ -33,7 +33,12 @@ def shape_at(tensor: Input, sizes: Mapping[str, int]) -> tuple[int, ...]:
 
 
 def random_inputs(function: Function, sizes: Mapping[str, int]) -> dict[str, Array]:
-    return {each.name: _random(each, shape_at(each, sizes), seed) for seed, each in enumerate(function.inputs)}
+    return {each.name: _random(each, shape_at(each, sizes), seed) for seed, each in enumerate(needed_inputs(function))}
+
+
+def needed_inputs(function: Function) -> list[Input]:
+    """All but the seed, which the runtime makes up."""
+    return [each for each in function.inputs if not each.is_seed]
 
 
 def steering_value(tensor: Input, shape: tuple[int, ...]) -> Array:

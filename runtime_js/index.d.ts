@@ -65,6 +65,8 @@ export interface TensorSpec {
   shape: (number | string)[];
   /** The model indexes with this input, so its values must stay below the limit. */
   indexLimit?: number | null;
+  /** It decides the draws. It may be left out, or given as the `seed` option of `run`. */
+  isSeed?: boolean;
 }
 
 export interface Signature {
@@ -100,14 +102,16 @@ export interface RunOptions<Name = string, Output = string, Keep = boolean | rea
   outputs?: readonly Output[];
   /** Leave all outputs on the GPU, or the named ones. */
   keepOnGpu?: Keep;
+  /** Makes the draws of random operators and of the sampler repeatable. Without it, each run draws afresh. */
+  seed?: number;
   signal?: AbortSignal;
 }
 
 /** The types of each function's inputs and outputs, by name. */
 export type FunctionTypes = Record<string, { inputs: Record<string, DType>; outputs: Record<string, DType> }>;
 
-type Inputs<Types extends Record<string, DType>> = {
-  [Name in keyof Types]: InputTensor<Types[Name]> | GpuTensor<Types[Name]>;
+type Inputs<Types extends Partial<Record<string, DType>>> = {
+  [Name in keyof Types]: InputTensor<NonNullable<Types[Name]>> | GpuTensor<NonNullable<Types[Name]>>;
 };
 
 type Placed<T extends DType, Name, Keep> = Keep extends true

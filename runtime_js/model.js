@@ -3,7 +3,7 @@ import { MANIFEST, entry, readManifest } from "./bundle.js";
 import { release, retain, watched } from "./device.js";
 import { DeviceError, InputError, damaged } from "./errors.js";
 import { Executor, disposeAll } from "./executor.js";
-import { checkInput } from "./tensors.js";
+import { checkInput, giveSeed } from "./tensors.js";
 import { inLanes, streamWeights } from "./weights.js";
 /** @import { RunOptions, Transfer } from "./index.js" */
 /** @import { Call, CommandList, Description, Manifest } from "./formats.js" */
@@ -35,10 +35,11 @@ export class Model {
   }
 
   /** @param {Record<string, unknown>} inputs @param {RunOptions} [options] */
-  async run(inputs, { function: name = this.#defaultName(), outputs: asked, keepOnGpu = false, signal } = {}) {
+  async run(inputs, { function: name = this.#defaultName(), outputs: asked, keepOnGpu = false, seed, signal } = {}) {
     const index = this.#indexOf(name);
     const { inputs: specs, outputs, states } = this.#description.functions[index];
     const given = new Map(Object.entries(inputs ?? {}));
+    giveSeed(specs, given, seed);
     const kept = keepOnGpu && keepOnGpu !== true ? [keepOnGpu].flat() : undefined;
     const wanted = asked && [asked, kept ?? []].flat();
     for (const key of given.keys()) {

@@ -113,6 +113,16 @@ export function checkInput({ name, dtype, shape: axes }, value) {
   return { where, dtype, shape, data };
 }
 
+/** Adds the seed, if the function takes one that is not given. @param {TensorSpec[]} specs @param {Map<string, unknown>} given @param {number} [seed] */
+export function giveSeed(specs, given, seed) {
+  if (seed !== undefined && (typeof seed !== "number" || seed >>> 0 !== seed))
+    throw new InputError("seed", `${seed} is not a whole number from 0 to ${2 ** 32 - 1}`);
+  const name = specs.find((spec) => spec.isSeed)?.name;
+  if (name === undefined) return;
+  if (!given.has(name)) given.set(name, { data: Uint32Array.of(seed ?? Math.random() * 2 ** 32), shape: [] });
+  else if (seed !== undefined) throw new InputError("seed", "it is given twice", "give it as an input or as an option");
+}
+
 /** @param {Numbers} data @param {Argument} input */
 export function toWords(data, { dtype, where }) {
   const Words = wordsOf(dtype);

@@ -81,9 +81,10 @@ class Tensor(Record, frozen=True):
     shape: tuple[Count | str, ...]
 
 
-class Input(Tensor, frozen=True):
+class Input(Tensor, frozen=True, omit_defaults=True):
     values: Count
     index_limit: Count | None
+    is_seed: bool = False
 
 
 class Dimension(Record, frozen=True):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -80,6 +81,7 @@ class Model:
         *,
         function: str | None = None,
         outputs: Iterable[str] | None = None,
+        seed: int | None = None,
         keep_on_gpu: Literal[False] = False,
     ) -> dict[str, np.ndarray]: ...
 
@@ -90,6 +92,7 @@ class Model:
         *,
         function: str | None = None,
         outputs: Iterable[str] | None = None,
+        seed: int | None = None,
         keep_on_gpu: bool | Iterable[str],
     ) -> dict[str, Any]: ...
 
@@ -99,11 +102,13 @@ class Model:
         *,
         function: str | None = None,
         outputs: Iterable[str] | None = None,
+        seed: int | None = None,
         keep_on_gpu: bool | Iterable[str] = False,
     ) -> dict[str, Any]:
         """Run a function, and return its `outputs` (by default, all) by name.
 
         They are numpy arrays, except that `keep_on_gpu` makes all of them, or those that it names, `GpuTensor`s.
+        `seed` makes the draws of random operators and of the sampler repeatable. Without it, each run draws afresh.
         """
         index = self.description.function_index(function)
         signature = self.description.functions[index]
@@ -114,7 +119,7 @@ class Model:
             kept = wanted if keep_on_gpu is True else _output_indices(signature, keep_on_gpu)
             run = Run(signature, to_host=tuple(i for i in wanted if i not in kept), to_keep=kept)
             wanted += tuple(i for i in kept if i not in wanted)
-        self._run(index, inputs, run)
+        self._run(index, inputs, run, seed)
         return {signature.outputs[i].name: run.outputs[i] for i in wanted}
 
     def profile(self, inputs: Inputs, *, function: str | None = None) -> list[DispatchTime]:
@@ -168,8 +173,9 @@ class Model:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _run(self, index: int, inputs: Inputs, run: Run) -> None:
+    def _run(self, index: int, inputs: Inputs, run: Run, seed: int | None = None) -> None:
         signature = run.function
+        inputs = with_seed(signature, inputs, seed)
         _check_input_names(signature, inputs)
         with self._device.lock:
             run.inputs = [tensors.accept(inputs[item.name], item, self._device) for item in signature.inputs]
@@ -266,6 +272,19 @@ def _arguments(function: Function, inputs: Sequence[np.ndarray | GpuTensor]) -> 
         if signature.values and isinstance(value, np.ndarray):
             parts.append(tensors.host_values(value, signature))
     return b"".join(parts)
+
+
+def with_seed(function: Function, inputs: Mapping[str, Any], seed: int | None) -> Mapping[str, Any]:
+    """`inputs`, and the seed if the function takes one that they lack: `seed`, or else a fresh one."""
+    if seed is not None and not (isinstance(seed, int | np.integer) and 0 <= seed < 2**32):
+        raise InputError(f"{seed!r} is not a whole number from 0 to {2**32 - 1}", where="seed")
+    for item in function.inputs:
+        if item.is_seed and isinstance(inputs, Mapping):
+            if item.name not in inputs:
+                return {**inputs, item.name: np.array(secrets.randbits(32) if seed is None else seed, np.uint32)}
+            if seed is not None:
+                raise InputError("it is given twice", where="seed", remedy="give it as an input or as an option")
+    return inputs
 
 
 def _check_input_names(function: Function, inputs: Inputs) -> None:

@@ -111,6 +111,7 @@ def _kernel_times(
     sizes = {
         axis: size
         for tensor in function.inputs
+        if not tensor.is_seed
         for axis, size in zip(tensor.shape, inputs[tensor.name].shape, strict=True)
         if isinstance(axis, str)
     }

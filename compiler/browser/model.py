@@ -30,9 +30,14 @@ class BrowserModel:
         session.call("load", model=name)
 
     def run(
-        self, inputs: Mapping[str, ArrayLike], *, function: str | None = None, outputs: Iterable[str] | None = None
+        self,
+        inputs: Mapping[str, ArrayLike],
+        *,
+        function: str | None = None,
+        outputs: Iterable[str] | None = None,
+        seed: int | None = None,
     ) -> dict[str, NDArray[Any]]:
-        options = _given(function=function, outputs=None if outputs is None else list(outputs))
+        options = _given(function=function, outputs=None if outputs is None else list(outputs), seed=seed)
         results = self._session.call("run", model=self._name, inputs=self._encode(inputs, function), options=options)
         return {item["name"]: _array(item) for item in results}
 

@@ -35,7 +35,8 @@ def _declarations(functions: Sequence[Mapping[str, Any]]) -> str:
             lines.append(f"    {side}: {{")
             for tensor in {tensor["name"]: tensor for tensor in function[side]}.values():
                 lines.append(f"      /** Shape: {_quoted(tensor['shape'])} */")
-                lines.append(f"      {_quoted(tensor['name'])}: {_quoted(tensor['dtype'])};")
+                optional = "?" if tensor.get("isSeed") else ""
+                lines.append(f"      {_quoted(tensor['name'])}{optional}: {_quoted(tensor['dtype'])};")
             lines.append("    };")
         lines.append("  };")
     return "\n".join([*lines, "};", ""])

@@ -18,7 +18,7 @@ from ..ir.bounds import interval
 from ..ir.expr import DType, Expr, Term
 from ..ir.graph import Item, Map, Node, Stage, Tensor, word_type
 from ..ir.indexing import Lambda
-from ..ir.program import Assign, Attribute, Fault, ReadBack, Require, Shape
+from ..ir.program import Assign, Attribute, Fault, NodePath, ReadBack, Require, Shape
 from ..ir.recipes import Array, ReadSource, Recipe
 from ..ir.rewrite import rewrite, symbols
 from . import folding
@@ -45,6 +45,8 @@ class Emitter:
         self.read_source = read_source
         self.scope = self.main_scope = Scope()
         self.place = "the model"  # the node being converted, as errors name it
+        self.node_path: NodePath = ()
+        self.seed: Value | None = None  # the run's, once a random operator has asked for it
         self.opset = 0
         self.output_names: Sequence[str] = ()
         self.values: dict[str, Value] = {}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -87,6 +88,9 @@ def build_graph(
         Input(name, value.dtype, value.shape, value.name, tuple(bound[name].symbols), limits.get(name))
         for name, value in values.items()
     )
+    if g.seed is not None:
+        name = next(name for n in itertools.count() if (name := "seed" + "_" * n) not in values)
+        inputs += (Input(name, g.seed.dtype, (), g.seed.name, is_seed=True),)
     graph = Graph(inputs, outputs, tuple(g.scope.items), typical, g.weights)
     relax_text = give_stages(g, graph.regions())
     if options.dump_ir:

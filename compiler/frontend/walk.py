@@ -13,7 +13,7 @@ import onnx
 
 from webgpu_compile.runtime.errors import ModelError
 
-from ..onnx_edit import subgraphs
+from ..onnx_edit import first_output, subgraphs
 from ..params.sources import OpenedModel
 from .builder import Builder
 from .emitter import ConstraintError
@@ -177,7 +177,8 @@ class Walk:
     @contextlib.contextmanager
     def _converting(self, node: onnx.NodeProto, frame: Frame) -> Iterator[None]:
         g = self.g
-        outer = g.place, g.opset, g.output_names
+        outer = g.place, g.opset, g.output_names, g.node_path
+        g.node_path += (first_output(node),)
         g.place, g.opset, g.output_names = (
             frame.where or describe_node(node),
             frame.opsets.get(_domain(node), 0),
@@ -186,7 +187,7 @@ class Walk:
         try:
             yield
         finally:
-            g.place, g.opset, g.output_names = outer
+            g.place, g.opset, g.output_names, g.node_path = outer
 
     def _convert(self, node: onnx.NodeProto, frame: Frame) -> Sequence[Any] | None:
         g = self.g

@@ -82,7 +82,10 @@ def _describe_function(name: str, function: Function, buffers: tuple[int, ...]) 
     def tensor(item: Input | Output) -> dict[str, object]:
         return {"name": item.name, "dtype": item.dtype, "shape": tuple(map(_axis, item.shape))}
 
-    inputs = [tensor(item) | {"values": len(item.values), "indexLimit": item.index_limit} for item in function.inputs]
+    inputs = [
+        tensor(item) | {"values": len(item.values), "indexLimit": item.index_limit, "isSeed": item.is_seed}
+        for item in function.inputs
+    ]
     dimensions = [
         bundle.Dimension(
             symbol.name, symbol.value[1] or 0, symbol.value[2], evaluate(symbol, function.typical, UNKNOWN_SIZE)

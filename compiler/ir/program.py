@@ -15,6 +15,8 @@ from .indexing import Lambda
 from .recipes import Recipe
 
 Shape: TypeAlias = tuple[Term, ...]
+# An ONNX node: the first output of each function call, branch and loop around it, and then its own.
+NodePath: TypeAlias = tuple[str, ...]
 Attribute: TypeAlias = "Term | float | str | tuple[Attribute, ...]"
 
 # How a buffer holds its elements. The first three take a word each (a bool is the int32 0 or 1). The rest are packed,
@@ -160,6 +162,7 @@ class Input:
     buffer: str
     values: tuple[Expr, ...] = ()  # a symbol an element, where the host program needs them (at full int64 width)
     index_limit: int | None = None  # the model indexes with it, so random inputs stay below this
+    is_seed: bool = False  # a uint32 scalar that decides the draws, and that the runtime makes up if it is not given
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,8 @@ def sample_tokens(graph: Graph, name: str, numbers: Iterator[int]) -> None:
     if output is None or len(output.shape) not in (2, 3) or "float" not in output.dtype:
         names = ", ".join(each.name for each in graph.outputs)
         raise ModelError(f"'{name}' is not an output of logits", where="--sample", remedy=f"the outputs are: {names}")
-    taken = {each.name for each in graph.inputs} & _SETTINGS.keys() | {each.name for each in graph.outputs} & {"token"}
+    own_inputs = {each.name for each in graph.inputs if not each.is_seed}
+    taken = own_inputs & _SETTINGS.keys() | {each.name for each in graph.outputs} & {"token"}
     if taken - {name}:
         raise ModelError(f"the model already uses the name '{min(taken)}'", where="--sample", remedy="rename it")
     logits = Tensor(output.buffer, output.shape, output.dtype)
@@ -30,6 +31,8 @@ def sample_tokens(graph: Graph, name: str, numbers: Iterator[int]) -> None:
     nodes = _last_position(graph, logits, numbers) if len(logits.shape) == 3 else []
     logits = nodes[-1].output if nodes else logits
     settings = {key: Tensor(f"<{next(numbers)}>", (), dtype) for key, dtype in _SETTINGS.items()}
+    shared = {each.name: Tensor(each.buffer, (), each.dtype) for each in graph.inputs if each.is_seed}
+    settings |= shared  # with the model's random operators
     token = Tensor(f"<{next(numbers)}>", (logits.shape[0], 1), "int64")
     reads = {key: Lambda.over((), tensor.at) for key, tensor in settings.items()}
     reads["x"] = Lambda.over({"row": logits.shape[0], "k": logits.shape[1]}, logits.at)
@@ -37,7 +40,11 @@ def sample_tokens(graph: Graph, name: str, numbers: Iterator[int]) -> None:
     step = graph.states[0].next_length if graph.states else positions
     operator = Operator("sample", reads, {"out": token}, {"step": step}, repeated=("x",), faults=_FAULTS)
     nodes.append(Node("sample", (logits, *settings.values()), (token,), {}, lambda: [operator], _SOURCES))
-    graph.inputs += tuple(Input(key, tensor.dtype, (), tensor.name) for key, tensor in settings.items())
+    graph.inputs += tuple(
+        Input(key, tensor.dtype, (), tensor.name, is_seed=key == "seed")
+        for key, tensor in settings.items()
+        if key not in shared
+    )
     graph.outputs = (Output("token", "int64", token.shape, token.name), *(o for o in graph.outputs if o is not output))
     has_logits = Require(expr.all_of([positions > 0, logits.shape[1] > 0]), Fault("--sample", "there are no logits"))
     *earlier, last = graph.body or (has_logits,)

@@ -13,10 +13,11 @@ from PIL import Image
 from tests.support import model_from_text, random_array, run_cli
 from tests.support.commands import COMMAND
 from tests.web import bundles
+from webgpu_compile.compiler import compile_model
 from webgpu_compile.compiler.browser.chromium import PATH_VARIABLE
 from webgpu_compile.compiler.browser.options import BrowserOptions
 from webgpu_compile.compiler.browser.session import open_session
-from webgpu_compile.runtime import InputError
+from webgpu_compile.runtime import InputError, load
 
 CHROMIUM = ["--device", "chromium"]
 
@@ -94,3 +95,16 @@ def test_pictures_in_and_out_of_the_shell(folder):
 def test_a_chromium_that_does_not_start(folder, monkeypatch, program, message):
     monkeypatch.setenv(PATH_VARIABLE, program)
     assert message in run_cli("-o", bundles.embedding(), "run", *CHROMIUM, status=1).stderr
+
+
+def test_a_seed_gives_the_page_the_draws_of_python(folder):
+    bundle = compile_model(model_from_text("() => (y) { y = RandomUniform<shape=[64]>() }"), "dist")
+    with load(bundle) as model:
+        expected = model.run({}, seed=2**32 - 1)["y"]
+    with open_session("chromium", BrowserOptions(), print) as session:
+        model = session.load(bundle)
+        np.testing.assert_array_equal(model.run({}, seed=2**32 - 1)["y"], expected)
+        assert not np.array_equal(model.run({})["y"], model.run({})["y"])
+        for inputs, seed, message in [({}, -1, "not a whole number"), ({"seed": 1}, 1, "given twice")]:
+            with pytest.raises(InputError, match=message):
+                model.run(inputs, seed=seed)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from tests.support import compiled, model_from_text, one_node_model
+from webgpu_compile.runtime import InputError
 
 COUNT = 100_000
 KOLMOGOROV_LIMIT = 1.95 / math.sqrt(COUNT)  # the critical value at a level of 0.001
@@ -71,3 +72,30 @@ def test_bernoulli_draws_ones_by_its_input():
     chances = np.array([0.0, 0.1, 0.7, 1.0])
     x = np.tile(chances, (COUNT, 1)).astype("float32")
     _assert_frequencies(_run(one_node_model("Bernoulli", [x], seed=5.0), x=x)["y"].sum(0), chances)
+
+
+def test_runs_draw_afresh_unless_they_are_given_a_seed():
+    text = """(float[n] seed) => (fresh, fixed) {
+        fresh = RandomUniformLike(seed)
+        fixed = RandomUniformLike<seed=1.0>(seed)
+    }"""
+    inputs = {"seed": np.zeros(COUNT, "float32")}  # the name is the model's own
+    with compiled(model_from_text(text)) as model:
+        runs = [model.run(inputs, seed=seed) for seed in (None, None, 0, 1, 2**32 - 1, 0)]
+        for bad in (-1, 2**32, 0.5):
+            with pytest.raises(InputError, match="not a whole number"):
+                model.run(inputs, seed=bad)
+        with pytest.raises(InputError, match="given twice"):
+            model.run(inputs | {"seed_": 1}, seed=1)
+    assert all(np.array_equal(each["fixed"], runs[0]["fixed"]) for each in runs)
+    np.testing.assert_array_equal(runs[2]["fresh"], runs[5]["fresh"])
+    correlations = np.corrcoef([each["fresh"] for each in runs[:5]]) - np.eye(5)
+    assert np.abs(correlations).max() < 6 / math.sqrt(COUNT)
+
+
+def test_the_sampler_shares_the_seed():
+    with compiled(model_from_text("() => (y) { y = RandomNormal<shape=[50,9]>() }"), sample="y") as model:
+        settings = {"temperature": 1, "top_k": 0, "top_p": 1}
+        tokens = model.run(settings, seed=3)["token"]
+        np.testing.assert_array_equal(tokens, model.run(settings | {"seed": 3})["token"])
+        assert not np.array_equal(tokens, model.run(settings)["token"])

@@ -1,12 +1,12 @@
-"""Random operators. A draw is a hash of the seed and the element's position, so every run repeats it."""
+"""Random operators. A draw is a hash of a seed and the element's position, as `ir/draws.py` defines it."""
 
 from __future__ import annotations
 
 import math
-import zlib
 from collections.abc import Callable, Sequence
 
 from ...ir import expr
+from ...ir.draws import FRACTION_BITS, MIXING, stream_key
 from ...ir.expr import Operand, Term
 from ...ir.indexing import flatten
 from ..builder import Builder
@@ -16,29 +16,28 @@ from ..value import Value
 from .elements import check_rank, real
 from .primitives import running
 
-_MANTISSA_BITS = 23
-
 
 def _mixed(word: Term) -> Term:
-    """MurmurHash3's finaliser: a permutation of the uint32s in which each bit depends on all."""
-    for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):
+    for shift, factor in MIXING:
         word = expr.apply("xor", word, expr.apply("shift_right", word, shift)) * factor
     return word
 
 
 def _drawn(g: Builder, shape: Sequence[Term], dtype: str, seed: float | None, shaped: Callable[..., Operand]) -> Value:
     """`shaped` of two independent numbers strictly between 0 and 1, for each element."""
-    # Without a seed, no two nodes may draw alike; nor may two turns of a loop.
-    key = zlib.crc32(repr(f"node {len(g.values)}" if seed is None else float(seed)).encode())
-    stream: Term = expr.const(key, "uint32")
+    stream: Term = expr.const(stream_key(g.node_path, seed), "uint32")
+    if seed is None:
+        if g.seed is None:
+            g.seed = g.new_value((), "uint32")
+        stream = _mixed(_mixed(g.seed[()]) + stream)
     for turn in g.scope.turns:
         stream = _mixed(stream + expr.cast(turn, "uint32"))
 
     def element(*index: Term) -> Operand:
         counter = _mixed(expr.cast(flatten(index, shape), "uint32") + _mixed(stream))
         words = [_mixed(expr.apply("xor", counter, _mixed(stream + number))) for number in (1, 2)]
-        tops = [expr.apply("shift_right", word, 32 - _MANTISSA_BITS) for word in words]
-        return shaped(*((real(top) + 0.5) * 2.0**-_MANTISSA_BITS for top in tops))
+        tops = [expr.apply("shift_right", word, 32 - FRACTION_BITS) for word in words]
+        return shaped(*((real(top) + 0.5) * 2.0**-FRACTION_BITS for top in tops))
 
     return g.compute(shape, dtype, element, op="random")
 
