@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 EXAMPLES = """\b
 Examples:
   webgpu-compile import model.onnx build export-params
-  webgpu-compile export-params --encoding f32-to-bf16 --shard-mb 16
+  webgpu-compile export-params --encoding f32-to-bf16 --shard-mb 8
 """
 
 

@@ -93,7 +93,9 @@ def command(
         constants = {name: read_array(path, name) for name, path in consts.items()}
     options = ImportOptions(dims, shapes, constants, keep_outputs, params, precision, quantize, dump_ir, state, sample)
     with session.progress(f"Importing {Path(model).name}"):
-        imported, skipped = import_model(session.workspace, model, options, function=function, add=add)
+        imported, skipped = import_model(
+            session.workspace, model, options, function=function, add=add, const_files=list(consts.values())
+        )
 
     weights = byte_size(imported.stored_bytes)
     if quantize or precision != "f32":

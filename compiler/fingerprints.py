@@ -11,6 +11,8 @@ from pathlib import Path
 import webgpu_compile.runtime
 import webgpu_compile.runtime_js
 
+FileState = tuple[int, ...]
+
 
 def digest(*parts: str | bytes) -> str:
     total = hashlib.sha256()
@@ -37,16 +39,19 @@ def compiler_digest() -> str:
     return digest(*(path.read_bytes() for path in files if path.is_file()))
 
 
-def file_state(path: Path) -> tuple[int, int, int]:
-    """Differs after any write. The change time catches a tool that restores the modification time, as `cp -p` does."""
+def file_state(path: Path) -> FileState:
+    """Differs after any write. The change time catches a tool that restores the modification time, as `cp -p` does.
+
+    The inode tells apart two files that were written in one tick of the clock, when a link turns from one to the other.
+    """
     status = path.stat()
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
 
 
 @dataclass(frozen=True)
 class WatchedFile:
     path: Path
-    state: tuple[int, int, int]
+    state: FileState
     sha256: str
     from_work: Path  # where it lies from the work folder, which finds it in a project that was copied or moved
 

@@ -43,7 +43,7 @@ class ImportedFunction:
     key: str
     version: str
     files: dict[str, str]  # the digest of each file in its folder
-    watched: tuple[WatchedFile, ...]
+    watched: tuple[WatchedFile, ...]  # every file that it was made from, the model first
     inputs: tuple[Signature, ...]
     outputs: tuple[Signature, ...]
     kernels: int
@@ -55,6 +55,7 @@ class ImportedFunction:
     precision: Precision
     quantize: Quantization | None
     sample: str | None
+    follows_hub: bool = False  # it came from a branch or a tag
 
 
 def tool_version() -> str:

@@ -6,6 +6,7 @@ import dataclasses
 import os
 import re
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -14,7 +15,7 @@ import msgspec
 from webgpu_compile.runtime.errors import ModelError
 
 from .fingerprints import WatchedFile, compiler_digest, digest
-from .hub import is_on_hub, locate_model
+from .hub import can_move, is_on_hub, locate_model
 from .imported import (
     PROGRAM,
     SKELETON,
@@ -43,49 +44,70 @@ SPARE_FUNCTIONS = 8
 
 
 def import_model(
-    workspace: Workspace, model: Model, options: ImportOptions, *, function: str = "main", add: bool = False
+    workspace: Workspace,
+    model: Model,
+    options: ImportOptions,
+    *,
+    function: str = "main",
+    add: bool = False,
+    const_files: Sequence[Path] = (),
 ) -> tuple[ImportedFunction, bool]:
-    """Returns the function, and whether it was up to date. `add` keeps the program's other functions."""
+    """Returns the function, and whether it was up to date. `add` keeps the program's other functions.
+
+    `const_files` are the files that `options.consts` came from.
+    """
     if not function or not function.isprintable():
         raise ModelError(f"{function!r} cannot be a function's name", remedy="use printable characters")
     is_file = isinstance(model, str | os.PathLike)
-    key = _key(_origin(model, workspace) if is_file else "in memory", options, function)
+    key = _key(_origin(model, workspace) if is_file else "in memory", options, function, const_files)
     imported = read_function(workspace, key)
-    skipped = is_file and not options.dump_ir and _is_whole(workspace, imported)
+    held = imported.watched[0].path if is_file and imported and _is_whole(workspace, imported) else None
+    found = locate_model(model, held) if is_file else model
+    skipped = held is not None and held == found.absolute() and not options.dump_ir
     if imported is None or not skipped:
-        imported = _compile(workspace, locate_model(model) if is_file else model, options, function, key)
-    (function_folder(workspace, key) / "function.json").touch()
+        imported = _compile(workspace, found, options, function, key, const_files)
+        imported = dataclasses.replace(imported, follows_hub=is_file and can_move(model))
+    write_record(function_folder(workspace, key) / "function.json", imported)  # its time orders the spare functions
     keys = (function_keys(workspace) if add else {}) | {function: key}
     write_record(workspace.work / "import.json", keys)
     _remove_unused(workspace, set(keys.values()))
-    workspace.touch("import")
+    _tell_make(workspace, [each for key in keys.values() if (each := read_function(workspace, key))])
     return imported, skipped
 
 
+def _tell_make(workspace: Workspace, functions: list[ImportedFunction]) -> None:
+    own = workspace.work.absolute() / "functions"
+    files = [file.path for function in functions for file in function.watched if not file.path.is_relative_to(own)]
+    workspace.touch("import", files, always=any(function.follows_hub for function in functions))
+
+
 def _origin(model: StrPath, workspace: Workspace) -> str:
-    # An address stands for the file that it first gave, so that a skipped import needs no network.
     origin = str(model if is_on_hub(model) else Path(model).absolute())
     # Only a Relax module's own schedules depend on the target.
     return f"{origin} for {workspace.target.limits}" if _is_relax_file(Path(model)) else origin
 
 
-def _key(origin: str, options: ImportOptions, function: str) -> str:
+def _key(origin: str, options: ImportOptions, function: str, const_files: Sequence[Path]) -> str:
     constants = [
         digest(name, str(array.dtype), str(array.shape), array.tobytes()) for name, array in options.consts.items()
     ]
     params = options.params and options.params.absolute()
     plain = dataclasses.replace(options, consts={}, dump_ir=None, params=params)
-    return digest(compiler_digest(), origin, function, repr(plain), *constants)
+    return digest(
+        compiler_digest(), origin, function, repr(plain), *constants, *(str(path.absolute()) for path in const_files)
+    )
 
 
-def _is_whole(workspace: Workspace, imported: ImportedFunction | None) -> bool:
-    if imported is None or not all(file.is_unchanged() for file in imported.watched):
+def _is_whole(workspace: Workspace, imported: ImportedFunction) -> bool:
+    if not all(file.is_unchanged() for file in imported.watched):
         return False
     paths = {function_folder(workspace, imported.key) / name: expected for name, expected in imported.files.items()}
     return all(path.is_file() and digest(path.read_bytes()) == expected for path, expected in paths.items())
 
 
-def _compile(workspace: Workspace, model: Model, options: ImportOptions, name: str, key: str) -> ImportedFunction:
+def _compile(
+    workspace: Workspace, model: Model, options: ImportOptions, name: str, key: str, const_files: Sequence[Path]
+) -> ImportedFunction:
     from .ir import codec
     from .ir.program import Launch, walk
     from .params.sizes import original_bytes, stored_bytes
@@ -94,9 +116,8 @@ def _compile(workspace: Workspace, model: Model, options: ImportOptions, name: s
     folder = function_folder(workspace, key)
     (folder / "function.json").unlink(missing_ok=True)  # written last, so it marks a folder as whole
     shutil.rmtree(folder, ignore_errors=True)
-    files = [model] if isinstance(model, Path) else []
-    if options.params:
-        files += sorted(options.params.glob("*-cache.json")) if options.params.is_dir() else [options.params]
+    # Before they are read, so that a change in the middle of the import shows too.
+    files = [*_files_to_read(workspace, model, options), *const_files]
     watched = {path.absolute(): WatchedFile.of(path, workspace.work) for path in files if path.is_file()}
 
     graph, sources, reference = _read(model, options, folder / "spill", workspace.target)
@@ -111,7 +132,7 @@ def _compile(workspace: Workspace, model: Model, options: ImportOptions, name: s
     for file, data in contents.items():
         (folder / file).write_bytes(data)
     function = program.functions[name]
-    imported = ImportedFunction(
+    return ImportedFunction(
         name=name,
         key=key,
         version=tool_version(),
@@ -129,8 +150,20 @@ def _compile(workspace: Workspace, model: Model, options: ImportOptions, name: s
         quantize=options.quantize,
         sample=options.sample,
     )
-    write_record(folder / "function.json", imported)
-    return imported
+
+
+def _files_to_read(workspace: Workspace, model: Model, options: ImportOptions) -> list[Path]:
+    """Also those that no source points at: a small tensor goes into the program, and equal ones share a source."""
+    from .params.input_files import data_file
+    from .params.param_files import param_files
+    from .params.sources import external_files
+
+    files = []
+    if isinstance(model, Path) and _is_relax_file(model):
+        files = [model, *workspace.target_files]
+    elif isinstance(model, Path):
+        files = [model, *(data_file(model, location, 0) for location in external_files(model))]
+    return files + (param_files(options.params) if options.params else [])
 
 
 def _read(model: Model, options: ImportOptions, spill: Path, target: Target) -> tuple[Graph, Sources, bytes | None]:

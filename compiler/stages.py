@@ -11,15 +11,15 @@ from typing import Literal
 from webgpu_compile.runtime.bundle import DESCRIPTION_FILE, Description, read_description
 from webgpu_compile.runtime.errors import BundleError
 
-from .fingerprints import compiler_digest, digest, file_digest, file_state
+from .fingerprints import FileState, compiler_digest, digest, file_digest, file_state
 from .imported import current_functions, function_keys, load_program, load_sources, program_digest, read_function
 from .workspace import Workspace, read_record, write_record
 
 __all__ = ["build", "export_params", "exported_weights", "load_program", "read_current_bundle"]
 
 Encoding = Literal["raw", "f32-to-bf16"]
-FileStates = dict[str, tuple[int, int, int]]
-DEFAULT_SHARD_MB = 32
+FileStates = dict[str, FileState]
+DEFAULT_SHARD_MB = 16  # Cloudflare Pages takes files of up to 25 MiB, and jsDelivr 20 MB
 
 log = logging.getLogger(__name__)
 
@@ -71,7 +71,8 @@ def build(workspace: Workspace, *, derived_weights: bool = True) -> tuple[Built,
         written = file_digest(workspace.output / DESCRIPTION_FILE)
         built = Built(key, program, database, written, files, kernels, tuned, shaders, derived_weights)
         write_record(record, built)
-    workspace.touch("build")
+    read = [path for path in (workspace.database, *workspace.target_files) if path.is_file()]
+    workspace.touch("build", [*read, *(workspace.output / name for name in built.files)])
     return built, skipped
 
 
@@ -103,7 +104,7 @@ def export_params(
         files = _states(workspace.output, ["ndarray-cache.json", "tensor-cache.json", *shards])
         exported = Exported(key, files, encoding, stand_ins, report.tensors, report.shards, report.bytes)
         write_record(workspace.work / "export-params.json", exported)
-    workspace.touch("export-params")
+    workspace.touch("export-params", [workspace.output / name for name in exported.files or {}])
     return exported, skipped
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +16,7 @@ from filelock import FileLock, Timeout
 
 from webgpu_compile.runtime.errors import BundleError
 
+from . import depfiles
 from .fingerprints import digest
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ RecordT = TypeVar("RecordT")
 StrPath = str | os.PathLike[str]
 SCRATCH = "reference.tmp"  # in the work folder
 MARKER = "webgpu-compile.work"  # shows that the names below are the tool's own in this folder
-REPLACED = ("import.json", "build.json", "export-params.json", SCRATCH)
+REPLACED = ("import.json", "build.json", "export-params.json", "import.d", "build.d", "export-params.d", SCRATCH)
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +57,11 @@ class Workspace:
 
         return read_target(self.target_name)
 
+    @property
+    def target_files(self) -> list[Path]:
+        """The file that names the target, if one does."""
+        return [] if self.target_name in ("default", "desktop") else [Path(self.target_name)]
+
     @contextmanager
     def locked(self, *, writing: bool = True) -> Iterator[None]:
         """Wait until no other command uses the folders. The system frees the locks of a killed process."""
@@ -74,10 +80,13 @@ class Workspace:
             raise BundleError(cause, where=str(taken[0]), remedy="name another folder with --work-dir")
         (self.work / MARKER).touch()
 
-    def touch(self, stage: Stage) -> None:
-        """Tell Make that `stage` has succeeded."""
+    def touch(self, stage: Stage, files: Iterable[Path] | None = None, *, always: bool = False) -> None:
+        """Tell Make that `stage` has succeeded, and to run it again when one of `files` changes, or else `always`."""
         self.work.mkdir(parents=True, exist_ok=True)
-        (self.work / f"{stage}.done").touch()
+        stamp = self.work / f"{stage}.done"
+        if files is not None:
+            _replace(stamp.with_suffix(".d"), depfiles.rules(stamp, files, always=always))
+        stamp.touch()
 
 
 def lock_on(path: Path) -> AbstractContextManager[None]:
@@ -107,8 +116,12 @@ def read_record(path: Path, kind: type[RecordT]) -> RecordT | None:
 
 
 def write_record(path: Path, record: object) -> None:
+    _replace(path, msgspec.json.encode(record, enc_hook=os.fspath))
+
+
+def _replace(path: Path, content: bytes) -> None:
     """Replace `path` in one step, so that a kill leaves the old record or the new."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_suffix(".partial")
-    partial.write_bytes(msgspec.json.encode(record, enc_hook=os.fspath))
+    partial.write_bytes(content)
     partial.replace(path)

@@ -10,6 +10,8 @@ import msgspec
 from webgpu_compile.runtime.bundle import DEFAULT_LIMITS
 from webgpu_compile.runtime.errors import InputError
 
+from ..text_files import read_text
+
 # What current desktop and laptop GPUs give a browser, Apple's included.
 _DESKTOP_LIMITS = {
     "maxComputeWorkgroupStorageSize": 32768,
@@ -66,8 +68,10 @@ def read_target(name: str) -> Target:
         return DEFAULT if name == "default" else DESKTOP
     remedy = "a target is `default`, `desktop`, or a file that `webgpu-compile --json devices` wrote"
     try:
-        listing = msgspec.json.decode(Path(name).read_text(encoding="utf-8-sig"), type=_Listing)
-    except (OSError, UnicodeDecodeError, msgspec.DecodeError) as error:
+        listing = msgspec.json.decode(read_text(Path(name)), type=_Listing)
+    except UnicodeDecodeError as error:
+        raise InputError("it is not text in UTF-8 or UTF-16", where=f"target {name}", remedy=remedy) from error
+    except (OSError, msgspec.DecodeError) as error:
         raise InputError(str(error), where=f"target {name}", remedy=remedy) from error
     offers = [listing.limits] if listing.limits else [adapter.limits for adapter in listing.devices]
     if not offers:

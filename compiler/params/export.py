@@ -57,7 +57,7 @@ def export_params(
     output: Path,
     *,
     encoding: Encoding = "raw",
-    shard_mb: int = 32,
+    shard_mb: int = 16,
     stand_ins: bool = False,
     progress: Callable[[int, int], None] | None = None,
 ) -> ExportReport:

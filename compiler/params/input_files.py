@@ -7,6 +7,7 @@ from pathlib import Path, PureWindowsPath
 from webgpu_compile.runtime.errors import ModelError
 
 _EXPORT = "export the model to ONNX first, for instance with torch.onnx.export or optimum-cli"
+_MOST_LINKS = 40  # as Linux follows
 _LFS_START = b"version https://git-lfs"
 _LFS_REMEDY = "fetch the file itself with `git lfs pull`"
 # What else people pass for a model: its first bytes, what it is, and what to do.
@@ -14,6 +15,7 @@ _MISTAKES: list[tuple[bytes | tuple[bytes, ...], str, str]] = [
     (_LFS_START, "a Git LFS pointer", _LFS_REMEDY),
     (b"PK\x03\x04", "a zip archive, such as a PyTorch checkpoint", _EXPORT),
     ((b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"), "a pickle, such as a PyTorch checkpoint", _EXPORT),
+    (b"\xff\xfe", "UTF-16 text, as PowerShell's `>` makes of any file", "download it again, with `curl -o` for one"),
     (b"GGUF", "a GGUF file", _EXPORT),
     (b"\x89HDF", "an HDF5 file, such as a Keras model", _EXPORT),
     (b"\x93NUMPY", "a numpy array", "name the .onnx file"),
@@ -51,9 +53,9 @@ def data_file(named_in: Path, location: str, end: int) -> Path:
     where = str(named_in)
     path = named_in.absolute().parent / confined(named_in, location)
     # In a Hugging Face cache, a model and its data are both links into one other folder.
-    folders = (named_in.parent.resolve(), named_in.resolve().parent)
+    folders = (named_in.parent.resolve(), _home(named_in).parent)
     try:
-        if not any(path.resolve().is_relative_to(folder) for folder in folders):
+        if not any(_home(path).is_relative_to(folder) for folder in folders):
             raise _outside(named_in, location)
         found = path.is_file()
     except (OSError, RuntimeError):  # a name that is too long, or a loop of links
@@ -67,6 +69,23 @@ def data_file(named_in: Path, location: str, end: int) -> Path:
         cause = f"its data file {location!r} is cut off: it has {size:,} bytes of at least {end:,}"
         raise ModelError(cause, where=where, remedy="download or export it again")
     return path
+
+
+def _home(path: Path) -> Path:
+    """Where the links from `path` end, but for the last step of a Hugging Face cache.
+
+    There CACHE/REPO/blobs/NAME may be a link to CACHE/blobs/xx/HASH, which all repositories share.
+    """
+    end = path.resolve()
+    if end.parent.parent.name == "blobs" and end.parent.name == end.name[:2]:
+        for _ in range(_MOST_LINKS):
+            if not path.is_symlink():
+                break
+            link = path.parent.resolve() / path.name
+            if link.parent.name == "blobs" and link.parent.parent.parent == end.parents[2]:
+                return link
+            path = link.parent / link.readlink()
+    return end
 
 
 def _outside(named_in: Path, location: str) -> ModelError:

@@ -14,6 +14,7 @@ from webgpu_compile.runtime.errors import ModelError
 
 from ..ir import recipes
 from ..ir.recipes import Array, Recipe
+from ..text_files import read_text
 from . import bits
 from .input_files import data_file
 from .stored import NPZ_ERRORS, Place, Sources, describe, is_inline
@@ -56,8 +57,23 @@ def open_params(path: Path) -> tuple[dict[str, Recipe], Sources]:
                 source = describe(name, array, place)
                 sources[source.content_hash], found[name] = source, source.recipe
     except NPZ_ERRORS as error:
-        raise ModelError(f"its weights cannot be read: {error}", where=str(path), remedy=_REMEDY) from error
+        raise _unreadable(path, error) from error
     return found, sources
+
+
+def param_files(path: Path) -> list[Path]:
+    """The files that `open_params` reads, or would if they were there."""
+    if not path.is_dir():
+        return [path]
+    try:
+        manifest, shards = _read_manifest(path)
+    except NPZ_ERRORS as error:
+        raise _unreadable(path, error) from error
+    return [*(path / name for name in _MANIFESTS), *(data_file(manifest, shard.data_path, 0) for shard in shards)]
+
+
+def _unreadable(path: Path, error: BaseException) -> ModelError:
+    return ModelError(f"its weights cannot be read: {error}", where=str(path), remedy=_REMEDY)
 
 
 def _npz_arrays(path: Path) -> Iterator[tuple[str, Array, Place]]:
@@ -70,11 +86,16 @@ def _npz_arrays(path: Path) -> Iterator[tuple[str, Array, Place]]:
             yield name, array, Place(str(path.absolute()), array.dtype.name, member=name)
 
 
-def _cache_arrays(folder: Path) -> Iterator[tuple[str, Array, Place]]:
+def _read_manifest(folder: Path) -> tuple[Path, list[_Shard]]:
     manifest = next((folder / name for name in _MANIFESTS if (folder / name).is_file()), None)
     if manifest is None:
         raise ValueError("the folder has no ndarray-cache.json or tensor-cache.json")
-    for shard in msgspec.json.decode(manifest.read_bytes(), type=_Manifest).records:
+    return manifest, msgspec.json.decode(read_text(manifest), type=_Manifest).records
+
+
+def _cache_arrays(folder: Path) -> Iterator[tuple[str, Array, Place]]:
+    manifest, shards = _read_manifest(folder)
+    for shard in shards:
         for record in shard.records:
             # TVM's writer tags every record so, but encodes only those of float32.
             stored = "bfloat16" if (record.format, record.dtype) == ("f32-to-bf16", "float32") else record.dtype

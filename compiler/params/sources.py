@@ -131,6 +131,7 @@ def _tensors(model: onnx.ModelProto) -> Iterator[TensorProto]:
 
 def _graph_tensors(graph: onnx.GraphProto) -> Iterator[TensorProto]:
     yield from graph.initializer
+    yield from _sparse_parts(graph.sparse_initializer)
     yield from _node_tensors(graph.node)
 
 
@@ -144,9 +145,15 @@ def _attribute_tensors(attributes: Iterable[onnx.AttributeProto]) -> Iterator[Te
             yield attribute.t
         if attribute.HasField("g"):
             yield from _graph_tensors(attribute.g)
+        if attribute.HasField("sparse_tensor"):
+            yield from _sparse_parts([attribute.sparse_tensor])
         yield from attribute.tensors
         for graph in attribute.graphs:
             yield from _graph_tensors(graph)
+
+
+def _sparse_parts(tensors: Iterable[onnx.SparseTensorProto]) -> Iterator[TensorProto]:
+    return (part for tensor in tensors for part in (tensor.values, tensor.indices))
 
 
 def _checked_dtype(tensor: TensorProto) -> str:

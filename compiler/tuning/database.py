@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import logging
 import os
+import re
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -20,6 +21,8 @@ from ..workspace import lock_on
 
 VERSION = 1
 LARGEST_FILE_BYTES = 256 << 20
+_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_UTF16_LINE = re.compile(rb'(?:\xff\xfe)?\{\0"\0v\0(?:[^\n]{2}){0,4096}\n\0')
 _RECORD_START = b'{"version"'
 
 
@@ -67,6 +70,10 @@ def open_database(path: Path) -> Iterator[tuple[list[Record], Callable[[Record],
     with lock_on(path):
         records = _read(path) if path.exists() else []
         path.parent.mkdir(parents=True, exist_ok=True)
+        if path.exists() and path.read_bytes().startswith(_UTF16_MARKS):
+            partial = path.with_name(f".{path.name}.partial")
+            partial.write_bytes(_in_utf8(path.read_bytes()))
+            partial.replace(path.resolve())
         with path.open("a+b") as file:
             if file.seek(0, os.SEEK_END):
                 file.seek(-1, os.SEEK_END)
@@ -110,7 +117,7 @@ def _read(path: Path) -> list[Record]:
         cause = f"it is larger than the limit of {LARGEST_FILE_BYTES >> 20} MiB for a tuning database"
         raise BundleError(cause, where=str(path), remedy=remedy)
     records, newer, damaged = [], 0, []
-    content = path.read_bytes().replace(codecs.BOM_UTF8, b"")
+    content = _in_utf8(path.read_bytes())
     for number, line in enumerate(content.splitlines(), 1):
         if not line.strip():
             continue
@@ -129,6 +136,14 @@ def _read(path: Path) -> list[Record]:
         log.warning("%s: passed over line %d%s: cut off or damaged", path, damaged[0], more)
     warn_of_skipped(path, +Counter({f"their format is newer than version {VERSION}; upgrade webgpu-compile": newer}))
     return records
+
+
+def _in_utf8(content: bytes) -> bytes:
+    """PowerShell's `>` writes UTF-16, and its `>>` adds lines of UTF-16 to any file."""
+    if content.startswith(_UTF16_MARKS):
+        content = content.decode("utf-16", "replace").encode()
+    content = _UTF16_LINE.sub(lambda line: line[0].decode("utf-16-le", "replace").encode(), content)
+    return content.replace(codecs.BOM_UTF8, b"")
 
 
 def _decode(line: bytes) -> Record | _Stamp | None:

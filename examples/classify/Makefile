@@ -19,14 +19,14 @@ model.onnx labels.json &: export.py
 dist.work/import.done: model.onnx
 	$(COMPILE) import $<
 
-dist.work/build.done: dist.work/import.done dist/model/model.json $(wildcard tuning.jsonl)
+dist.work/build.done: dist.work/import.done $(wildcard tuning.jsonl)
 	$(COMPILE) build
 
-dist.work/export-params.done: dist.work/import.done dist/model/ndarray-cache.json
+dist.work/export-params.done: dist.work/import.done
 	$(COMPILE) export-params
 
-# With no recipe, these make a stage run again if its file is gone.
-dist/model/model.json dist/model/ndarray-cache.json:
+# Each stage lists the other files that it read or wrote, so it runs again if one has changed or is gone.
+-include $(wildcard dist.work/*.d)
 
 dist/index.html dist/main.js dist/labels.json: dist/%: %
 	mkdir -p dist

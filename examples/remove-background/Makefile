@@ -14,11 +14,11 @@ remove-background: main.js deno.json dist.work/build.done dist.work/export-param
 dist.work/import.done: $(if $(filter hf://%,$(SOURCE)),,$(subst $() ,\ ,$(SOURCE)))
 	webgpu-compile import "$$SOURCE" --keep-output output
 
-dist.work/build.done: dist.work/import.done dist/model.json $(wildcard tuning.jsonl)
+dist.work/build.done: dist.work/import.done $(wildcard tuning.jsonl)
 	webgpu-compile build
 
-dist.work/export-params.done: dist.work/import.done dist/ndarray-cache.json
+dist.work/export-params.done: dist.work/import.done
 	webgpu-compile export-params
 
-# With no recipe, these make a stage run again if its file is gone.
-dist/model.json dist/ndarray-cache.json:
+# Each stage lists the other files that it read or wrote, so it runs again if one has changed or is gone.
+-include $(wildcard dist.work/*.d)

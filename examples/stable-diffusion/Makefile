@@ -31,14 +31,14 @@ dist.work/import.done: $(NETWORKS)
 		import onnx/step/model.onnx --add --function step \
 		import onnx/vae/model.onnx --add --function vae $(IMPORT_FLAGS)
 
-dist.work/build.done: dist.work/import.done dist/model/model.json $(wildcard tuning.jsonl)
+dist.work/build.done: dist.work/import.done $(wildcard tuning.jsonl)
 	$(COMPILE) build $(BUILD_FLAGS)
 
-dist.work/export-params.done: dist.work/import.done dist/model/ndarray-cache.json
+dist.work/export-params.done: dist.work/import.done
 	$(COMPILE) export-params
 
-# With no recipe, these make a stage run again if its file is gone.
-dist/model/model.json dist/model/ndarray-cache.json:
+# Each stage lists the other files that it read or wrote, so it runs again if one has changed or is gone.
+-include $(wildcard dist.work/*.d)
 
 dist/index.html dist/main.js: dist/%: %
 	mkdir -p dist

@@ -28,7 +28,7 @@ def execute(*command):
 
 
 def test_the_makefile(folder):
-    save(layers())
+    save(layers(), save_as_external_data=True, location="model.onnx.data")
     Path("Makefile").write_text(*blocks("docs/ci.md", "make"))
 
     def stages(*arguments):
@@ -38,9 +38,12 @@ def test_the_makefile(folder):
     assert stages() == []
     assert stages("tune", "TUNE_FLAGS=--max-trials 4") == ["tune"]
     assert stages() == ["build"]
-    Path("model.onnx").touch()
+    data = Path("model.onnx.data")
+    data.write_bytes(bytes(4) + data.read_bytes()[4:])
     assert stages() == ["build", "export-params", "import"]
     assert stages() == []
+    Path("dist/params_shard_0.bin").unlink()
+    assert stages() == ["export-params"]
     shutil.rmtree("dist")
     assert stages() == ["build", "export-params"]
     run_cli("run", "--check")

@@ -61,6 +61,7 @@ def test_minilm(minilm):
     offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(minilm / "empty")}
     again = run_process("--json", "import", "hf://" + "/".join(MINILM), cwd=minilm, env=offline)
     assert again.reports[0]["skipped"]
+    assert "cannot be reached" in again.stderr
 
     ranking = subprocess.check_output([sys.executable, ROOT / "examples/similarity/rank.py"], cwd=minilm, text=True)
     assert "Profile the code" in ranking.splitlines()[1]

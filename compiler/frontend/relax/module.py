@@ -19,6 +19,7 @@ from ...ir.recipes import Recipe
 from ...kernels.target import Target
 from ...options import ImportOptions
 from ...params.sources import Sources, open_params, store_array
+from ...text_files import read_text
 from ..branches import branch
 from ..builder import Builder
 from ..importer import build_graph
@@ -62,7 +63,7 @@ def import_relax(model: Any, options: ImportOptions, spill: Path, target: Target
 def _load(path: Path) -> Any:
     remedy = f"save the module with tvm.ir.save_json, from apache-tvm {tvm.__version__}"
     try:
-        text = path.read_text(encoding="utf-8")
+        text = read_text(path)
         json.loads(text)
         return tvm.ir.load_json(text)
     except (OSError, *_TVM_ERRORS) as error:
