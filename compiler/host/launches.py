@@ -27,6 +27,10 @@ _MOST_WORKGROUPS = 65535
 _GRID_FAULT = Fault(
     "", "at these inputs a kernel needs {} workgroups along an axis, more than WebGPU allows", "use smaller inputs"
 )
+_CUT_SHORT = (
+    "at these sizes a thread loops more than 65,535 times, and this software driver stops it there",
+    "use smaller inputs, or run on a GPU",
+)
 _LAUNCH_FIELD, _FAULT_FIELD, _FIRST_BUFFER_FIELD = range(3)
 
 
@@ -72,7 +76,8 @@ class Launcher:
             *(Scratch(number - self._first_launch, i) for i in range(self._scratch_count(kernel))),
             *derived,
         ]
-        first_fault = self._module.fault(*step.faults) + 1
+        earlier = [Fault(" and ".join(step.sources[:3]), *_CUT_SHORT)] * self._is_watched(kernel)
+        first_fault = self._module.fault(*earlier, *step.faults) + len(earlier) + 1
         table = self._module.table([number, first_fault, *(self._buffers.numbers[key] for key in keys)])
 
         if kernel not in self._runs:
@@ -86,6 +91,13 @@ class Launcher:
                 self._setups[kernel] = self._setup_routine(kernel)
             self._setups[kernel].call(self._prepare, table, number)
         self._prepared.update([kernel, *derived])
+
+    def can_fault(self, step: Launch) -> bool:
+        return bool(step.faults) or self._is_watched(step.kernel)
+
+    def _is_watched(self, kernel: int) -> bool:
+        plans = (variant.plan for variant in self._variants[kernel])
+        return any(dispatch.is_watched for plan in plans for dispatch in (*plan.setup, *plan.dispatches))
 
     def _run_routine(self, kernel: int) -> _Routine:
         body = Block(self._module.symbols, -1)

@@ -30,7 +30,7 @@ class StepCompiler:
     def compile(self, function: Function, first: Block) -> None:
         self._enter(first)
         bind_arguments(self._module, first, function)
-        if any(isinstance(step, Launch) and step.faults for step in walk(function.steps)):
+        if any(isinstance(step, Launch) and self._launcher.can_fault(step) for step in walk(function.steps)):
             first.add("(call $start_checks)")
             first.command_words += 4
         for index, item in enumerate(function.inputs):

@@ -19,6 +19,8 @@ Knobs: TypeAlias = dict[str, int]
 STATUS = "status"  # the binding through which a kernel reports a fault
 # A uniform that the host program fills: the status word for the launch's first fault.
 FIRST_FAULT = expr.symbol("<first fault>")
+CUT_SHORT = -1  # the fault of a watched dispatch, which stands before the launch's own
+LONG_LOOP = 8192  # turns; beyond this a sum loses digits, and a software driver's limit comes near
 UNKNOWN_SIZE = 128  # the guess for a size that only a run can tell
 
 
@@ -37,6 +39,7 @@ class Dispatch:
     bindings: tuple[Binding, ...]  # @group(0) @binding(0), (1), ...
     uniforms: tuple[Term, ...]  # if any, the next binding: a word each, float32 as its bits and all else as an integer
     grid: tuple[Term, Term, Term]
+    is_watched: bool = False  # whether it reports CUT_SHORT if the driver ends its loops (see `ir.turns`)
 
 
 @dataclass(frozen=True)
@@ -104,6 +107,14 @@ class Family(ABC):
         """The knobs worth considering; a family with very many may leave out the hopeless ones."""
         for values in itertools.product(*self.knobs.values()):
             yield dict(zip(self.knobs, values, strict=True))
+
+    def stride(self, work: Workload, knobs: Knobs) -> int | None:
+        """How much of `ir.turns.walked_length` one turn of a thread's loop covers, if that is worth choosing by."""
+        return None
+
+    def enduring(self, work: Workload) -> Knobs | None:
+        """Knobs with a very long stride, for the sizes at which others would take over LONG_LOOP turns."""
+        return None
 
     def features(self, knobs: Knobs) -> tuple[str, ...]:
         """The optional WebGPU features that these knobs need."""

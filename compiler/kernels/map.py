@@ -14,12 +14,13 @@ from ..ir.rewrite import has_reduction, substitute
 from .family import Family, Knobs, Plan, Workload
 from .hooks import result_type
 from .registry import registered
-from .shader import render
+from .shader import needs_watching, render
 
 
-def _plan(kernel: Kernel, lanes: int, threads: int) -> Plan:
+def _plan(kernel: Kernel, lanes: int, threads: int, **values: bool) -> Plan:
     count = expr.ceil_div(kernel.writes["out"].shape[0], lanes)
-    return Plan((render("map.wgsl", kernel, expr.ceil_div(count, threads), count=count, lanes=lanes, threads=threads),))
+    workgroups = expr.ceil_div(count, threads)
+    return Plan((render("map.wgsl", kernel, workgroups, count=count, lanes=lanes, threads=threads, **values),))
 
 
 @registered
@@ -59,4 +60,5 @@ class Plain(Family):
         value = substitute(substitute(write.value, at), {expr.result(result_type(write)): element})
         flat = Write((position,), write.buffer, substitute(write.offset, at), value)
         lanes = 4 if write.shape[-1] % 4 == 0 else 1
-        return _plan(dataclasses.replace(kernel, kind="map", reads={}, writes={"out": flat}), lanes, 64)
+        as_map = dataclasses.replace(kernel, kind="map", reads={}, writes={"out": flat})
+        return _plan(as_map, lanes, 64, is_watched=needs_watching(kernel))

@@ -10,7 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from .family import Family, Knobs, Plan, Workload
+from ..ir.expr import Term
+from ..ir.turns import walked_length
+from .family import LONG_LOOP, Family, Knobs, Plan, Workload
 
 _FAMILIES: dict[str, Family] = {}
 FamilyT = TypeVar("FamilyT", bound=Family)
@@ -41,6 +43,11 @@ class Candidate:
     def features(self) -> tuple[str, ...]:
         return self.family.features(self.knobs)
 
+    def runs_long(self, work: Workload) -> Term:
+        """The condition on sizes under which a thread's loop takes over LONG_LOOP turns."""
+        stride = self.family.stride(work, self.knobs)
+        return stride is not None and walked_length(work.kernel.kind, work.kernel.reads) > stride * LONG_LOOP
+
     def plan(self, work: Workload) -> Plan:
         return dataclasses.replace(self.family.plan(work, self.knobs), features=self.features)
 
@@ -61,7 +68,15 @@ def candidates(work: Workload) -> list[Candidate]:
         for knobs in family.settings(work)
         if next(family.refusals(work, knobs), None) is None
     ]
-    return sorted(found, key=lambda each: (each.family.is_plain, each.family.cost(work, each.knobs)))
+    return sorted(
+        found, key=lambda each: (each.family.is_plain, each.runs_long(work) is True, each.family.cost(work, each.knobs))
+    )
+
+
+def enduring(work: Workload) -> Candidate | None:
+    """The candidate for sizes at which others run long."""
+    serving = (family for family in families_for(work.kernel.kind) if family.declines(work) is None)
+    return next((Candidate(family, knobs) for family in serving if (knobs := family.enduring(work))), None)
 
 
 def reference(work: Workload) -> Candidate:

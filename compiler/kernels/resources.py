@@ -44,7 +44,7 @@ class Resources:
     def fault(self, number: int) -> str:
         self.raw(STATUS, "atomic<u32>", writable=True)
         self.uniform(FIRST_FAULT)
-        return f"report_fault({number}u)"
+        return f"report_fault({number % 2**32}u)"
 
     @property
     def bindings(self) -> tuple[Binding, ...]:

@@ -30,7 +30,8 @@ from ..ir import expr
 from ..ir.bounds import is_nonnegative
 from ..ir.expr import Operand, Term
 from ..ir.program import Kernel
-from .family import Dispatch
+from ..ir.turns import may_be_cut_short
+from .family import CUT_SHORT, Dispatch
 from .hooks import read_function, write_function
 from .resources import Resources
 from .spelling import functions_called_by
@@ -67,6 +68,26 @@ def spread(count: Term) -> tuple[Term, Term, Term]:
         return count, 1, 1
     rows = expr.maximum(expr.ceil_div(count, MOST_WORKGROUPS), 1)
     return expr.ceil_div(count, rows), rows, 1
+
+
+def needs_watching(kernel: Kernel) -> bool:
+    """Fusion has left such a kernel a binding for the status word."""
+    return may_be_cut_short(kernel.kind, kernel.reads, [each.value for each in kernel.writes.values()])
+
+
+def _watched(source: str, report: str) -> str:
+    """`source`, with a last loop in `main` that cannot finish if the driver has ended any before it."""
+    (entry,) = re.findall(rf"^@compute.*?\n{_ENTRY.pattern}", source, _ENTRY.flags)
+    parameters = re.findall(r"@builtin\(\w+\) (\w+): (\S+),", entry)
+    work = f"fn work({', '.join(f'{name}: {kind}' for name, kind in parameters)}) {{"
+    return f"""{source.replace(entry, work)}
+
+{entry}
+  work({", ".join(name for name, _ in parameters)});
+  var turns = 0u;
+  while (turns < groups.z + 2u) {{ turns++; }}
+  if (turns < 3u) {{ {report}; }}
+}}"""
 
 
 def render(template: str, kernel: Kernel, workgroups: Term | tuple[Term, Term, Term], /, **values: Any) -> Dispatch:
@@ -106,9 +127,12 @@ def render(template: str, kernel: Kernel, workgroups: Term | tuple[Term, Term, T
     # WGSL takes declarations in any order, so the algorithm comes first.
     parts = [body.strip(), *hooks.values()]
     grid = workgroups if isinstance(workgroups, tuple) else spread(workgroups)
+    is_watched = values.get("is_watched", needs_watching(kernel))
+    if is_watched:
+        parts[0] = _watched(parts[0], resources.fault(CUT_SHORT))
     library = functions_called_by("\n".join(parts))
     if any("hidden_zero" in each for each in library):
         parts[0] = _ENTRY.sub(rf"\g<0>\n  hidden_zero = groups.z - {size(grid[2])};", parts[0])
     parts += ["\n".join(resources.declarations()), *library]
     name = Path(template).name.partition(".")[0]
-    return Dispatch(name, "\n\n".join(parts) + "\n", resources.bindings, resources.uniforms, grid)
+    return Dispatch(name, "\n\n".join(parts) + "\n", resources.bindings, resources.uniforms, grid, is_watched)

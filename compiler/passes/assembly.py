@@ -12,6 +12,7 @@ from ..ir.indexing import Lambda, flatten
 from ..ir.program import STORAGE_BITS, Attribute, Fault, Kernel, Launch, Parameter, Storage, Write
 from ..ir.recipes import Recipe
 from ..ir.rewrite import nodes, rewrite
+from ..ir.turns import may_be_cut_short
 from ..kernels.target import DEFAULT
 from .layout import weight_order
 from .tasks import index_of, replace_loads
@@ -53,12 +54,13 @@ class Assembler:
         self.parameters[name] = Parameter(recipe, storage)
         return name
 
-    def bindings(self, terms: Iterable[Term]) -> int:
+    def bindings(self, terms: Iterable[Term], *, is_watched: bool = False) -> int:
         """How many buffers the terms read, the status word included."""
         terms = list(terms)
         names = frozenset().union(*(expr.wrap(term).loads for term in terms))
         count = sum(piece_count(self.weights[name]) if name in self.weights else 1 for name in names)
-        return count + any(node.op == "checked" for node in nodes(*terms))
+        is_watched = is_watched or may_be_cut_short("map", {}, terms)
+        return count + (is_watched or any(node.op == "checked" for node in nodes(*terms)))
 
     def launch(
         self,

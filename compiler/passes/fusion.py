@@ -18,6 +18,7 @@ from ..ir.indexing import Lambda, axes_over, coordinates, flatten, unflatten
 from ..ir.kinds import OUTPUT_AXES
 from ..ir.program import Allocate, Shape, Step, Storage, Write
 from ..ir.rewrite import nodes, rewrite
+from ..ir.turns import may_be_cut_short
 from ..kernels.target import DEFAULT
 from .assembly import Assembler, word_storage
 from .epilogues import Epilogue, find_epilogues
@@ -186,7 +187,8 @@ class Fuser:
         while True:
             reads = {name: Lambda(r.axes, self._inline(r.body, anchor)) for name, r in operator.reads.items()}
             value, offset = self._epilogue_value(epilogue)
-            count = self._assembler.bindings([value, *(read.body for read in reads.values())])
+            is_watched = not operator.faults and may_be_cut_short(operator.kind, reads, [value])
+            count = self._assembler.bindings([value, *(read.body for read in reads.values())], is_watched=is_watched)
             is_crowded = count + reserved > DEFAULT.bindings
             if not is_crowded or not self._store_an_operand(tasks):
                 break

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from webgpu_compile.runtime.errors import ModelError
 
+from ..ir import expr
 from ..ir.expr import Term
 from ..ir.program import Program
 from ..kernels import registry
@@ -52,10 +53,26 @@ def select_variants(program: Program, target: Target, database: Path | None = No
     for index, kernel in enumerate(program.kernels):
         task = tasks.get(index) or Task(Workload(kernel, target), {})
         own = usable_records(task, records[task.key], skipped) if records else []
-        selected.append(variants_for(task.work, own))
+        selected.append(_with_enduring(task.work, variants_for(task.work, own)))
     if database:
         warn_of_skipped(database, skipped)
     return selected
+
+
+def _with_enduring(work: Workload, variants: tuple[Variant, ...]) -> tuple[Variant, ...]:
+    """Put a variant first for the sizes at which one of these would run long, as a software driver cannot."""
+    enduring = registry.enduring(work)
+    if enduring is None:
+        return variants
+    own = [(Candidate(registry.families()[each.family], each.knobs), each.when) for each in variants]
+    longest = enduring.family.stride(work, enduring.knobs) or 0
+    when = expr.any_of(
+        when & each.runs_long(work) for each, when in own if (each.family.stride(work, each.knobs) or 0) < longest
+    )
+    if when is False:
+        return variants
+    first = Variant(enduring.family.name, enduring.knobs, enduring.plan(work), when)
+    return (first,) if when is True else (first, *variants)
 
 
 def variants_for(typical: Workload, records: Sequence[Record] = ()) -> tuple[Variant, ...]:

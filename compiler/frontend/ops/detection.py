@@ -16,8 +16,6 @@ from ..value import Value
 from .elements import Ints, check_choice, check_rank, real, total, whole
 from .primitives import sorted_positions, true_positions
 
-_CUT_SHORT = "this driver limits the length of loops, and there are too many boxes for it; raise the score threshold"
-
 
 @converts("NonMaxSuppression", since=10)
 def non_max_suppression(
@@ -62,7 +60,7 @@ def non_max_suppression(
         "threshold": g.lift(0.0 if overlap is None else overlap, "float32"),
     }
     outputs = {"out": ((batch * classes, slots), "int32")}
-    (kept,) = g.operator("suppression", reads, outputs, fuses_epilogue=False, faults=(_CUT_SHORT,))
+    (kept,) = g.operator("suppression", reads, outputs, fuses_epilogue=False)
     filled = true_positions(g, kept >= 0)
 
     def element(j: Term, column: Term) -> Term:

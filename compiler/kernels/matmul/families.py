@@ -34,6 +34,9 @@ class _ProductFamily(Family):
     def cost(self, work: Workload, knobs: Knobs) -> float:
         return search.estimate(problem_of(work), work.target, Tiling(**knobs))
 
+    def stride(self, work: Workload, knobs: Knobs) -> int:
+        return knobs["slices"] * knobs["thread_k"] * knobs["splits"]
+
     def plan(self, work: Workload, knobs: Knobs) -> Plan:
         return plan_product(product_of(work.kernel), Tiling(**knobs), work.target)
 
@@ -54,3 +57,7 @@ class Direct(_ProductFamily):
     name = "direct"
     knobs = search.DIRECT
     is_tiled = False
+
+    def enduring(self, work: Workload) -> Knobs | None:
+        tilings = (Tiling(1, 1, slices=128, thread_m=4, thread_n=4, thread_k=4, splits=each) for each in (32, 1))
+        return next((knobs for knobs in map(search.knobs_of, tilings) if not any(self.refusals(work, knobs))), None)

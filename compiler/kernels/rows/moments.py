@@ -53,6 +53,9 @@ class GroupMoments(Family):
     def cost(self, work: Workload, knobs: Knobs) -> float:
         return _group_microseconds(work, work.shape("x")[1])
 
+    def stride(self, work: Workload, knobs: Knobs) -> int:
+        return 256 * work.shape("out")[1]
+
     def plan(self, work: Workload, knobs: Knobs) -> Plan:
         return Plan((_by_group(work.kernel, work.kernel.reads["x"].shape[1], chunked=False),))
 

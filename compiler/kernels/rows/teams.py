@@ -66,6 +66,12 @@ class Normalize(Family):
         passes = 1 if self._held(work.kernel, knobs["team"]) else 3
         return _microseconds(work, knobs["team"], 1, passes) + 0.01 * knobs["subgroups"]
 
+    def stride(self, work: Workload, knobs: Knobs) -> int:
+        return 4 * knobs["team"]
+
+    def enduring(self, work: Workload) -> Knobs:
+        return {"team": 256, "subgroups": 0}
+
     @staticmethod
     def _held(kernel: Kernel, team: int) -> int:
         count = expr.ceil_div(kernel.reads["x"].shape[1], 4 * team)
@@ -91,6 +97,12 @@ class Reduce(Family):
 
     def cost(self, work: Workload, knobs: Knobs) -> float:
         return _microseconds(work, knobs["team"], knobs["splits"], 1) + 3 * (knobs["splits"] > 1)
+
+    def stride(self, work: Workload, knobs: Knobs) -> int:
+        return 4 * knobs["team"] * knobs["splits"]
+
+    def enduring(self, work: Workload) -> Knobs:
+        return {"team": 64, "splits": 128}
 
     def plan(self, work: Workload, knobs: Knobs) -> Plan:
         kernel, splits = work.kernel, knobs["splits"]

@@ -90,10 +90,5 @@ fn standing_before(end: u32) -> u32 {
     kept = agreed(thread, kept + standing_before({{ threads }}u));
   }
 
-  var slot = kept + thread;
-  for (; slot < slots; slot += {{ threads }}u) { {{ write("out") }}(row, slot, -1); }
-  // A driver that limits loops ends them silently. Then this one cannot make its second turn.
-  var turns = 0u;
-  while (turns < min(kept, 1u) + 2u) { turns++; }
-  if (turns < 2u || slot < slots || (start < candidates && kept < slots)) { {{ fault(0) }}; }
+  for (var slot = kept + thread; slot < slots; slot += {{ threads }}u) { {{ write("out") }}(row, slot, -1); }
 }
