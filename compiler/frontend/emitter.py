@@ -56,6 +56,9 @@ class Emitter:
         self.symbol_hints: dict[str, Term] = {}  # the likely value of each symbol that is not a dimension
         self.preferred: list[Term] = []  # conditions that typical sizes should meet, beyond those required
         self.index_limits: dict[str, Term] = {}
+        self.producers: dict[str, Node] = {}
+        self.keeps_state = False  # `import --state`
+        self.padded_caches: dict[str, str] = {}  # see `Graph.padded_caches`; each names its extension
         self._numbers = itertools.count()
 
     @property
@@ -309,6 +312,7 @@ class Emitter:
         inputs = tuple(map(self.tensor, operands))
         node = Node(op, inputs, tuple(map(self.tensor, outputs)), attrs or {}, stages, (self.place,))
         self.scope.nodes.append(node)
+        self.producers |= {output.name: node for output in outputs}
         return node
 
     def emit_map(self, op: str, element: Lambda, dtype: str) -> Value:

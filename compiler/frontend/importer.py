@@ -74,6 +74,7 @@ def build_graph(
             sources = sources | stored
     for _ in range(_WALKS):
         g = Builder(dimensions, reader(sources))
+        g.keeps_state = options.state
         learned = dimensions.learned
         bound = {each.name: bind_input(g, each) for each in declared if each.name not in constants}
         values = {name: each.value for name, each in bound.items()}
@@ -91,7 +92,7 @@ def build_graph(
     if g.seed is not None:
         name = next(name for n in itertools.count() if (name := "seed" + "_" * n) not in values)
         inputs += (Input(name, g.seed.dtype, (), g.seed.name, is_seed=True),)
-    graph = Graph(inputs, outputs, tuple(g.scope.items), typical, g.weights)
+    graph = Graph(inputs, outputs, tuple(g.scope.items), typical, g.weights, padded_caches=tuple(g.padded_caches))
     relax_text = give_stages(g, graph.regions())
     if options.dump_ir:
         options.dump("relax", relax_text())

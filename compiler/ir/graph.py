@@ -11,10 +11,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from .expr import DType, Expr, Term, load
+from .expr import DType, Expr, Term, load, symbol
 from .indexing import Lambda
 from .program import Attribute, Branch, Fault, HostStep, Input, Loop, Output, Shape, State, walk
 from .recipes import Recipe
+
+PROMPT_LENGTH = symbol("prompt:length")  # under `import --state`, the tokens in the first run since a reset
+TRAILING_PADDING = "trailing_padding"  # the `op` of a node that counts the padding after each sequence's new tokens
 
 
 def word_type(dtype: str) -> DType:
@@ -123,6 +126,7 @@ class Graph:
     typical: dict[str, int]
     weights: dict[str, Tensor] = field(default_factory=dict)  # at least those that outputs or host steps name
     states: tuple[State, ...] = ()
+    padded_caches: tuple[str, ...] = ()  # inputs whose layout uses PROMPT_LENGTH, so that they must become state
 
     def items(self) -> list[Item]:
         """Every item, those inside branches and loops too, in the order written."""

@@ -14,6 +14,8 @@ from ..ir.rewrite import has_reduction, nodes
 from .epilogues import Epilogue
 from .tasks import Task, index_of, loads_in
 
+# Packed weights stay packed, whatever it costs to widen them, and a mask would take room for every pair of tokens.
+_NEVER_STORED = ("dequantize", "visibility")
 _SMALL_FORMULA = 32  # nodes; recomputing this much costs less than a load
 _MOST_PRINTED = 2000  # nodes in one hook
 _DEEPEST = 120  # the printer recurses this far
@@ -80,8 +82,9 @@ def _is_inlined(task: Task, demand: _Demand) -> bool:
     body = expr.wrap(task.stage.element.body)
     if has_reduction(body) and demand.crowded:
         return False
-    # Packed weights stay packed, whatever it costs to widen them.
-    return task.node.op == "dequantize" or _is_free(body) or (len(demand.places) <= 1 and not demand.repeated)
+    if task.node.op in _NEVER_STORED:
+        return True
+    return _is_free(body) or (len(demand.places) <= 1 and not demand.repeated)
 
 
 def _is_free(node: Expr) -> bool:

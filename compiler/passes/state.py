@@ -8,7 +8,7 @@ from webgpu_compile.runtime.errors import ModelError
 
 from ..ir import expr
 from ..ir.expr import Expr, Term
-from ..ir.graph import Graph, Node, Region
+from ..ir.graph import PROMPT_LENGTH, Graph, Node, Region
 from ..ir.program import Fault, Input, Require, State
 from ..ir.rewrite import symbols
 
@@ -31,6 +31,10 @@ def keep_caches_as_state(graph: Graph) -> dict[str, Append]:
             where="--state",
             remedy="export the model with past and present key-value tensors, outside any If, or leave out --state",
         )
+    for each in graph.inputs:
+        if each.buffer in graph.padded_caches and each not in joins:
+            cause = "it cannot stay on the GPU, since another node reads it or its present is not an output"
+            raise ModelError(cause, where=f"cache '{each.name}'", remedy="leave out --state")
     graph.inputs = tuple(each for each in graph.inputs if each not in joins)
     returned = {node.output.name for node in joins.values()}
     graph.outputs = tuple(each for each in graph.outputs if each.buffer not in returned)
@@ -61,8 +65,16 @@ def keep_caches_as_state(graph: Graph) -> dict[str, Append]:
                 same = expr.eq(length, 0) | expr.eq(before, size)
                 checks.append(_unchanged(cache, same, "was filled for a size of {}, not {}", before, size))
     graph.states += tuple(states.values())
+    if graph.padded_caches:
+        graph.states += (_prompt_length(graph),)
     graph.body = (*checks, *graph.body)
     return appends
+
+
+def _prompt_length(graph: Graph) -> State:
+    cache = next(each for each in graph.states if each.buffer in graph.padded_caches)
+    length = expr.select(expr.eq(cache.length, 0), cache.next_length, PROMPT_LENGTH)
+    return State(PROMPT_LENGTH.name, cache.buffer, PROMPT_LENGTH, length)
 
 
 def _unchanged(cache: Input, condition: Term, cause: str, *values: Term) -> Require:

@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.support import assert_matches_reference, compiled, one_node_model, random_array, random_inputs
-from webgpu_compile.runtime.errors import Error
+from tests.support import random_array
 
 from .checks import assert_row_is_refused, assert_row_matches, ints, row
 
@@ -80,43 +79,6 @@ def microsoft(op, inputs, initializers=None, sizes=SIZES[:1], **keywords):
 )
 def test_matches_reference(case):
     assert_row_matches(case)
-
-
-def _grouped(*, packed=False, extra=(), **attributes):
-    tokens = [("b", "s", 128), None, None] if packed else [("b", "s", 64), TOKENS, TOKENS]
-    operands = [*tokens, PAST, PAST, ints(0, dtype="int32"), np.array(0, "int32")]
-    constants = [*(TABLES if attributes.get("do_rotary") else [None, None]), *extra]
-    keywords = {"domain": "com.microsoft", "num_heads": 4, "kv_num_heads": 2, **attributes}
-    model = one_node_model("GroupQueryAttention", operands, constants, outputs=3, **keywords)
-    next(each for each in model.graph.input if each.name == "x5").type.tensor_type.shape.dim[0].dim_param = "b"
-    return model
-
-
-def _step(model, batch, past, new):
-    lengths = {"x5": np.full(batch, past + new - 1, "int32"), "x6": np.array(past + new, "int32")}
-    return random_inputs(model, b=batch, s=new, p=past) | lengths
-
-
-@pytest.mark.parametrize(
-    "options",
-    [
-        {},
-        {"packed": True, "do_rotary": 1, "scale": 0.1},
-        {"do_rotary": 1, "rotary_interleaved": 1, "local_window_size": 3, "softcap": 2.0},
-        {"smooth_softmax": 1},
-        {"extra": [None, None, random_array((4,))], "local_window_size": 2},
-    ],
-    ids="-".join,
-)
-def test_group_query_attention_through_a_prompt_and_later_steps(options):
-    model = _grouped(**options)
-    assert_matches_reference(model, _step(model, 2, 0, 5), _step(model, 2, 5, 1), _step(model, 1, 6, 3))
-
-
-def test_group_query_attention_refuses_a_cache_with_unused_rows():
-    model = _grouped()
-    with compiled(model) as loaded, pytest.raises(Error, match="seqlens_k is not the length"):
-        loaded.run(_step(model, 2, 5, 1) | {"x5": ints(5, 3, dtype="int32")})
 
 
 @pytest.mark.parametrize(

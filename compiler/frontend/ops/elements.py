@@ -43,6 +43,13 @@ def check_choice(g: Builder, attribute: str, given: object, choices: Iterable[ob
         g.refuse(f"{attribute} is {given!r}, which is none of {', '.join(map(str, allowed))}")
 
 
+def refuse_given(g: Builder, **features: object) -> None:
+    """Refuse each of these operands that is there, and each of these attributes that is set."""
+    for name, given in features.items():
+        if isinstance(given, Value) or given:
+            g.refuse(f"{name} is not supported", "export the model without it")
+
+
 def check_rank(g: Builder, value: Value, what: str, *ranks: int) -> None:
     if value.rank not in ranks:
         g.refuse(f"{what} has rank {value.rank}, but must have rank {' or '.join(map(str, ranks))}")
