@@ -42,13 +42,18 @@ def _operator_rows(refused):
 def tables(refused):
     """The generated part of the page, given the reason for each refused case."""
     total = len(node_cases())
-    others = sorted({name for domain, name in converters() if domain or not onnx.defs.has(name)})
+    classical = sorted(name for domain, name in converters() if domain == "ai.onnx.ml" and name != "ZipMap")
+    others = sorted(
+        {name for domain, name in converters() if domain == "com.microsoft" or not (domain or onnx.defs.has(name))}
+    )
     lines = [
         f"With onnx {onnx.__version__}, **{total - len(refused):,} of {total:,}** cases pass. The rest are refused.",
         "\n### Refused cases\n\n| Case | Reason given |\n|---|---|",
         *(f"| `{name}` | {reason} |" for name, reason in refused.items()),
         "\n## Standard operators\n\n| Operator | Opsets | Compiled by | Cases passed |\n|---|---|---|---|",
         *_operator_rows(refused),
+        "\n## Classical models\n",
+        f"From the domain `ai.onnx.ml`, on numbers: {', '.join(classical)}.",
         "\n## onnxruntime's operators\n",
         f"From the domain `com.microsoft`: {', '.join(others)}.",
     ]

@@ -13,6 +13,7 @@ from ..registry import find_converter
 from ..value import Value
 
 Ints: TypeAlias = tuple[int, ...]
+Floats: TypeAlias = tuple[float, ...]
 Index: TypeAlias = tuple[Term, ...]
 ItemT = TypeVar("ItemT")
 
