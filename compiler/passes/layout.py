@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterator, Sequence
 
+from ..ir import recipes
 from ..ir.expr import Expr, Term, wrap
+from ..ir.graph import Node, Tensor
 from ..ir.indexing import Lambda
+from ..ir.recipes import Recipe
 from ..ir.rewrite import nodes, rewrite, substitute
 from .tasks import loads_in
 
@@ -42,3 +45,20 @@ def weight_order(load: Expr, axes: tuple[Expr, ...]) -> list[int]:
         return next((at for at, axis in enumerate(axes) if axis in load.args[position].axes), -1)
 
     return sorted(range(len(load.args)), key=first_axis)
+
+
+def multiplied_matrices(graph_nodes: Sequence[Node]) -> set[Recipe]:
+    """The weights behind the right operands of products, levels and scales included, each as [k, n]."""
+    producers = {output.name: node for node in graph_nodes for output in node.outputs}
+
+    def behind(tensor: Tensor, is_transposed: bool) -> Iterator[Recipe]:
+        node = producers.get(tensor.name)
+        if len(tensor.shape) != 2:
+            return
+        if tensor.recipe is not None:
+            yield recipes.transpose(tensor.recipe) if is_transposed else tensor.recipe
+        elif node is not None and node.op in ("dequantize", "astype", "permute_dims"):
+            for operand in node.inputs:
+                yield from behind(operand, is_transposed != (node.op == "permute_dims"))
+
+    return {recipe for node in graph_nodes if node.op == "matmul" for recipe in behind(node.inputs[1], False)}

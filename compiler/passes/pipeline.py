@@ -19,6 +19,7 @@ from .channel_scales import fold_channel_scales
 from .compress_weights import compress_weights
 from .editing import Editor, Rule, drop_dead_nodes
 from .fusion import Fuser, Scope
+from .layout import multiplied_matrices
 from .lowering import lower_node
 from .patterns import recognize_gelu, recognize_group_norm, recognize_norm
 from .reductions import share_reductions
@@ -81,7 +82,7 @@ def _fuse(graph: Graph, name: str, appends: dict[str, Append], numbers: Iterator
     nodes = [node for region in graph.regions() for node in region.nodes]
     known = [*graph.weights.values(), *(each for node in nodes for each in node.inputs)]
     assembler.weights = {each.name: each.recipe for each in known if each.recipe is not None}
-    assembler.multiplied = {recipe for node in nodes if node.op == "matmul" and (recipe := node.inputs[1].recipe)}
+    assembler.multiplied = multiplied_matrices(nodes)
     mutable = {item.buffer for item in graph.items() if isinstance(item, Allocate)}
     scope = Scope(assembler, _sizer(graph), exported, mutable, appends)
 
