@@ -16,7 +16,13 @@ from ..params.ranges import value_range
 from .editing import with_inputs
 
 # An operator -> the position of each operand that may be a weight, and the axis of it that is summed or read whole.
-_WEIGHTS = {"matmul": {0: -1, 1: -2}, "conv": {1: 1}, "conv_transpose": {1: 0}, "take": {0: -1, 1: -1}}
+_WEIGHTS = {
+    "matmul": {0: -1, 1: -2},
+    "expert_matmul": {1: -2},
+    "conv": {1: 1},
+    "conv_transpose": {1: 0},
+    "take": {0: -1, 1: -1},
+}
 _LEAST_HALVED, _LEAST_QUANTIZED = 1024, 4096  # elements
 _LEAST_OUTPUTS = 16  # a layer with fewer is usually the last, whose errors nothing averages out
 _LEAST_VOCABULARY = 1024  # smaller tables hold positions or types, which every token reads

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.support import random_array
+from tests.support import compiled, one_node_model, random_array, random_inputs
+from tests.support.reference import assert_close, reference_outputs
 
 from .checks import assert_row_is_refused, assert_row_matches, ints, row
 
@@ -81,10 +82,20 @@ def test_matches_reference(case):
     assert_row_matches(case)
 
 
+def test_a_mask_of_one_column_is_broadcast_in_opset_23():
+    masked = one_node_model("Attention", [(1, 2, 3, 4)] * 3, [random_array((3, 1))], opset=23)
+    feed = random_inputs(masked)
+    with compiled(masked) as loaded:  # a softmax ignores what is added to a whole row
+        expected = reference_outputs(one_node_model("Attention", [(1, 2, 3, 4)] * 3, opset=23), feed)
+        assert_close(loaded.run(feed)["y"], expected["y"])
+
+
 @pytest.mark.parametrize(
     ("case", "reason"),
     [
+        (microsoft("RotaryEmbedding", [TOKENS, POSITIONS], TABLES, num_heads=2, rotary_embedding_dim=8), "columns"),
         (microsoft("RotaryEmbedding", [TOKENS, POSITIONS + 1], TABLES), "a position is out of range"),
+        (microsoft("MultiHeadAttention", [TOKENS, *[("b", 7, 32)] * 2], num_heads=2, unidirectional=1), "line up"),
         (microsoft("MultiHeadAttention", [TOKENS] * 3, num_heads=3), "32 does not make 3 heads"),
         (microsoft("Attention", [TOKENS, (32, 96)], num_heads=2, do_rotary=1), "do_rotary is not supported"),
     ],

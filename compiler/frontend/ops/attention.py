@@ -127,7 +127,7 @@ def attention(
 
 def _mask_as_bias(g: Builder, mask: Value, keys: Term) -> Value:
     bias = g.where(mask, 0.0, -math.inf) if mask.dtype == "bool" else g.cast(mask, "float32")
-    if bias.rank == 0:
+    if bias.rank == 0 or g.opset < 24:  # until then, a single column is broadcast
         return bias
     g.require(bias.shape[-1] <= keys, "its mask has {} columns for {} keys", bias.shape[-1], keys)
     return pad(g, bias, [bias.rank - 1], [0, keys - bias.shape[-1]], "constant", -math.inf)

@@ -10,7 +10,16 @@ from ...ir.indexing import broadcast_index
 from ..builder import Builder
 from ..registry import converts
 from ..value import Value
+from .elements import check_choice
 from .quantization import dequantize
+
+# What the sixteen codes of bitsandbytes' two types stand for, as fractions of a block's largest magnitude.
+_FP4 = tuple(sign * size / 12 for sign in (1, -1) for size in (0, 1 / 16, 8, 12, 4, 6, 2, 3))
+_NF4 = (
+    -1.0, -0.6961928009986877, -0.5250730514526367, -0.39491748809814453, -0.28444138169288635, -0.18477343022823334,
+    -0.09105003625154495, 0.0, 0.07958029955625534, 0.16093020141124725, 0.24611230194568634, 0.33791524171829224,
+    0.44070982933044434, 0.5626170039176941, 0.7229568362236023, 1.0,
+)  # fmt: skip
 
 
 @converts("MatMulNBits", domain="com.microsoft")
@@ -38,7 +47,7 @@ def matmul_nbits(
     def by_column(value: Value, rows: Term, *, packed: bool) -> Value:
         """From a row an output to [rows, N], since the kernels read weights fastest along N."""
         by_row = g.reshape(value, [N, expr.ceil_div(rows * bits, 8) if packed else rows])
-        return g.transpose(_unpack(g, by_row, bits, rows) if packed else by_row)
+        return g.transpose(unpack(g, by_row, bits, rows) if packed else by_row)
 
     levels = g.slice(by_column(b, blocks * block_size, packed=True), 0, 0, K)
     steps = by_column(scales, blocks, packed=False)
@@ -53,6 +62,37 @@ def matmul_nbits(
 
     product = a @ dequantize(g, levels, lambda k, n: steps[block_of(k), n], zero_at, a.dtype)
     return product if bias is None else product + bias
+
+
+@converts("MatMulBnb4", domain="com.microsoft")
+def matmul_bnb4(
+    g: Builder,
+    a: Value,
+    b: Value,
+    absmax: Value,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    quant_type: int,
+    training_mode: int = 0,  # only keeps onnxruntime from rearranging the weights
+    transB: int = 1,
+) -> Value:
+    """The blocks run through the flattened [N, K] matrix, and a byte has its first code in its upper half."""
+    _check_blocks(g, 4, block_size)
+    check_choice(g, "quant_type", quant_type, (0, 1))
+    meanings = g.constant(_NF4 if quant_type else _FP4, "float32")
+    pairs = g.slice(unpack(g, g.reshape(b, (expr.ceil_div(N * K, 2), 1)), 4, 2), 1, 1, 2, -1)
+    codes = g.reshape(g.slice(g.reshape(pairs, [-1]), 0, 0, N * K), (N, K))
+    in_rows = K % block_size == 0  # then the scales can be stored in the order in which the product reads them
+    scales = g.reshape(absmax, (N, K // block_size) if in_rows else [expr.ceil_div(N * K, block_size)])
+
+    def element(*index: Term) -> Term:
+        n, k = index[::-1] if transB else index
+        return meanings[codes[n, k]] * (scales[n, k // block_size] if in_rows else scales[(n * K + k) // block_size])
+
+    op = "map" if b.recipe is None else "dequantize"
+    return a @ g.compute((K, N) if transB else (N, K), a.dtype, element, op=op)
 
 
 @converts("GatherBlockQuantized", domain="com.microsoft")
@@ -72,12 +112,12 @@ def gather_block_quantized(
     _check_blocks(g, bits, block_size)
     axis = g.axis(quantize_axis, data.rank)
     is_packed = data.dtype == "uint8"
-    levels = _unpack(g, data, bits, data.shape[-1] * 8 // bits) if is_packed else data
+    levels = unpack(g, data, bits, data.shape[-1] * 8 // bits) if is_packed else data
     blocked = [expr.ceil_div(size, block_size) if at == axis else size for at, size in enumerate(levels.shape)]
     steps = g.conform(scales, blocked, "the sizes of its scales, and those that the data implies,")
     zeros = zero_points
     if zeros is not None:
-        zeros = g.conform(_unpack(g, zeros, bits, blocked[-1]) if is_packed else zeros, blocked)
+        zeros = g.conform(unpack(g, zeros, bits, blocked[-1]) if is_packed else zeros, blocked)
 
     def block_of(index: Sequence[Term]) -> tuple[Term, ...]:
         return broadcast_index([i // block_size if at == axis else i for at, i in enumerate(index)], blocked)
@@ -98,7 +138,7 @@ def _check_blocks(g: Builder, bits: int, block_size: int) -> None:
         g.refuse(f"its block_size is {block_size}, which is not a power of two from 16 up")
 
 
-def _unpack(g: Builder, packed: Value, bits: int, count: Term) -> Value:
+def unpack(g: Builder, packed: Value, bits: int, count: Term) -> Value:
     """The first `count` fields of each row of bytes, lowest bits first."""
     if packed.dtype != "uint8" or not packed.rank:
         g.refuse(f"packed values must be rows of uint8, not {packed!r}")

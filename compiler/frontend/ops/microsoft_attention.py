@@ -11,8 +11,9 @@ from ...ir.program import Attribute
 from ..builder import Builder
 from ..registry import converts
 from ..value import Value
-from .attention import attend, extended, leading_columns, merge_heads, rotated, split_heads, table_row, visibility
+from .attention import attend, extended, merge_heads, rotated, split_heads, table_row, visibility
 from .elements import Ints, check_rank, refuse_given
+from .qlinear import matmul_integer_to_float
 from .selection import split_into
 
 _microsoft = functools.partial(converts, domain="com.microsoft")
@@ -35,7 +36,7 @@ def rotary_embedding(
     refuse_given(g, is_packed_batching=is_packed_batching, scale=scale != 1.0)
     check_rank(g, cos, "its table of cosines", 2)
     if rotary_embedding_dim:
-        cos, sin = (leading_columns(g, table, rotary_embedding_dim // 2) for table in (cos, sin))
+        g.same(cos.shape[1], rotary_embedding_dim // 2, "the columns of its tables and the pairs that it turns")
     count = num_heads or x.shape[-1] // (2 * cos.shape[1])
     if x.rank == 3 and not isinstance(count, int):
         g.refuse("its number of heads is known only at run time", "fix the width with import --dim or --shape")
@@ -86,7 +87,6 @@ def _masked_attention(
         biases.append(_padding_bias(g, mask, q.shape[0], k.shape[2], mask_filter_value))
     options: dict[str, Attribute] = {}
     if unidirectional:
-        g.require(k.shape[2] >= q.shape[2], "it has {} keys for {} queries", k.shape[2], q.shape[2])
         options["causal_offset"] = k.shape[2] - q.shape[2]
     return merge_heads(g, attend(g, q, k, v, biases, scale=scale or None, **options))
 
@@ -127,6 +127,10 @@ def multi_head_attention(
         offsets = split_into(g, input_bias, 0, [width, width, input_bias.size - 2 * width])
         parts = [x + offset if x.rank == 3 else x for x, offset in zip(parts, offsets, strict=True)]
     q, k, v = (split_heads(g, x, num_heads) for x in parts)
+    if unidirectional:
+        is_clear = expr.eq(q.shape[2], k.shape[2]) | (expr.eq(q.shape[2], 1) & (k.shape[2] > 0))
+        cause = "it is unidirectional with {} queries and {} new keys, and its schema does not say how those line up"
+        g.require(is_clear, cause, q.shape[2], k.shape[2], remedy="give it an attention_bias instead")
     k, v = extended(g, past_key, k), extended(g, past_value, v)
     options = {"mask_filter_value": mask_filter_value, "scale": scale}
     return _masked_attention(g, (q, k, v), mask, bias, unidirectional=unidirectional, **options), k, v
@@ -155,11 +159,53 @@ def projecting_attention(
     refuse_given(g, do_rotary=do_rotary, past_present_share_buffer=shares)
     check_rank(g, x, "its input", 3)
     projected = x @ weights if input_bias is None else x @ weights + input_bias
-    parts = split_into(g, projected, 2, qkv_hidden_sizes or [projected.shape[2] // 3] * 3)
-    q, k, v = (split_heads(g, part, num_heads) for part in parts)
+    options = {"mask_filter_value": mask_filter_value, "scale": scale}
+    operands = (mask, past, bias)
+    return _self_attention(g, projected, qkv_hidden_sizes, operands, num_heads, unidirectional, **options)
+
+
+@_microsoft("QAttention")
+def quantized_attention(
+    g: Builder,
+    x: Value,
+    weights: Value,
+    input_bias: Value,
+    x_scale: Value,
+    weight_scale: Value,
+    mask: Value | None = None,
+    x_zero: Value | None = None,
+    weight_zero: Value | None = None,
+    past: Value | None = None,
+    *,
+    num_heads: int,
+    do_rotary: int = 0,
+    mask_filter_value: float = -10000.0,
+    past_present_share_buffer: int = 0,
+    scale: float = 0.0,
+    unidirectional: int = 0,
+) -> tuple[Value, Value | None]:
+    refuse_given(g, do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
+    check_rank(g, x, "its input", 3)
+    projected = matmul_integer_to_float(g, x, weights, x_scale, weight_scale, x_zero, weight_zero, input_bias)
+    options = {"mask_filter_value": mask_filter_value, "scale": scale}
+    return _self_attention(g, projected, (), (mask, past, None), num_heads, unidirectional, **options)
+
+
+def _self_attention(
+    g: Builder,
+    projected: Value,
+    widths: Ints,
+    operands: Sequence[Value | None],
+    heads: int,
+    unidirectional: int,
+    **options: float,
+) -> tuple[Value, Value | None]:
+    """The output and the present, from queries, keys and values side by side."""
+    mask, past, bias = operands
+    parts = split_into(g, projected, 2, widths or [projected.shape[2] // 3] * 3)
+    q, k, v = (split_heads(g, part, heads) for part in parts)
     if past is not None:
         past_key, past_value = (g.reshape(half, past.shape[1:]) for half in split_into(g, past, 0, [1, 1]))
         k, v = extended(g, past_key, k), extended(g, past_value, v)
-    options = {"mask_filter_value": mask_filter_value, "scale": scale}
     y = _masked_attention(g, (q, k, v), mask, bias, unidirectional=unidirectional, **options)
     return y, g.concat([g.unsqueeze(half, [0]) for half in (k, v)], 0) if g.wants(1) else None
