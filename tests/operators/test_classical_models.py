@@ -91,7 +91,7 @@ def tensor(*values, dtype="float32"):
        kernel_type="SIGMOID", kernel_params=[0.3, 0.5, 0.0]),
     machine(2, kernel_type="POLY"),
     machine(3, kernel_type="RBF", prob_a=[-1.5, -2.0, -3.0], prob_b=numbers(3)),
-    ml("TreeEnsembleRegressor", GAPS, n_targets=3, aggregate_function="MIN", base_values=numbers(3),
+    ml("TreeEnsembleRegressor", GAPS, n_targets=3, aggregate_function="MIN", base_values=[0.5, -1.0, 0.0],
        **trees("target", [[0, 1], [1], [0]], depth=9)),
     ml("TreeEnsembleRegressor", GAPS, n_targets=1, aggregate_function="AVERAGE", post_transform="PROBIT",
        **trees("target", [[0]] * 2, positive=True)),
