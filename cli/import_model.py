@@ -62,6 +62,7 @@ Examples:
 @click.option("--quantize", type=click.Choice(get_args(Quantization)), help="Quantise large weights, block by block.")
 @click.option("--state", is_flag=True, help="Keep key-value caches on the GPU; they leave the inputs and outputs.")
 @click.option("--sample", metavar="OUTPUT", help="Replace these logits by `token`, drawn on the GPU.")
+@click.option("--float64-as-float32", is_flag=True, help="Compute float64 in float32: fast, and for every operator.")
 @click.option("--dump-ir", type=click.Path(path_type=Path), metavar="DIR", help="Keep each phase as text there.")
 @click.pass_obj
 def command(
@@ -78,6 +79,7 @@ def command(
     quantize: Quantization | None,
     state: bool,
     sample: str | None,
+    float64_as_float32: bool,
     dump_ir: Path | None,
 ) -> None:
     """Read MODEL into the work folder: an ONNX file, hf://OWNER/REPO/FILE.onnx, or a Relax module saved as JSON."""
@@ -91,7 +93,9 @@ def command(
         from webgpu_compile.compiler.tensor_files import read_array
 
         constants = {name: read_array(path, name) for name, path in consts.items()}
-    options = ImportOptions(dims, shapes, constants, keep_outputs, params, precision, quantize, dump_ir, state, sample)
+    options = ImportOptions(
+        dims, shapes, constants, keep_outputs, params, precision, quantize, dump_ir, state, sample, float64_as_float32
+    )
     with session.progress(f"Importing {Path(model).name}"):
         imported, skipped = import_model(
             session.workspace, model, options, function=function, add=add, const_files=list(consts.values())

@@ -32,6 +32,7 @@ def compile_model(
     quantize: Quantization | None = None,
     state: bool = False,
     sample: str | None = None,
+    float64_as_float32: bool = False,
     dump_ir: StrPath | None = None,
     derived_weights: bool = True,
     encoding: stages.Encoding = "raw",
@@ -59,6 +60,7 @@ def compile_model(
         quantize=quantize,
         state=state,
         sample=sample,
+        float64_as_float32=float64_as_float32,
         dump_ir=Path(dump_ir) if dump_ir else None,
     )
     workspace = Workspace.at(output, work_dir, db, target)

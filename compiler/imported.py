@@ -55,6 +55,7 @@ class ImportedFunction:
     precision: Precision
     quantize: Quantization | None
     sample: str | None
+    float64_as_float32: bool = False
     follows_hub: bool = False  # it came from a branch or a tag
 
 

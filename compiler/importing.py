@@ -149,6 +149,7 @@ def _compile(
         precision=options.precision,
         quantize=options.quantize,
         sample=options.sample,
+        float64_as_float32=options.float64_as_float32,
     )
 
 

@@ -58,7 +58,7 @@ class PreparedModel(BackendRep):
         if self._loaded is None or self._loaded[0] != key:
             self.close()
             folder = Path(self._resources.enter_context(tempfile.TemporaryDirectory()))
-            keywords = {"db": folder / "tuning.jsonl", **self._keywords}
+            keywords = {"db": folder / "tuning.jsonl", "float64_as_float32": True, **self._keywords}
             loaded = load(compile_model(self._model, folder / "dist", consts=constants, **keywords))
             self._resources.callback(loaded.close)
             self._loaded = key, loaded
@@ -92,7 +92,10 @@ class WebGpuBackend(Backend):
 
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **keywords: Any) -> PreparedModel:
-        """Compile `model` for the local WebGPU adapter. The keywords are those of `compile_model`."""
+        """Compile `model` for the local WebGPU adapter. The keywords are those of `compile_model`.
+
+        `float64_as_float32` is on unless it is given, as ONNX's tests use float64 for all manner of operators.
+        """
         if not cls.supports_device(device):
             raise InputError(f"{device!r} is not one of {', '.join(_DEVICES)}", where="device")
         return PreparedModel(model, keywords)

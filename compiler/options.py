@@ -27,6 +27,7 @@ class ImportOptions:
     dump_ir: Path | None = None
     state: bool = False  # key-value caches stay on the GPU
     sample: str | None = None  # the output of logits that a drawn token replaces
+    float64_as_float32: bool = False
 
     def dump(self, phase: str, text: str) -> None:
         """Keep a phase's text in the `dump_ir` folder, numbered in order. Check `dump_ir` before making costly text."""

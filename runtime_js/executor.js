@@ -72,7 +72,8 @@ export class Executor {
       const words = new Uint32Array(memory, 0, plan.checks.length + readWords).slice();
       const status = words.subarray(0, plan.checks.length).find(Boolean);
       if (status) throw faultError(this.#description, status - 1);
-      for (const { name, offset, shape, dtype } of places) outputs.set(name, fromWords(memory, offset, shape, dtype));
+      for (const { name, offset, shape, dtype, wide } of places)
+        outputs.set(name, fromWords(memory, offset, shape, dtype, wide));
       this.buffers.giveBack(target, true);
       return { outputs, words: words.subarray(plan.checks.length) };
     } catch (error) {
@@ -90,7 +91,7 @@ export class Executor {
     if (list.uniforms.length) queue.writeBuffer(this.buffers.uniforms, 0, list.uniforms);
     for (const [index, buffer, offset] of plan.inputs) {
       const input = entry(call.inputs, index);
-      const bytes = 4 * elementCount(input.shape);
+      const bytes = (input.wide ? 8 : 4) * elementCount(input.shape);
       if (!bytes) continue;
       const target = this.buffers.get(buffer);
       const source = /** @type {GpuTensor | undefined} */ (input.gpu)?.bufferOn(this.#device, input.where);
@@ -117,9 +118,10 @@ export class Executor {
     for (const [index, buffer, offset, ...shape] of plan.outputs) {
       const wanted = call.outputs[index];
       const bytes = 4 * elementCount(shape);
+      if (wanted?.wide) shape.pop(); // its two words
       if (wanted?.keep) {
         const copy = storageBuffer(this.#device, bytes);
-        outputs.set(wanted.name, new GpuTensor(this.#device, copy, shape, wanted.dtype));
+        outputs.set(wanted.name, new GpuTensor(this.#device, copy, shape, wanted.dtype, wanted.wide));
         if (bytes) encoder.copyBufferToBuffer(this.buffers.get(buffer), offset, copy, 0, bytes);
       } else if (wanted) {
         places.push({ ...wanted, shape, offset: size });

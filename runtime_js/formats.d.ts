@@ -91,12 +91,13 @@ export interface Argument {
   dtype: DType;
   shape: readonly number[];
   data?: Numbers;
+  wide?: boolean;
   gpu?: GpuTensor;
 }
 
 export interface Call {
   inputs: Argument[];
   /** By index. One that is not wanted is absent. */
-  outputs: (undefined | { name: string; dtype: DType; keep: boolean })[];
+  outputs: (undefined | { name: string; dtype: DType; wide?: boolean; keep: boolean })[];
   signal?: AbortSignal;
 }

@@ -54,6 +54,8 @@ export interface GpuTensor<T extends DType = DType> {
   readonly dtype: T;
   /** Row-major, one `f32`, `i32` or `u32` an element, for the caller's own shaders. */
   readonly buffer: GPUBuffer;
+  /** The buffer holds the eight bytes of each float64 instead. */
+  readonly wide: boolean;
   read(): Promise<Tensor<T>>;
   dispose(): void;
 }
@@ -63,6 +65,8 @@ export interface TensorSpec {
   dtype: DType;
   /** A size, a dimension's name, or a description of a computed size. */
   shape: (number | string)[];
+  /** A float64 that keeps all its bits on the GPU, in two words. */
+  wide?: boolean;
   /** The model indexes with this input, so its values must stay below the limit. */
   indexLimit?: number | null;
   /** It decides the draws. It may be left out, or given as the `seed` option of `run`. */

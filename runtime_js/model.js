@@ -55,8 +55,8 @@ export class Model {
     /** @type {Call} */
     const call = {
       inputs: specs.map((spec) => checkInput(spec, given.get(spec.name))),
-      outputs: outputs.map(({ name, dtype }) =>
-        wanted?.includes(name) === false ? undefined : { name, dtype, keep: kept?.includes(name) ?? !!keepOnGpu },
+      outputs: outputs.map(({ name, dtype, wide }) =>
+        wanted?.includes(name) === false ? undefined : { name, dtype, wide, keep: kept?.includes(name) ?? !!keepOnGpu },
       ),
       signal,
     };

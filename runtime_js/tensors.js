@@ -23,12 +23,13 @@ export class GpuTensor {
   #disposed = false;
 
   /** Takes over `buffer`. @param {GPUDevice} device @param {GPUBuffer} buffer @param {number[]} shape @param {DType} dtype */
-  constructor(device, buffer, shape, dtype) {
+  constructor(device, buffer, shape, dtype, wide = false) {
     retain(device);
     this.device = device;
     this.buffer = buffer;
     this.shape = shape;
     this.dtype = dtype;
+    this.wide = wide;
   }
 
   /** @param {GPUDevice} device @param {string} where */
@@ -50,7 +51,7 @@ export class GpuTensor {
     });
     retain(device);
     try {
-      return fromWords(await mapped(device, staging, source.size, verdict), 0, [...shape], dtype);
+      return fromWords(await mapped(device, staging, source.size, verdict), 0, [...shape], dtype, this.wide);
     } finally {
       staging.destroy();
       release(device);
@@ -82,7 +83,7 @@ export function checkShape(where, shape) {
 }
 
 /** @param {TensorSpec} spec @param {any} value @returns {Argument} */
-export function checkInput({ name, dtype, shape: axes }, value) {
+export function checkInput({ name, dtype, shape: axes, wide = false }, value) {
   const where = `input '${name}'`;
   /** @param {string} reason */
   const refusal = (reason) =>
@@ -92,8 +93,9 @@ export function checkInput({ name, dtype, shape: axes }, value) {
   const shape = [...value.shape];
   if (shape.length !== axes.length) throw refusal(`it has ${shape.length} axes, and the model needs ${axes.length}`);
   if ((value.dtype ?? dtype) !== dtype) throw refusal(`it is ${value.dtype}, and the model needs ${dtype}`);
+  if (value.bufferOn && !!value.wide !== wide) throw refusal("it has another precision on the GPU, so read() it");
   // By its method, since two bundles bring two copies of the class.
-  if (value.bufferOn) return { where, dtype, shape, gpu: value };
+  if (value.bufferOn) return { where, dtype, shape, wide, gpu: value };
 
   let { data } = value;
   const kind = Array.isArray(data) ? "" : (data?.[Symbol.toStringTag] ?? typeof data);
@@ -110,7 +112,7 @@ export function checkInput({ name, dtype, shape: axes }, value) {
       if (!isNumber || !fits) throw refusal(`its value ${String(item)} is not ${dtype}`);
     }
   }
-  return { where, dtype, shape, data };
+  return { where, dtype, shape, wide, data };
 }
 
 /** Adds the seed, if the function takes one that is not given. @param {TensorSpec[]} specs @param {Map<string, unknown>} given @param {number} [seed] */
@@ -124,7 +126,8 @@ export function giveSeed(specs, given, seed) {
 }
 
 /** @param {Numbers} data @param {Argument} input */
-export function toWords(data, { dtype, where }) {
+export function toWords(data, { dtype, where, wide }) {
+  if (wide) return Float64Array.from(/** @type {number[]} */ (data), Number);
   const Words = wordsOf(dtype);
   if (data instanceof Words && dtype !== "float16") return /** @type {Int32Array<ArrayBuffer>} */ (data);
   const words = new Words(data.length);
@@ -141,7 +144,8 @@ export function toWords(data, { dtype, where }) {
 }
 
 /** A copy. @param {ArrayBuffer} memory @param {number} offset @param {number[]} shape @param {DType} dtype @returns {Tensor} */
-export function fromWords(memory, offset, shape, dtype) {
+export function fromWords(memory, offset, shape, dtype, wide = false) {
+  if (wide) return { data: new Float64Array(memory.slice(offset, offset + 8 * elementCount(shape))), shape, dtype };
   const words = new (wordsOf(dtype))(memory, offset, elementCount(shape));
   const data = new ARRAYS[dtype](words.length);
   if (dtype.endsWith("int64")) words.forEach((word, i) => (data[i] = BigInt(word)));

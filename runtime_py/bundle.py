@@ -75,10 +75,11 @@ class Fault(Record, frozen=True):
     remedy: str
 
 
-class Tensor(Record, frozen=True):
+class Tensor(Record, frozen=True, omit_defaults=True, kw_only=True):
     name: str
     dtype: Dtype
     shape: tuple[Count | str, ...]
+    wide: bool = False  # two words an element
 
 
 class Input(Tensor, frozen=True, omit_defaults=True):

@@ -103,7 +103,7 @@ class Executor:
             if not isinstance(value, GpuTensor):
                 if value.size:
                     self._device.queue.write(buffer, offset, tensors.to_words(value, run.function.inputs[index]))
-            elif size := tensors.word_bytes(value.shape):
+            elif size := tensors.bytes_of(value):
                 copies.append((tensors.buffer_of(value), 0, buffer, offset, size))
         return copies
 
@@ -114,7 +114,8 @@ class Executor:
         copies: list[native.Work] = []
         for index in run.to_keep:
             output = recording.outputs[index]
-            kept = run.outputs[index] = GpuTensor(self._device, output.shape, run.function.outputs[index].dtype)
+            stated = run.function.outputs[index]
+            kept = run.outputs[index] = GpuTensor(self._device, output.shape, stated.dtype, stated.wide)
             if size := tensors.word_bytes(output.shape):
                 copies.append((self.resources.buffers[output.buffer], output.offset, tensors.buffer_of(kept), 0, size))
         return copies
@@ -144,10 +145,8 @@ class Executor:
                     raise self._host.fault(status - 1)
             words.extend(bytes(view(span)) for span in recording.reads)
             for index in run.to_host if is_last else ():
-                output = recording.outputs[index]
-                run.outputs[index] = tensors.from_words(
-                    view(output.span), output.shape, run.function.outputs[index].dtype
-                )
+                output, stated = recording.outputs[index], run.function.outputs[index]
+                run.outputs[index] = tensors.from_words(view(output.span), output.shape, stated.dtype, stated.wide)
 
         self._lists_in_flight += 1
         if recording.pages or self._lists_in_flight >= _MOST_LISTS_IN_FLIGHT:

@@ -27,15 +27,18 @@ _TYPES: dict[str, np.dtype] = {name: np.dtype(name) for name in _WORD_TYPES}
 class GpuTensor:
     """An output that stayed on the GPU. It belongs to the caller, and is a valid input."""
 
-    def __init__(self, device: Device, shape: tuple[int, ...], dtype: str) -> None:
-        self.shape = shape
+    def __init__(self, device: Device, shape: tuple[int, ...], dtype: str, wide: bool = False) -> None:
+        """`shape` counts words, as the command list does."""
+        self.shape = shape[:-1] if wide else shape
+        self._words = shape
         self.dtype = _TYPES[dtype]
+        self._wide = wide
         self._device = device
         self._buffer: wgpu.GPUBuffer | None = device.buffer(word_bytes(shape))
 
     def read(self) -> np.ndarray:
-        words = self._device.read(buffer_of(self), word_bytes(self.shape))
-        return from_words(memoryview(words), self.shape, self.dtype.name)
+        words = self._device.read(buffer_of(self), bytes_of(self))
+        return from_words(memoryview(words), self._words, self.dtype.name, self._wide)
 
     def dispose(self) -> None:
         """Free its memory now, without waiting for the garbage collector."""
@@ -54,6 +57,10 @@ def buffer_of(tensor: GpuTensor, where: str | None = None) -> wgpu.GPUBuffer:
     return tensor._buffer
 
 
+def bytes_of(tensor: GpuTensor) -> int:
+    return word_bytes(tensor._words)
+
+
 def word_bytes(shape: tuple[int, ...]) -> int:
     return 4 * math.prod(shape)
 
@@ -62,7 +69,8 @@ def accept(value: ArrayLike | GpuTensor, signature: Input, device: Device) -> np
     """`value` in the model's own type and rank, if that keeps its values."""
     if isinstance(value, GpuTensor):
         buffer_of(value, _place(signature))
-        if value._device is device and value.dtype == _TYPES[signature.dtype] and not signature.values:
+        is_alike = (value.dtype, value._wide) == (_TYPES[signature.dtype], signature.wide)
+        if value._device is device and is_alike and not signature.values:
             _check_rank(value.shape, signature)
             return value
         value = value.read()
@@ -100,7 +108,7 @@ def host_values(array: np.ndarray, signature: Input) -> bytes:
 
 
 def to_words(array: np.ndarray, signature: Input) -> np.ndarray:
-    word = _WORD_TYPES[signature.dtype]
+    word = (_TYPES if signature.wide else _WORD_TYPES)[signature.dtype]
     if array.dtype == word or array.itemsize < 4:
         return np.ascontiguousarray(array, word)
     words, lost = _convert(array, word)
@@ -113,8 +121,10 @@ def to_words(array: np.ndarray, signature: Input) -> np.ndarray:
     return words
 
 
-def from_words(words: memoryview, shape: tuple[int, ...], dtype: str) -> np.ndarray:
-    """A new array, which does not refer to `words`."""
+def from_words(words: memoryview, shape: tuple[int, ...], dtype: str, wide: bool = False) -> np.ndarray:
+    """A new array, which does not refer to `words`. `shape` counts words."""
+    if wide:
+        return np.frombuffer(words, _TYPES[dtype]).reshape(shape[:-1]).copy()
     array = np.frombuffer(words, _WORD_TYPES[dtype]).reshape(shape)
     if dtype == "float16":
         with np.errstate(over="ignore"):  # infinity is the right answer

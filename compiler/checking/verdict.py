@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
@@ -113,6 +114,7 @@ class Check:
         options = ImportOptions(keep_outputs=tuple(names))
         if like := self._imported:
             options = ImportOptions(like.dims, like.shapes, {}, tuple(names), None, like.precision, like.quantize)
+            options = dataclasses.replace(options, float64_as_float32=like.float64_as_float32)
         probe, _ = import_model(scratch, model.path, options)
         stages.build(scratch, derived_weights=stages.allows_derived_weights(self.workspace))
         stages.export_params(scratch, encoding=stages.exported_weights(self.workspace).encoding)

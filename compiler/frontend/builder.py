@@ -60,13 +60,19 @@ class Builder(Mover):
 
         def on_host(*arrays: Any) -> Any:
             exact = "int" not in dtype or (dtype in ("int32", "int64") and op != "power")
+            if exact and op == "divide" and "int" in dtype:
+                for pair in np.broadcast(*arrays):
+                    for condition, cause in narrowing.demands("div", dtype, *pair):
+                        self.require(condition, cause)
             return folding.each(on_terms, *arrays) if on_terms and exact else None
 
         def on_gpu() -> Value:
             if op in _COMPARISONS and any(map(_beyond_words, values)):  # any word compares with those as zero does
-                return self.expand(
-                    self.elementwise(op, *(each if _beyond_words(each) else 0 for each in values)), shape
-                )
+                answer = self.elementwise(op, *(each if _beyond_words(each) else 0 for each in values))
+                # The other operand is still read, so that it is checked to be a word.
+                for each in (each for each in values if not _beyond_words(each)):
+                    answer = self.elementwise("equal", each <= narrowing.WORD_RANGE[dtype][1], answer)
+                return answer
             return self.relax(op, [self._saturated(op, each) for each in values], shape, result_type)
 
         return self.fold(values, shape, result_type, on_host, on_gpu)

@@ -39,6 +39,10 @@ class ConstraintError(ModelError):
     """No input could satisfy a constraint. Inside a branch, that only rules the branch out."""
 
 
+class TooWideError(ModelError):
+    """A constant does not fit the word that a converter computes in."""
+
+
 class Emitter:
     def __init__(self, dimensions: Dimensions, read_source: ReadSource) -> None:
         self.dimensions = dimensions
@@ -48,6 +52,7 @@ class Emitter:
         self.node_path: NodePath = ()
         self.seed: Value | None = None  # the run's, once a random operator has asked for it
         self.opset = 0
+        self.float64_as_float32 = False
         self.output_names: Sequence[str] = ()
         self.values: dict[str, Value] = {}
         self.weights: dict[str, Tensor] = {}
@@ -219,9 +224,15 @@ class Emitter:
     ) -> Value:
         """Small known operands go through `on_host`, as arrays of terms; it may decline with None."""
 
+        place = self.place
+
         def derive() -> Array | None:
             arrays = [self.terms(operand) for operand in operands]
-            result = None if any(array is None for array in arrays) else on_host(*arrays)
+            outer, self.place = self.place, place  # a later node may be the one to ask
+            try:
+                result = None if any(array is None for array in arrays) else on_host(*arrays)
+            finally:
+                self.place = outer
             if result is None:
                 return None
             terms = folding.each(lambda term: expr.cast(term, folding.host_type(dtype)), np.asarray(result, object))
@@ -261,7 +272,8 @@ class Emitter:
             low, high = WORD_RANGE[value.dtype]
             for number in (int(array.min()), int(array.max())):
                 if not low <= number <= high:
-                    self.refuse(f"the constant {number} does not fit in the 32 bits that WebGPU has")
+                    cause = f"the constant {number} does not fit in the 32 bits that WebGPU has"
+                    raise TooWideError(cause, where=self.place)
 
     def inline(self, element: Lambda) -> Lambda:
         """Write out the loads of host arrays and of constants whose elements are all one number."""

@@ -23,6 +23,7 @@ from .signature import Declared, apply_options, bind_input, check_names, check_t
 from .typical import typical_sizes
 from .value import Value
 from .walk import Walk
+from .wide.tensors import to_buffer
 
 _WALKS = 4  # each starts from what the last learned; whatever is still unlearned is checked at run time
 
@@ -75,18 +76,21 @@ def build_graph(
     for _ in range(_WALKS):
         g = Builder(dimensions, reader(sources))
         g.keeps_state = options.state
+        g.float64_as_float32 = options.float64_as_float32
         learned = dimensions.learned
         bound = {each.name: bind_input(g, each) for each in declared if each.name not in constants}
         values = {name: each.value for name, each in bound.items()}
         results = convert(g, values | {name: g.constant(recipe) for name, recipe in constants.items()})
         if dimensions.learned == learned:
             break
-    outputs = tuple(_output(g, name, value) for name, value in results.items())
+    outputs = tuple(_output(g, name, value, is_sampled=name == options.sample) for name, value in results.items())
     g.scope.close_region()
     typical = typical_sizes(g, list(values.values()))
     limits = {name: evaluate(limit, typical, default=1) for name, limit in g.index_limits.items()}
     inputs = tuple(
         Input(name, value.dtype, value.shape, value.name, tuple(bound[name].symbols), limits.get(name))
+        if (pairs := bound[name].pairs) is None
+        else Input(name, value.dtype, value.shape, pairs.name, is_wide=True)
         for name, value in values.items()
     )
     if g.seed is not None:
@@ -99,9 +103,11 @@ def build_graph(
     return graph, sources
 
 
-def _output(g: Builder, name: str, value: Any) -> Output:
+def _output(g: Builder, name: str, value: Any, *, is_sampled: bool) -> Output:
     g.place = f"output {name!r}"
     if not isinstance(value, Value) or not isinstance(name, str):
         g.refuse("it is not a tensor; only tensors can be outputs", "leave it out with import --keep-output")
     check_type(g, value.dtype)
+    if value.dtype == "float64" and not (g.float64_as_float32 or is_sampled):
+        return Output(name, value.dtype, value.shape, g.tensor(to_buffer(g, value)).name, is_wide=True)
     return Output(name, value.dtype, value.shape, g.tensor(value).name)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import ml_dtypes
 
 from ..ir import expr
@@ -9,6 +11,7 @@ from ..ir.expr import Expr, Operand, Term
 from ..ir.graph import word_type
 
 OVERFLOW = "a 64-bit integer result does not fit in the 32 bits that WebGPU has"
+DIVISION_BY_ZERO = "an integer is divided by zero"
 WORD_RANGE = {"int64": (-(2**31), 2**31 - 1), "int32": (-(2**31), 2**31 - 1), "uint64": (0, 2**32 - 1)}
 _GROWING = ("add", "sub", "mul", "neg", "abs", "pow", "shift_left", "div", "not")
 
@@ -20,9 +23,32 @@ def wrap_around(value: Term, dtype: str) -> Term:
     return ((expr.cast(value, "int32") - int(limits.min)) & ((1 << int(limits.bits)) - 1)) + int(limits.min)
 
 
+def demands(op: str, dtype: str, *operands: Operand) -> Iterator[tuple[Term, str]]:
+    """What the integer operands of `op` must meet for it to have a result, each with the cause of the error."""
+    first, last = operands[0], operands[-1]
+    if op in ("div", "rem", "floordiv", "floormod"):
+        yield expr.ne(last, 0), DIVISION_BY_ZERO
+    if op == "pow":
+        yield expr.ne(first, 0) | expr.apply("le", 0, last), DIVISION_BY_ZERO
+    if op == "div" and (dtype == "int32" or (dtype == "int64" and expr.dtype_of(expr.apply(op, *operands)) != "index")):
+        cause = OVERFLOW if dtype == "int64" else "-2147483648 / -1 does not fit int32"
+        yield expr.ne(first, -(2**31)) | expr.ne(last, -1), cause
+
+
+def castable(value: Expr, dtype: str) -> Term:
+    """A float that is about to become an integer of `dtype`. One of under 32 bits wraps, as it does on a CPU."""
+    limits = ml_dtypes.iinfo(dtype if ml_dtypes.iinfo(dtype).bits >= 32 else "int32")
+    above = value > -1.0 if limits.min == 0 else value >= float(limits.min)
+    number = expr.checked(value, expr.eq(value, value), f"NaN has no value as {dtype}")
+    return expr.checked(number, above & (value < float(limits.max + 1)), f"a float is beyond the range of {dtype}")
+
+
 def arithmetic(op: str, dtype: str, *operands: Operand) -> Term:
     """`expr.apply`, as the model's `dtype` would compute it."""
     result = expr.apply(op, *operands)
+    if expr.dtype_of(result) in ("int32", "uint32"):
+        for condition, cause in demands(op, dtype, *operands):
+            result = expr.checked(result, condition, cause)
     if op not in _GROWING or expr.dtype_of(result) == "index":
         return result
     if dtype not in ("int64", "uint64"):

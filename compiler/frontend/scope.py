@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from ..ir.expr import Expr, Term
 from ..ir.graph import Item, Node, Region, Tensor
 from ..ir.recipes import Array
+from .value import Value
 
 
 @dataclass
@@ -19,6 +20,7 @@ class Scope:
     required: ChainMap[Term, None] = field(default_factory=ChainMap)
     on_gpu: ChainMap[str, Tensor] = field(default_factory=ChainMap)  # host arrays that have been written there
     on_host: ChainMap[str, Array | None] = field(default_factory=ChainMap)  # tensors' elements, where the host has them
+    halves: ChainMap[str, tuple[Value, Value]] = field(default_factory=ChainMap)  # those emitted on demand
     named: ChainMap[Expr, Expr] = field(default_factory=ChainMap)  # long expressions -> their symbols
     turns: tuple[Term, ...] = ()  # of the loops around it, outermost first
 
@@ -27,6 +29,7 @@ class Scope:
             required=self.required.new_child(),
             on_gpu=self.on_gpu.new_child(),
             on_host=self.on_host.new_child(),
+            halves=self.halves.new_child(),
             named=self.named.new_child(),
             turns=self.turns,
         )

@@ -21,6 +21,7 @@ from . import folding
 from .builder import Builder
 from .dimensions import Dimensions
 from .value import HOST_ELEMENTS, Value, fits, static
+from .wide.tensors import from_buffer
 
 _NO_NAME = ("", "?", "*", "-1", "None")  # exporters write these for sizes that have nothing to do with each other
 
@@ -37,6 +38,7 @@ class Declared:
 @dataclass
 class BoundInput:
     value: Value
+    pairs: Value | None = None  # what is uploaded, where that is two words an element
     symbols: list[Expr] = field(default_factory=list)  # for its elements, once the host program asks for them
 
 
@@ -108,6 +110,9 @@ def bind_input(g: Builder, declared: Declared) -> BoundInput:
         size if isinstance(size, int) else g.dimensions.declare(size, f"axis {axis} of input {declared.name!r}")
         for axis, size in enumerate(declared.shape or ())
     ]
+    if declared.dtype == "float64" and not g.float64_as_float32:
+        pairs = g.new_value([*shape, 2], "uint32")
+        return BoundInput(from_buffer(g, pairs, declared.dtype), pairs)
     bound = BoundInput(g.new_value(shape, declared.dtype, input_name=declared.name))
     sizes = static(bound.value.shape)
 

@@ -22,6 +22,15 @@ HOST_ELEMENTS = 64  # the most that the host program computes with at once
 CONSTANT_ELEMENTS = 65536  # folding makes nothing larger than this, unless an operand already was
 
 
+@dataclass(frozen=True)
+class Halves:
+    """The exact form of a 64-bit tensor; see `wide.tensors`."""
+
+    get: Callable[[], tuple[Value, Value]]  # its low and high words, which this may first have to emit
+    is_large: bool = False  # whether its integers are likely to outgrow a word
+    depth: int = 0  # how many nodes `get` may have to convert
+
+
 @dataclass(eq=False, repr=False)
 class Value:
     """A tensor of the model. Python's operators broadcast; `x[i, j]` is an element, for use in `g.compute`."""
@@ -35,6 +44,7 @@ class Value:
     derive: Callable[[], Array | None] | None = None  # how the host could compute a GPU tensor from the inputs' values
     derivation_depth: int = 0
     reshaped: Value | None = None  # the GPU tensor of fixed shape that holds the same elements in the same order
+    halves: Halves | None = None
     input_name: str | None = None  # the input whose elements these are, however they were moved
 
     __array_ufunc__ = None

@@ -21,6 +21,7 @@ from .ordering import describe_node, needed_nodes
 from .registry import Converter, converters, find_converter
 from .schemas import check_node, find_schema, function_body, has_body, opsets_of
 from .value import Value
+from .wide.routing import Conversion
 
 MAX_NODES = 200_000  # with functions expanded and short loops unrolled
 MAX_NESTING = 32  # of subgraphs and functions
@@ -241,8 +242,7 @@ class Walk:
             converter.signature.bind(self.g, *inputs, **attributes)
         except TypeError as error:
             self.g.refuse(f"its inputs or attributes are not those of {node.op_type}: {error}")
-        results = converter.function(self.g, *inputs, **attributes)
-        return results if results is NotImplemented or isinstance(results, list | tuple) else (results,)
+        return Conversion(self.g, node, inputs, attributes, converter.function).results()
 
     def _attribute(self, attribute: onnx.AttributeProto, frame: Frame) -> Any:
         def convert(item: Any) -> Any:

@@ -11,7 +11,7 @@ from webgpu_compile.runtime.bundle import Buffer
 from ..ir import expr
 from ..ir.evaluate import evaluate
 from ..ir.expr import Term
-from ..ir.program import Copy, Function, Launch, Program, ReadBack, walk
+from ..ir.program import Copy, Function, Launch, Program, ReadBack, walk, word_shape
 from ..kernels.family import UNKNOWN_SIZE, Plan, Variant
 from ..params.sizes import parameter_bytes
 from .buffer_plan import BufferPlan, plan_buffers
@@ -83,7 +83,7 @@ def plan_function(
 
     return plan_buffers(
         function.steps,
-        {item.buffer: expr.product(item.shape) for item in function.inputs},
+        {item.buffer: expr.product(word_shape(item)) for item in function.inputs},
         [output.buffer for output in function.outputs],
         fixed=lambda name: name in states or name in program.parameters,
         scratch=scratch,

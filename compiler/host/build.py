@@ -80,7 +80,7 @@ def build_bundle(
 
 def _describe_function(name: str, function: Function, buffers: tuple[int, ...]) -> bundle.Function:
     def tensor(item: Input | Output) -> dict[str, object]:
-        return {"name": item.name, "dtype": item.dtype, "shape": tuple(map(_axis, item.shape))}
+        return {"name": item.name, "dtype": item.dtype, "shape": tuple(map(_axis, item.shape)), "wide": item.is_wide}
 
     inputs = [
         tensor(item) | {"values": len(item.values), "indexLimit": item.index_limit, "isSeed": item.is_seed}

@@ -12,7 +12,7 @@ from webgpu_compile.runtime.bundle import DEFAULT_LIMITS, LARGEST_BUFFER_BYTES
 from ..ir import expr
 from ..ir.bounds import interval
 from ..ir.expr import Term
-from ..ir.program import Allocate, Launch, Program, walk
+from ..ir.program import Allocate, Launch, Program, walk, word_shape
 from ..kernels.family import Dispatch
 from ..params.sizes import parameter_bytes
 from .buffers import Variants
@@ -55,7 +55,7 @@ def declared_limits(program: Program, variants: Variants, target: Mapping[str, i
 def _tensor_sizes(program: Program, variants: Variants) -> Iterator[tuple[Term, bool]]:
     """Each buffer's words, and whether every device needs it at every size."""
     for function in program.functions.values():
-        yield from ((expr.product(item.shape), True) for item in function.inputs)
+        yield from ((expr.product(word_shape(item)), True) for item in function.inputs)
         for step in walk(function.steps):
             if isinstance(step, Allocate):
                 yield step.words, True

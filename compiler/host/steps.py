@@ -8,7 +8,21 @@ from webgpu_compile.runtime.commands import Opcode
 
 from ..ir import expr
 from ..ir.expr import Term
-from ..ir.program import Allocate, Assign, Branch, Copy, Fault, Function, Launch, Loop, ReadBack, Require, Step, walk
+from ..ir.program import (
+    Allocate,
+    Assign,
+    Branch,
+    Copy,
+    Fault,
+    Function,
+    Launch,
+    Loop,
+    ReadBack,
+    Require,
+    Step,
+    walk,
+    word_shape,
+)
 from .arguments import bind, bind_arguments, fail_when
 from .arithmetic import TYPES, word
 from .buffers import FunctionBuffers
@@ -35,14 +49,14 @@ class StepCompiler:
             first.command_words += 4
         for index, item in enumerate(function.inputs):
             if item.buffer in self._buffers.numbers:
-                self._allocate(item.buffer, expr.product(item.shape))
+                self._allocate(item.buffer, expr.product(word_shape(item)))
                 first.command(Opcode.INPUT, word(index), self._number(item.buffer), word(0))
 
         self._steps(function.steps)
 
         last = self._block
         for index, output in enumerate(function.outputs):
-            axes = [f"(call $unsigned {last.value(size)})" for size in output.shape]
+            axes = [f"(call $unsigned {last.value(size)})" for size in word_shape(output)]
             last.command(Opcode.OUTPUT, word(index), self._number(output.buffer), word(0), *axes)
         # A fault takes its values from the same place, so the lengths come when nothing can fail any more.
         self._module.value_count = max(self._module.value_count, len(function.states))

@@ -163,6 +163,7 @@ class Input:
     values: tuple[Expr, ...] = ()  # a symbol an element, where the host program needs them (at full int64 width)
     index_limit: int | None = None  # the model indexes with it, so random inputs stay below this
     is_seed: bool = False  # a uint32 scalar that decides the draws, and that the runtime makes up if it is not given
+    is_wide: bool = False  # two words an element, the low one first
 
 
 @dataclass(frozen=True)
@@ -173,6 +174,12 @@ class Output:
     dtype: str
     shape: Shape
     buffer: str
+    is_wide: bool = False
+
+
+def word_shape(item: Input | Output) -> Shape:
+    """The shape of its buffer, in words."""
+    return (*item.shape, 2) if item.is_wide else item.shape
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .term import DType
+from .wide_scalars import WIDE_FUNCTIONS
 
 Number = int | float
 
@@ -65,6 +66,7 @@ _ON_FLOATS: dict[str, Callable[..., Any]] = {
 # name -> function of (the operands' type, *operands)
 FUNCTIONS: dict[str, Callable[..., Number]] = {
     **{name: _floating(function) for name, function in _ON_FLOATS.items()},
+    **WIDE_FUNCTIONS,
     "add": lambda _, a, b: a + b,
     "sub": lambda _, a, b: a - b,
     "mul": lambda _, a, b: a * b,

@@ -13,6 +13,7 @@ from .bounds import interval
 from .expr import Expr, Term
 from .indexing import Lambda
 from .rewrite import nodes
+from .wide_scalars import WIDE_TURNS
 
 _SAFE = 60_000  # leaves room for the short loops of any template
 _MOST_STORED = 128  # results that one thread of a product or of attention stores
@@ -29,7 +30,9 @@ def _own_turns(node: Expr) -> Term:
         return expr.product(axis.extent + 2 for axis in node.args[1:]) * (1 + hook_turns(node.args[:1]))
     if node.op == "pow" and node.args[1].op == "const" and node.args[1].number in (2, 3):
         return 0
-    return _FUNCTION_TURNS.get(node.op, 0) if node.dtype == "float32" or node.op == "pow" else 0
+    return (
+        _FUNCTION_TURNS.get(node.op, 0) if node.dtype == "float32" or node.op == "pow" else WIDE_TURNS.get(node.op, 0)
+    )
 
 
 def walked_length(kind: str, reads: Mapping[str, Lambda]) -> Term:

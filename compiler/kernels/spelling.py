@@ -10,6 +10,7 @@ from importlib import resources
 import numpy as np
 
 from ..ir.expr import DType, Expr
+from ..ir.wide_scalars import WIDE_SPELLINGS
 
 # An index is a u32 that wraps; it is read as signed only where it may be negative and that matters.
 TYPES: dict[DType, str] = {"index": "u32", "bool": "bool", "int32": "i32", "uint32": "u32", "float32": "f32"}
@@ -40,6 +41,7 @@ _BY_TYPE: dict[DType, dict[str, str]] = {
         "shift_left": "shift_left_i32({}, {})", "shift_right": "shift_right_i32({}, {})",
     },
     "uint32": {
+        **WIDE_SPELLINGS,
         "div": "divide_u32({}, {})", "floordiv": "divide_u32({}, {})", "pow": "power_u32({}, {})",
         "rem": "remainder_u32({}, {})", "floormod": "remainder_u32({}, {})", "neg": "(0u - {})", "sign": "min({}, 1u)",
         "shift_left": "shift_left_u32({}, {})", "shift_right": "shift_right_u32({}, {})",
@@ -76,13 +78,14 @@ def literal(constant: Expr) -> str:
 
 @functools.cache
 def _library() -> dict[str, str]:
-    text = (resources.files(__package__) / "functions.wgsl").read_text(encoding="utf-8")
+    files = (resources.files(__package__) / name for name in ("functions.wgsl", "wide.wgsl"))
+    text = "\n".join(each.read_text(encoding="utf-8") for each in files)
     parts = [part.strip() for part in text.split("\n\n")]
     return {found[1]: part for part in parts if (found := re.search(r"^fn (\w+)", part, re.MULTILINE))}
 
 
 def functions_called_by(source: str) -> list[str]:
-    """The parts of `functions.wgsl` that `source` needs and does not define itself."""
+    """The parts of `functions.wgsl` and `wide.wgsl` that `source` needs and does not define itself."""
     library = _library()
     own = set(re.findall(r"\bfn (\w+)", source))
     needed: set[str] = set()

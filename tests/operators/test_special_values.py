@@ -5,33 +5,12 @@ import math
 import numpy as np
 import pytest
 
-from tests.support import assert_close, compiled, model_from_text, random_array
+from tests.support import random_array
+
+from .formulas import assert_formulas
 
 NAN, INF, LOWEST = np.nan, np.inf, np.finfo("float32").min
 SPECIAL = np.float32([NAN, -NAN, INF, -INF, 0, -0.0, 1, -1, 0.5, -2.5, 7, 100, -100, 1e30, -1e30, LOWEST])
-CONSTANTS = {"zero": 0, "one": 1, "two": 2, "six": 6, "tiny": 1e-10, "huge": 1e30, "lowest": LOWEST, "endless": INF}
-
-
-def assert_formulas(signature, formulas, feed, rtol=1e-4, atol=1e-6, **weights):
-    """One model with an output for each formula: statements that end by making `y`, and a function of the inputs."""
-    outputs = ", ".join(f"y{i}" for i in range(len(formulas)))
-    body = "\n".join(
-        (text if "y =" in text else f"y = {text}").replace("y =", f"y{i} =").replace("$", f"t{i}_")
-        for i, text in enumerate(formulas)
-    )
-    constants = {name: np.float32(value) for name, value in CONSTANTS.items() if name in body}
-    with compiled(model_from_text(f"({signature}) => ({outputs}) {{ {body} }}", **constants, **weights)) as model:
-        results = model.run(feed)
-    wrong = []
-    for i, (text, function) in enumerate(formulas.items()):
-        with np.errstate(all="ignore"):
-            expected = np.asarray(function(*feed.values()))
-            expected = expected.astype("float32") if expected.dtype.kind == "f" else expected
-        try:
-            assert_close(results[f"y{i}"], expected, rtol, atol, text)
-        except AssertionError as error:
-            wrong.append(str(error))
-    assert not wrong, "\n".join(wrong)
 
 
 def soft_plus(x):

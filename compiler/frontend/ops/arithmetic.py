@@ -4,6 +4,11 @@ from __future__ import annotations
 
 import functools
 
+import ml_dtypes
+import numpy as np
+
+from ...ir import expr
+from ...ir.expr import Expr, Term
 from .. import narrowing
 from ..builder import Builder
 from ..registry import converts
@@ -56,8 +61,16 @@ def power(g: Builder, base: Value, exponent: Value) -> Value:
     if base.is_float:
         return base ** (exponent if exponent.is_float else g.cast(exponent, "float32"))
     if exponent.is_float:
-        return g.cast(g.cast(base, "float32") ** exponent, base.dtype)
+        return g.map(_integer_power, base, g.cast(exponent, "float32"))
     return g.map(functools.partial(narrowing.arithmetic, "pow", base.dtype), base, g.cast(exponent, base.dtype))
+
+
+def _integer_power(base: Expr, exponent: Expr) -> Term:
+    """Exact where the exponent is whole. ONNX computes it in floats, so a result that does not fit is an error."""
+    real = expr.wrap(narrowing.castable(expr.wrap(expr.apply("pow", expr.cast(base, "float32"), exponent)), "int64"))
+    is_whole = expr.eq(exponent, expr.apply("trunc", exponent)) & (expr.apply("abs", exponent) < 2.0**31)
+    exact = narrowing.arithmetic("pow", "int64", base, expr.cast(exponent, "int32"))
+    return expr.select(is_whole, exact, narrowing.convert(real, "float32", "int64"))
 
 
 @converts("Cast", since=6)
@@ -74,4 +87,14 @@ def _cast(g: Builder, x: Value, dtype: str) -> Value:
     """`saturate` and `round_mode` concern only the floats of 8 bits and fewer."""
     if dtype != x.dtype and dtype.startswith(("float8", "float6_", "float4")):
         g.refuse(f"casts to {dtype} are not supported")
-    return g.cast(x, dtype)
+    return g.cast(_castable(g, x, dtype) if x.is_float and "int" in dtype else x, dtype)
+
+
+def _castable(g: Builder, x: Value, dtype: str) -> Value:
+    if x.recipe is None:
+        return g.map(lambda v: narrowing.castable(v, dtype), x)
+    array = g.array(x).astype("float64")
+    limits = ml_dtypes.iinfo(dtype if ml_dtypes.iinfo(dtype).bits >= 32 else "int32")
+    wrong = array[~((np.trunc(array) >= limits.min) & (array < limits.max + 1))]
+    g.require(not wrong.size, f"the constant {wrong[0] if wrong.size else ''} has no value as {dtype}")
+    return x

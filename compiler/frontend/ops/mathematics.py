@@ -52,7 +52,7 @@ for _name, _op in _BITWISE.items():
 
 @converts("Log1p", since=29)
 def log_one_plus(g: Builder, x: Value) -> Value:
-    if x.dtype == "float64":
+    if x.dtype == "float64" and g.float64_as_float32:
         cause = "a float64 is so close to -1 that float32, in which the GPU computes, cannot tell it from -1"
         x = g.map(lambda v: expr.checked(v, expr.ne(v, -1.0), cause), x)
     return _function("log1p", g, x)

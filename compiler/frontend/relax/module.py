@@ -26,6 +26,7 @@ from ..importer import build_graph
 from ..signature import Declared, check_names
 from ..value import Value
 from ..walk import MAX_NESTING
+from ..wide.tensors import REMEDY
 from .operators import OPERATORS
 from .reader import instantiate, placeholders
 from .schedules import check_schedule
@@ -52,6 +53,8 @@ def import_relax(model: Any, options: ImportOptions, spill: Path, target: Target
         values = values | {name: g.constant(recipe) for name, recipe in weights.items()}
         result = _Interpreter(g, module, sources, spill).call(entry, [values[each.name] for each in entry.params])
         results = _flat(result)
+        if not g.float64_as_float32 and any(each.dtype == "float64" for each in g.values.values()):
+            raise ModelError("a Relax module cannot be computed in float64, which WebGPU lacks", remedy=REMEDY)
         named = {"output" if len(results) == 1 else f"output_{at}": value for at, value in enumerate(results)}
         check_names(options.keep_outputs, named, "--keep-output", "output")
         return {name: named[name] for name in options.keep_outputs or named}
