@@ -1,5 +1,6 @@
 """Picture files as tensors, and tensors as picture files. `runtime_js/image.js` does the same on the GPU."""
 
+import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,9 +8,11 @@ from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from webgpu_compile.runtime.errors import InputError
+
+from .colours import UnknownColoursError, to_srgb
 
 FORMATS = {".jpg": "JPEG", ".jpeg": "JPEG", ".png": "PNG", ".webp": "WEBP"}
 CHANNEL_COUNTS = (1, 3, 4)
@@ -100,18 +103,62 @@ def _has_channels_first(shape: Sequence[int | None], where: str) -> bool:
 
 
 def _decode(path: Path) -> NDArray[np.float32]:
-    """Upright RGBA levels, [height, width, 4]."""
+    """Upright sRGB levels and alpha, [height, width, 4]."""
     try:
-        with Image.open(path, formats=sorted(set(FORMATS.values()))) as file:
-            picture = ImageOps.exif_transpose(file)
-            if picture.mode.startswith("I"):  # Pillow's own conversion clips 16-bit grey
-                grey = np.asarray(picture, np.float32) / 65535
-                opaque = np.asarray(picture) != picture.info.get("transparency", -1)
-                return np.stack([grey, grey, grey, opaque], axis=-1)
-            return np.asarray(picture.convert("RGBA"), np.float32) / np.float32(255)
+        content = path.read_bytes()
+        chunks = _png_chunks(content)
+        with Image.open(io.BytesIO(content), formats=sorted(set(FORMATS.values()))) as file:
+            is_deep = chunks.get(b"IHDR", b"")[8:9] == b"\x10"
+            samples, alpha = _deep_samples(content, file) if is_deep else _samples(ImageOps.exif_transpose(file))
+            levels = to_srgb(samples, file.info.get("icc_profile"), chunks, str(path))
+        return np.dstack([levels, alpha]).astype(np.float32, copy=False)
+    except UnknownColoursError as error:
+        raise InputError(str(error), where=str(path), remedy="convert the picture to sRGB") from error
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        cause = "it is in no known format" if isinstance(error, UnidentifiedImageError) else error
         remedy = "give a whole JPEG, PNG or WebP file"
-        raise InputError(f"cannot read the picture: {error}", where=str(path), remedy=remedy) from error
+        raise InputError(f"cannot read the picture: {cause}", where=str(path), remedy=remedy) from error
+
+
+def _png_chunks(content: bytes) -> dict[bytes, bytes]:
+    """Those before the pixels, of which Pillow passes over some. Another format has none."""
+    chunks: dict[bytes, bytes] = {}
+    at = 8 if content.startswith(b"\x89PNG") else len(content)
+    while (name := content[at + 4 : at + 8]) not in (b"", b"IDAT"):
+        size = int.from_bytes(content[at : at + 4])
+        chunks.setdefault(name, content[at + 8 : at + 8 + size])
+        at += size + 12
+    return chunks
+
+
+def _samples(picture: Image.Image) -> tuple[NDArray[Any], NDArray[np.float32]]:
+    """Grey, RGB or CMYK in 8 bits, and alpha from 0 to 1."""
+    if picture.mode == "CMYK":
+        return np.asarray(picture), np.ones(picture.size[::-1], np.float32)
+    rgba = np.asarray(picture.convert("RGBA"))
+    return rgba[..., : 1 if picture.mode in ("1", "L", "LA") else 3], rgba[..., 3] / np.float32(255)
+
+
+def _deep_samples(content: bytes, png: Image.Image) -> tuple[NDArray[Any], NDArray[np.float32]]:
+    """As `_samples`, in 16 bits. Pillow keeps only each colour sample's first byte, so it is told other layouts."""
+
+    def decoded(layout: str) -> NDArray[Any]:
+        with Image.open(io.BytesIO(content), formats=["PNG"]) as file:
+            file.tile = [tile._replace(args=layout) for tile in file.tile]
+            return np.asarray(ImageOps.exif_transpose(file), np.uint16)
+
+    samples: NDArray[Any]
+    colour_type = content[25]
+    if colour_type == 0:
+        samples = np.asarray(ImageOps.exif_transpose(png), np.uint16)[..., None]
+    elif colour_type == 4:  # grey and alpha
+        pairs = decoded("RGBA")
+        samples = pairs[..., ::2] << 8 | pairs[..., 1::2]
+    else:
+        samples = decoded(f"{png.mode};16B") << 8 | decoded(f"{png.mode};16L")
+    if colour_type >= 4:
+        return samples[..., :-1], (samples[..., -1] / 65535).astype(np.float32)
+    return samples, np.any(samples != np.asarray(png.info.get("transparency", -1)), axis=-1).astype(np.float32)
 
 
 def _with_channels(rgba: NDArray[np.float32], channels: int) -> NDArray[np.float32]:

@@ -22,7 +22,8 @@ export class Files {
     try {
       return /** @type {unknown} */ (JSON.parse(text));
     } catch {
-      throw damaged(path, text.trimStart().startsWith("<") ? "it is a web page, not JSON" : "it is not valid JSON");
+      if (!text.trimStart().startsWith("<")) throw damaged(path, "it is not valid JSON");
+      throw absent(path, `it is a web page, not JSON, at ${this.base}`);
     }
   }
 
@@ -93,13 +94,14 @@ export class Files {
         await response.body?.cancel();
         const reason = `HTTP status ${response.status} from ${url}`;
         const mayPass = response.status >= 500 || [408, 429].includes(response.status);
-        throw mayPass ? new Error(reason) : damaged(path, reason);
+        if ([401, 403].includes(response.status)) throw absent(path, reason, ", and that visitors may read it");
+        throw mayPass ? new Error(reason) : absent(path, reason);
       } catch (error) {
         signal?.throwIfAborted();
         if (error instanceof BundleError) throw error;
         if (local) throw damaged(path, messageOf(error));
         if (attempt === RETRY_DELAYS_MS.length) {
-          const remedy = "check the connection, and the server's CORS headers if it is another origin";
+          const remedy = "check the connection, the Content Security Policy's connect-src, and CORS for another origin";
           throw new BundleError(path, `the download failed ${attempt + 1} times: ${messageOf(error)}`, remedy);
         }
       }
@@ -114,6 +116,15 @@ export async function clearCache(folder) {
   for (const name of folder ? [CACHE_PREFIX + folderUrl(folder).href] : await caches.keys()) {
     if (name.startsWith(CACHE_PREFIX)) await caches.delete(name);
   }
+}
+
+/** What the host does not give, building again will not mend. @param {string} path @param {string} reason */
+function absent(path, reason, more = "") {
+  const remedy =
+    path === "model.json"
+      ? "check that load() has the address of the bundle's folder, with the site's base path"
+      : "check that the whole folder is deployed, after export-params, and that the host serves this suffix";
+  return new BundleError(path, reason, remedy + more);
 }
 
 /** @param {string | URL} folder */

@@ -1,6 +1,6 @@
 // model.wasm, the host program: given shapes and small values, it writes command lists.
 import { entry } from "./bundle.js";
-import { InputError, damaged, messageOf } from "./errors.js";
+import { BundleError, InputError, damaged, messageOf } from "./errors.js";
 import { elementCount, isFloat } from "./tensors.js";
 /** @import { Argument, CommandList, Description } from "./formats.js" */
 
@@ -26,7 +26,10 @@ export class Host {
       host.#exports.configure();
       return host;
     } catch (error) {
-      throw damaged(description.wasm.path, `it cannot be started: ${messageOf(error)}`);
+      const reason = `it cannot be started: ${messageOf(error)}`;
+      if (!/CSP|security.policy/i.test(reason)) throw damaged(description.wasm.path, reason);
+      const remedy = "add 'wasm-unsafe-eval' to the Content Security Policy's script-src";
+      throw new BundleError(description.wasm.path, reason, remedy);
     }
   }
 

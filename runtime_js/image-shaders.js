@@ -26,7 +26,7 @@ export const RESAMPLE = /* wgsl */ `${PICTURE}
 @group(0) @binding(2) var source: texture_2d<f32>;
 
 fn levels(texel: vec2i) -> vec4f {
-  let color = textureLoad(source, texel, 0);
+  let color = saturate(textureLoad(source, texel, 0)); // a float texture keeps colours that sRGB lacks
   let on_white = color.rgb * color.a + (1 - color.a);
   if (picture.channels == 1) { return vec4f(dot(on_white, vec3f(0.299, 0.587, 0.114))); }
   return select(vec4f(on_white, 1), color, picture.channels == 4);

@@ -30,10 +30,10 @@ export interface Levels {
 }
 
 export interface ImageOptions<T> extends Levels {
-  /** The tensor's size: that of the region by default. */
+  /** The tensor's size: by default, the pixels that the region has. */
   width?: number;
   height?: number;
-  /** The part of the source to use, in its pixels: all by default. */
+  /** The part of the source to use: all by default. An image is `naturalWidth` wide here, as for `drawImage`. */
   region?: { x: number; y: number; width: number; height: number };
   /** `stretch` (the default) uses the whole region, and `crop` its largest centre that has the tensor's proportions. */
   resize?: "stretch" | "crop";

@@ -4,11 +4,14 @@ import { release, retain, storageBuffer, watched } from "./device.js";
 import { InputError, messageOf } from "./errors.js";
 import { RESAMPLE, SHOW } from "./image-shaders.js";
 import { GpuTensor, checkShape, isFloat } from "./tensors.js";
-/** @import { Levels, Pixels } from "./image.js" */
+/** @import { ImageOptions, Levels, Pixels } from "./image.js" */
 /** @import { DType } from "./index.js" */
 
 const CHANNEL_COUNTS = [1, 3, 4];
+const SIZE_PREFIXES = ["natural", "video", "display"]; // of images, videos and video frames
 const WORKGROUP_SIDE = 8;
+const DEEP_STRIP = 32; // Chromium 156 fails to copy more pixels across at once from a picture of 16 bits a sample
+const MOST_FLOAT32_TEXELS = 1 << 22;
 
 /** @type {WeakMap<GPUDevice, GPUComputePipeline>} */
 const resamplers = new WeakMap();
@@ -16,22 +19,49 @@ const resamplers = new WeakMap();
 /** @type {typeof import("./image.js").imageToTensor} */
 export async function imageToTensor(device, source, options = {}) {
   const where = "imageToTensor()";
+  const [width, height] = sizeOf(source);
+  if (!(width > 0 && height > 0)) throw new InputError(where, "the picture is empty", "wait for it to load");
+  const { region = { x: 0, y: 0, width, height } } = options;
+  const inside =
+    region.x >= 0 && region.x + region.width <= width && region.y >= 0 && region.y + region.height <= height;
+  if (!inside || !(region.width > 0 && region.height > 0)) {
+    throw new InputError(where, `the region is empty, or not within ${width}x${height}`);
+  }
+  const isStill = "naturalWidth" in source || source.constructor?.name === "ImageBitmap";
+  if (!needsBitmap(source)) return resample(device, source, { ...options, region }, isStill);
+
+  const bitmap = await createImageBitmap(/** @type {any} */ (source), { premultiplyAlpha: "none" }).catch(unreadable);
+  try {
+    // With srcset, an image has more or fewer pixels than its natural size.
+    const [x, y] = [bitmap.width / width, bitmap.height / height];
+    const scaled = { x: region.x * x, y: region.y * y, width: region.width * x, height: region.height * y };
+    const size = {
+      width: options.width ?? Math.round(scaled.width),
+      height: options.height ?? Math.round(scaled.height),
+    };
+    return await resample(device, bitmap, { ...options, ...size, region: scaled }, isStill);
+  } finally {
+    bitmap.close();
+  }
+}
+
+/**
+ * @param {GPUDevice} device @param {GPUCopyExternalImageSource | Pixels} source
+ * @param {ImageOptions<DType> & Required<Pick<ImageOptions<DType>, "region">>} options
+ * @param {boolean} isStill whether it may come from a file with more than 8 bits a sample
+ */
+async function resample(device, source, options, isStill) {
+  const where = "imageToTensor()";
   const [fullWidth, fullHeight] = sizeOf(source);
-  const { region = { x: 0, y: 0, width: fullWidth, height: fullHeight } } = options;
-  const { width = region.width, height = region.height, channels = 3, dtype = "float32" } = options;
+  const { region, width = region.width, height = region.height, channels = 3, dtype = "float32" } = options;
   const { layout = "nchw", resize = "stretch" } = options;
   const shape = layout === "nchw" ? [1, channels, height, width] : [1, height, width, channels];
-  if (!(fullWidth > 0 && fullHeight > 0)) throw new InputError(where, "the picture is empty", "wait for it to load");
   requireOneOf(where, "channels", channels, CHANNEL_COUNTS);
   requireOneOf(where, "layout", layout, ["nchw", "nhwc"]);
   requireOneOf(where, "resize", resize, ["stretch", "crop"]);
   requireOneOf(where, "dtype", dtype, ["float32", "float16", "uint8"]);
   const bytes = 4 * checkShape(where, shape);
-  const inside =
-    region.x >= 0 && region.x + region.width <= fullWidth && region.y >= 0 && region.y + region.height <= fullHeight;
-  if (!inside || !bytes || !(region.width > 0 && region.height > 0)) {
-    throw new InputError(where, `the region or size is empty, or not within ${fullWidth}x${fullHeight}`);
-  }
+  if (!bytes) throw new InputError(where, "the size is empty");
 
   let [scaleX, scaleY] = [region.width / width, region.height / height];
   if (resize === "crop") scaleX = scaleY = Math.min(scaleX, scaleY);
@@ -53,7 +83,9 @@ export async function imageToTensor(device, source, options = {}) {
     await watched(device, where, () => {
       const usage = GPUTextureUsage.TEXTURE_BINDING | GPUTextureUsage.COPY_DST | GPUTextureUsage.RENDER_ATTACHMENT;
       const size = [across.size, down.size];
-      const texture = device.createTexture({ size, format: "rgba8unorm", usage });
+      // float16 halves the memory of a large photograph, and holds a level to a sixteenth of an 8-bit step.
+      const deep = across.size * down.size > MOST_FLOAT32_TEXELS ? "rgba16float" : "rgba32float";
+      const texture = device.createTexture({ size, format: isStill ? deep : "rgba8unorm", usage });
       const uniforms = uniformBuffer(device, settings);
       temporary.push(texture, uniforms);
       upload(device, source, [across.first, down.first], texture);
@@ -179,7 +211,7 @@ function span(start, count, scale, full) {
 
 /** @param {any} source @returns {number[]} */
 function sizeOf(source) {
-  const prefix = ["natural", "video", "display"].find((name) => source?.[`${name}Width`] !== undefined);
+  const prefix = SIZE_PREFIXES.find((name) => source?.[`${name}Width`] !== undefined);
   return prefix ? [source[`${prefix}Width`], source[`${prefix}Height`]] : [source?.width, source?.height];
 }
 
@@ -187,14 +219,42 @@ function sizeOf(source) {
 function upload({ queue }, source, origin, texture) {
   const size = [texture.width, texture.height];
   try {
-    if (!("data" in source)) return queue.copyExternalImageToTexture({ source, origin }, { texture }, size);
+    if (!("data" in source)) return copy(queue, source, origin, texture);
     const { data, width, height } = source;
-    if (data.byteLength !== 4 * width * height) throw new Error("its data is not 4 bytes a pixel");
+    if (data.byteLength !== 4 * width * height || data.length !== data.byteLength)
+      throw new Error("its data is not 4 bytes a pixel");
     const layout = { offset: 4 * (origin[1] * width + origin[0]), bytesPerRow: 4 * width };
     queue.writeTexture({ texture }, /** @type {Uint8Array<ArrayBuffer>} */ (data), layout, size);
   } catch (error) {
-    throw new InputError("imageToTensor()", `the picture cannot be read: ${messageOf(error)}`);
+    unreadable(error);
   }
+}
+
+/** @param {GPUQueue} queue @param {GPUCopyExternalImageSource} source @param {number[]} origin @param {GPUTexture} texture */
+function copy(queue, source, [left, top], texture, strip = texture.width) {
+  try {
+    for (let x = 0; x < texture.width; x += strip) {
+      const size = [Math.min(strip, texture.width - x), texture.height];
+      queue.copyExternalImageToTexture({ source, origin: [left + x, top] }, { texture, origin: [x, 0] }, size);
+    }
+  } catch (error) {
+    if (strip <= DEEP_STRIP) throw error;
+    copy(queue, source, [left, top], texture, DEEP_STRIP);
+  }
+}
+
+/** @param {unknown} error @returns {never} */
+function unreadable(error) {
+  throw new InputError("imageToTensor()", `the picture cannot be read: ${messageOf(error)}`);
+}
+
+/**
+ * Only a bitmap tells how many pixels an image has, Firefox copies no video, and raw bytes would lose their colour space.
+ * @param {any} source
+ */
+function needsBitmap(source) {
+  if ("data" in source) return (source.colorSpace ?? "srgb") !== "srgb";
+  return SIZE_PREFIXES.some((prefix) => `${prefix}Width` in source);
 }
 
 /** @param {GPUDevice} device @param {number[]} values */

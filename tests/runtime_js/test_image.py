@@ -1,12 +1,14 @@
 """Pictures on the GPU, beside Pillow on the CPU."""
 
 import io
+import struct
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
+from tests.support.pictures import grey_profile, png, rgb_profile, table, table_profile
 from tests.web.hosts import JavaScriptError
 from webgpu_compile.compiler.pictures import PictureOptions, read_picture
 
@@ -76,6 +78,68 @@ def test_images_bitmaps_canvases_and_video_frames(chromium):
     }}"""
     for tensor in chromium.call(script, chromium.url(PACKAGE), OPAQUE):
         np.testing.assert_array_equal(tensor[0], OPAQUE[..., :3])
+
+
+def test_an_image_with_srcset_is_read_whole(chromium, tmp_path):
+    Image.fromarray(OPAQUE).save(tmp_path / "a.png")
+    script = f"""async (url, rgba, file) => {{ {START}
+      const tensors = [];
+      for (const density of [2, 0.5]) {{
+        const image = Object.assign(new Image(), {{ srcset: `${{file}} ${{density}}x` }});
+        await image.decode();
+        for (const region of [undefined, {{ x: 10 / density, y: 0, width: 40 / density, height: 20 / density }}]) {{
+          tensors.push(await (await imageToTensor(device, image, {{ layout: "nhwc", dtype: "uint8", region }})).read());
+        }}
+      }}
+      return tensors;
+    }}"""
+    tensors = chromium.call(script, chromium.url(PACKAGE), OPAQUE, chromium.url(tmp_path) + "a.png")
+    for tensor, expected in zip(tensors, [OPAQUE, OPAQUE[:20, 10:]] * 2, strict=True):
+        np.testing.assert_array_equal(tensor[0], expected[..., :3])
+
+
+def test_the_page_and_the_shell_see_the_same_colours(chromium, tmp_path):
+    rgb, p3 = RGBA[..., :3], rgb_profile()
+    primaries = struct.pack(">8I", 34570, 35850, 73470, 26530, 15960, 84040, 3660, 10)
+    files = {
+        "p3": png(RGBA, iCCP=p3),
+        "deep": png(rgb * np.uint16(256) + OPAQUE[::-1, :, :3]),
+        "grey": png(rgb[..., :1], iCCP=grey_profile(table([256]))),
+        "misfit": png(rgb, iCCP=grey_profile(table([256]))),
+        "table": png(rgb, iCCP=table_profile(3)),
+        "coded": png(rgb, cICP=bytes([9, 1, 0, 1]), iCCP=p3),
+        "linear": png(rgb, gAMA=struct.pack(">I", 100000)),
+        "usual": png(rgb, gAMA=struct.pack(">I", 45455)),
+        "primaries": png(rgb, gAMA=struct.pack(">I", 55556), cHRM=primaries),
+    }
+    for name, content in files.items():
+        (tmp_path / f"{name}.png").write_bytes(content)
+    Image.fromarray(rgb).save(tmp_path / "p3.webp", lossless=True, icc_profile=p3)
+    Image.fromarray(rgb).save(tmp_path / "p3.jpg", subsampling=0, icc_profile=p3)
+    script = f"""async (url, rgba, files) => {{ {START}
+      const sources = files.map((src) => Object.assign(new Image(), {{ src }}));
+      await Promise.all(sources.map((image) => image.decode()));
+      sources.push(new ImageData(new Uint8ClampedArray(pixels.data), 50, 30, {{ colorSpace: "display-p3" }}));
+      return Promise.all(sources.map(async (source) => (await imageToTensor(device, source)).read()));
+    }}"""
+    paths = sorted(tmp_path.iterdir())
+    tensors = chromium.call(script, chromium.url(PACKAGE), RGBA, [chromium.url(tmp_path) + path.name for path in paths])
+    for tensor, path in zip(tensors, [*paths, tmp_path / "p3.png"], strict=True):
+        expected = read_picture(path, [1, 3, None, None], "float32", PictureOptions())
+        steps = 0.25 if path.stem == "deep" else 1.5  # of 8 bits: the two may each round to them
+        np.testing.assert_allclose(tensor, expected, atol=steps / 255, err_msg=path.name)
+
+
+def test_a_video_frame_with_wide_pixels_is_read_whole(chromium):
+    script = f"""async (url, rgba) => {{ {START}
+      const size = {{ codedWidth: pixels.width, codedHeight: pixels.height, displayWidth: 100, displayHeight: 30 }};
+      const frame = new VideoFrame(pixels.data, {{ format: "RGBA", timestamp: 0, ...size }});
+      return (await imageToTensor(device, frame, {{ width: 2, height: 1, dtype: "uint8", channels: 1 }})).read();
+    }}"""
+    halves = np.full((30, 50, 4), 255, "uint8")
+    halves[:, :25, :3] = 0
+    # The filter of each half reaches into the other with a seventh of its weight.
+    np.testing.assert_allclose(chromium.call(script, chromium.url(PACKAGE), halves).ravel(), [36.4, 218.6], atol=1)
 
 
 @pytest.mark.parametrize(

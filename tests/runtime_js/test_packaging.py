@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.cli.test_docs import blocks
 from tests.web import bundles
 from tests.web.hosts import deno_binary, node_environment
 
@@ -53,19 +54,47 @@ def test_in_a_worker_under_a_strict_policy(page, site, tmp_path):
     assert shown_number(page, site.url(tmp_path)) == EXPECTED
 
 
-def test_the_npm_package_through_vite(page, site, tmp_path):
-    [packed] = json.loads(shell("npm", "pack", "--json", ROOT / "runtime_js", cwd=tmp_path).stdout)
+def test_the_npm_package_holds_no_python(tmp_path):
+    [packed] = json.loads(shell("npm", "pack", "--json", "--dry-run", ROOT / "runtime_js", cwd=tmp_path).stdout)
     assert not any(file["path"].endswith((".py", ".pyc")) for file in packed["files"])
-    shutil.unpack_archive(tmp_path / packed["filename"], tmp_path / "node_modules", filter="data")
-    (tmp_path / "node_modules/package").rename(tmp_path / "node_modules" / packed["name"])
+
+
+def test_the_vite_recipe_in_a_fresh_clone_under_a_base_path(page, site, tmp_path):
+    [commands], [code] = blocks("docs/deploying.md", "sh"), blocks("docs/deploying.md", "js")
+    npm = {"npm_config_offline": "true", "npm_config_audit": "false", "npm_config_cache": str(tmp_path / "cache")}
+    shutil.copytree(bundles.embedding(), tmp_path / "public/model")
+    (tmp_path / "package.json").write_text("{}")
+    shell("sh", "-ec", commands.partition("\n")[2], cwd=tmp_path, **npm)
+    for made in ("public", "node_modules", "cache"):
+        shutil.rmtree(tmp_path / made)
+    shell("npm", "ci", cwd=tmp_path, **npm)
     shutil.copytree(bundles.embedding(), tmp_path / "public/model")
     (tmp_path / "index.html").write_text(PAGE)
+    (tmp_path / "main.js").write_text(f"{code} document.body.append({RUN});")
+    url = site.url(tmp_path / "dist")
+    assert shell(TOOLS / "vite", "build", "--base", url.removeprefix(site.origin), cwd=tmp_path).stderr == ""
+    assert shown_number(page, url) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("folder", "policy", "remedy"),
+    [
+        ("/model/", STRICT_POLICY, "base path"),
+        ("dist", STRICT_POLICY.replace("'wasm-unsafe-eval'", ""), "add 'wasm-unsafe-eval'"),
+        ("dist", STRICT_POLICY.replace("connect-src 'self';", ""), "connect-src"),
+    ],
+    ids=["address", "script-src", "connect-src"],
+)
+def test_a_fault_of_the_site_gets_its_own_remedy(page, site, tmp_path, folder, policy, remedy):
+    site.headers["Content-Security-Policy"] = policy
+    shutil.copytree(bundles.embedding(), tmp_path / "dist")
+    (tmp_path / "index.html").write_text(PAGE)
     (tmp_path / "main.js").write_text(
-        f"""import {{ load }} from "{packed["name"]}"; import "{packed["name"]}/image";
-        const model = await load("model/"); document.body.append({RUN});"""
+        f"""import {{ load }} from "./dist/runtime/index.js";
+        load("{folder}").catch((error) => document.body.append(`${{error.remedy}}.`));"""
     )
-    assert shell(TOOLS / "vite", "build", "--base", "./", cwd=tmp_path).stderr == ""
-    assert shown_number(page, site.url(tmp_path / "dist")) == EXPECTED
+    page.goto(site.url(tmp_path) + "index.html")
+    assert remedy in page.locator("body", has_text=".").inner_text()
 
 
 @pytest.mark.parametrize("host", ["deno", "node"])

@@ -161,9 +161,15 @@ async function time() {
 function usePicture(file) {
   if (!file || field("controls").disabled || !pictureInput()) return;
   attempt("Running", async () => {
-    const bitmap = await createImageBitmap(file, { premultiplyAlpha: "none" }).catch(() => {
-      throw new Error(`${file.name} is not a picture that this browser can read`);
-    });
+    // Chromium keeps 16 bits a sample in the bitmap of an image, but not in that of a file.
+    const image = Object.assign(new Image(), { src: URL.createObjectURL(file) });
+    const bitmap = await image
+      .decode()
+      .then(() => createImageBitmap(image, { premultiplyAlpha: "none" }))
+      .catch(() => {
+        throw new Error(`${file.name} is not a picture that this browser can read`);
+      })
+      .finally(() => URL.revokeObjectURL(image.src));
     picture?.close();
     picture = bitmap;
     const preview = /** @type {HTMLCanvasElement} */ (byId("preview"));
