@@ -1,6 +1,7 @@
 """Picture files as tensors, and tensors as picture files. `runtime_js/image.js` does the same on the GPU."""
 
 import io
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,8 @@ from .colours import UnknownColoursError, to_srgb
 FORMATS = {".jpg": "JPEG", ".jpeg": "JPEG", ".png": "PNG", ".webp": "WEBP"}
 CHANNEL_COUNTS = (1, 3, 4)
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R BT.601
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -78,6 +81,11 @@ def write_picture(
         values = (values * std + mean) * 255
     elif values.dtype == np.bool_:
         values = values * 255
+    # A float picture overshoots a little as a rule. More than that is another scale, or no picture.
+    slack = 128 if np.issubdtype(tensor.dtype, np.floating) else 0
+    if float(values.min()) < -slack or float(values.max()) > 255 + slack:
+        message = "%s: levels from %.4g to %.4g are clipped to 0 to 255; set --mean and --std, or write an .npz file"
+        log.warning(message, path, float(values.min()), float(values.max()))
     pixels: NDArray[np.uint8] = np.rint(np.clip(values.astype(np.float32), 0, 255)).astype(np.uint8)
     file_format = FORMATS[path.suffix.lower()]
     if pixels.shape[-1] == 4 and file_format == "JPEG":

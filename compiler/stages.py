@@ -104,7 +104,8 @@ def export_params(
         files = _states(workspace.output, ["ndarray-cache.json", "tensor-cache.json", *shards])
         exported = Exported(key, files, encoding, stand_ins, report.tensors, report.shards, report.bytes)
         write_record(workspace.work / "export-params.json", exported)
-    workspace.touch("export-params", [workspace.output / name for name in exported.files or {}])
+    # Stand-ins must not pass for the real weights that a Makefile asks for.
+    workspace.touch("export-params", [workspace.output / name for name in exported.files or {}], always=stand_ins)
     return exported, skipped
 
 

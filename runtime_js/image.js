@@ -30,6 +30,7 @@ export async function imageToTensor(device, source, options = {}) {
   const isStill = "naturalWidth" in source || source.constructor?.name === "ImageBitmap";
   if (!needsBitmap(source)) return resample(device, source, { ...options, region }, isStill);
 
+  const file = /** @type {HTMLImageElement} */ (source).currentSrc;
   const bitmap = await createImageBitmap(/** @type {any} */ (source), { premultiplyAlpha: "none" }).catch(unreadable);
   try {
     // With srcset, an image has more or fewer pixels than its natural size.
@@ -39,7 +40,9 @@ export async function imageToTensor(device, source, options = {}) {
       width: options.width ?? Math.round(scaled.width),
       height: options.height ?? Math.round(scaled.height),
     };
-    return await resample(device, bitmap, { ...options, ...size, region: scaled }, isStill);
+    // Firefox rounds the colours of a bitmap's translucent pixels, but not those of the image itself.
+    const isSame = "naturalWidth" in source && x === 1 && y === 1 && source.complete && source.currentSrc === file;
+    return await resample(device, isSame ? source : bitmap, { ...options, ...size, region: scaled }, isStill);
   } finally {
     bitmap.close();
   }

@@ -33,6 +33,12 @@ def test_mean_and_deviation_apply_by_channel_and_writing_undoes_them(tmp_path):
     np.testing.assert_array_equal(Image.open(tmp_path / "b.png"), PIXELS)
 
 
+@pytest.mark.parametrize(("value", "warns"), [(1.1, False), (200.0, True), (-1.0, True), (255, False), (256, True)])
+def test_an_output_of_another_scale_is_not_clipped_unseen(tmp_path, caplog, value, warns):
+    write_picture(tmp_path / "a.png", np.full((2, 2), value), PLAIN)
+    assert ("clipped" in caplog.text) == warns
+
+
 def test_exif_rotation(tmp_path):
     exif = Image.Exif()
     exif[0x0112] = 6  # turn it clockwise to view it

@@ -13,6 +13,14 @@ remove-background: main.js deno.json dist.work/build.done dist.work/export-param
 
 dist.work/import.done: $(if $(filter hf://%,$(SOURCE)),,$(subst $() ,\ ,$(SOURCE)))
 	webgpu-compile import "$$SOURCE" --keep-output output
+	printf %s "$$SOURCE" > dist.work/source
+
+# Another MODEL is imported even if its file is the older one.
+ifeq ($(origin MODEL),command line)
+ifneq ($(SOURCE),$(file <dist.work/source))
+.PHONY: dist.work/import.done
+endif
+endif
 
 dist.work/build.done: dist.work/import.done $(wildcard tuning.jsonl)
 	webgpu-compile build

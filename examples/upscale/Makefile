@@ -17,6 +17,14 @@ serve: all
 
 dist.work/import.done: $(subst $() ,\ ,$(SOURCE))
 	$(COMPILE) import "$$SOURCE" $(IMPORT_FLAGS)
+	printf %s "$$SOURCE" > dist.work/source
+
+# Another MODEL is imported even if its file is the older one.
+ifeq ($(origin MODEL),command line)
+ifneq ($(SOURCE),$(file <dist.work/source))
+.PHONY: dist.work/import.done
+endif
+endif
 
 dist.work/build.done: dist.work/import.done $(wildcard tuning.jsonl)
 	$(COMPILE) build

@@ -97,13 +97,15 @@ def test_a_branch_is_followed(hub):
     assert_has_weights(1, compile_model(ADDRESS))
 
 
-@pytest.mark.parametrize("trouble", ["offline", "down", "gated"])
+@pytest.mark.parametrize("trouble", ["offline", "gone", "down", "gated"])
 def test_says_so_when_the_hub_cannot_be_asked(hub, monkeypatch, trouble):
     commit = hub.push(1)
     run_cli("import", ADDRESS)
     hub.push(2)
     hub.status = 503 if trouble == "down" else 403
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", trouble == "offline")
+    if trouble == "gone":
+        hub.RequestHandlerClass = lambda *_: None  # hangs up
     for output, skipped in [("dist", True), ("another", False)]:
         result = run_cli("--json", "-q", "-o", output, "import", ADDRESS)
         assert result.reports[0]["skipped"] == skipped

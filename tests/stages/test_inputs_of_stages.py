@@ -68,6 +68,15 @@ def test_the_depfile_lists_the_files_of_every_function(folder):
     assert "has changed since" in run_cli("build", status=1).stderr
 
 
+def test_make_notices_lost_files_and_stand_ins(folder):
+    save(layers())
+    run_cli(*CHAIN)
+    assert (is_due("dist.work/build"), is_due("dist.work/export-params")) == (False, False)
+    next(Path("dist/shaders").iterdir()).unlink()
+    run_cli("export-params", "--stand-in-weights")
+    assert (is_due("dist.work/build"), is_due("dist.work/export-params")) == (True, True)
+
+
 def test_every_shard_of_detached_weights_counts(folder):
     record = {"name": "w", "shape": [1], "dtype": "float32", "format": "raw", "nbytes": 4, "byteOffset": 0}
     manifest = {"records": [{"dataPath": "small.bin", "records": [record]}]}
