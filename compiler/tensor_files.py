@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import zipfile
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -82,7 +83,18 @@ def _read_onnx_tensor(path: Path) -> dict[str, Array]:
 def _read_json(path: Path) -> dict[str, Array]:
     document = json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
     named = document if isinstance(document, dict) else {UNNAMED: document}
-    return {name: np.array(value) for name, value in named.items()}
+    return {name: _exact_array(value) for name, value in named.items()}
+
+
+def _exact_array(lists: object) -> Array:
+    """numpy makes floats of all the numbers if one is 2.0 or is past int64, and so rounds the large integers."""
+    array, numbers = np.array(lists), np.array(lists, object)
+    if array.dtype.kind == "f" and np.isfinite(array).all() and (array.astype(object) != numbers).any():
+        for dtype in (np.int64, np.uint64):
+            with suppress(OverflowError):
+                if ((whole := numbers.astype(dtype)).astype(object) == numbers).all():
+                    return whole
+    return array
 
 
 def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:

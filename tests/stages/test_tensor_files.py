@@ -37,3 +37,9 @@ def test_fuzz(tmp_path, name):
             assert all(isinstance(key, str) and array.dtype.kind in "biufV" for key, array in read_arrays(path).items())
             read += 1
     assert read < 300
+
+
+@pytest.mark.parametrize("numbers", [[2**64 - 1, 1], [2**53 + 1, -2.0], [1e30, 1], [2.0**60, 0.5]])
+def test_json_keeps_large_numbers(tmp_path, numbers):
+    (tmp_path / "a.json").write_text(str(numbers))
+    assert read_arrays(tmp_path / "a.json")[""].tolist() == numbers
