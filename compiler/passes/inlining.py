@@ -8,14 +8,15 @@ from dataclasses import dataclass, field
 
 from ..ir import expr, polynomial
 from ..ir.expr import Expr, Term
-from ..ir.graph import Map, Operator, Tensor
+from ..ir.graph import TRAILING_PADDING, Map, Operator, Tensor
 from ..ir.indexing import Lambda, coordinates
 from ..ir.rewrite import has_reduction, nodes
 from .epilogues import Epilogue
 from .tasks import Task, index_of, loads_in
 
 # Packed weights stay packed, whatever it costs to widen them, and a mask would take room for every pair of tokens.
-_NEVER_STORED = ("dequantize", "visibility")
+# A count of padding costs less to repeat than to dispatch.
+_NEVER_STORED = ("dequantize", "visibility", TRAILING_PADDING)
 _SMALL_FORMULA = 32  # nodes; recomputing this much costs less than a load
 _MOST_PRINTED = 2000  # nodes in one hook
 _DEEPEST = 120  # the printer recurses this far

@@ -128,6 +128,27 @@ def test_a_prompt_padded_on_the_left_gives_what_it_gives_alone(llama, state):
             for row, first in enumerate(padding):
                 alone = logits_without_cache(llama, ids[row : row + 1, first:end])
                 assert_close(outputs["logits"][row], alone[0], atol=1e-4)
+        if state:
+            with pytest.raises(Error, match="the total length is not"):
+                loaded.run({"input_ids": ids[:, :1], "attention_mask": mask})
+
+
+@pytest.mark.parametrize(("batch", "keepdims"), [("b", 1), (2, 0)])
+def test_the_mask_is_found_behind_the_lengths_that_exporters_compute(batch, keepdims):
+    model = model_from_text(
+        f"""(float[{batch},4,32] q, int64[{batch},4] mask) => (float[{batch},4,32] y) {{
+        sums = ReduceSum <keepdims = {keepdims}> (mask, one)
+        less = Sub(sums, one)
+        last = Cast <to = 6> (less)
+        y, k, v = com.microsoft.GroupQueryAttention <num_heads = 2, kv_num_heads = 2>
+            (q, q, q, "", "", last, four) }}""",
+        one=ints(1),
+        four=np.int32(4),
+    )
+    q, mask = random_array((2, 4, 32)), ints([0, 1, 1, 1], [1, 1, 1, 1])
+    expected = reference_outputs(model, {"q": np.roll(q, -1, 1), "mask": np.roll(mask, -1, 1)})["y"]
+    with compiled(model) as loaded:
+        assert_close(loaded.run({"q": q, "mask": mask})["y"][0, 1:], expected[0, :3])
 
 
 def test_a_token_is_never_drawn_from_padding(llama):

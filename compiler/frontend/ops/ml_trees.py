@@ -22,9 +22,6 @@ _MEMBER = 6
 
 def _aggregated(g: Builder, forest: Forest, x: Value, targets: int, aggregate: str) -> Value:
     check_choice(g, "aggregate_function", aggregate, _AGGREGATES)
-    if x.dtype == "float64":
-        cause = "its features are float64, and as float32 they could take another branch"
-        g.refuse(cause, "export the model for float32 features")
     scores = forest.scores(g, feature_rows(g, x), targets, "sum" if aggregate == "AVERAGE" else aggregate.lower())
     return scores / float(len(forest.roots)) if aggregate == "AVERAGE" else scores
 

@@ -22,7 +22,7 @@ POSITION, ANGLE, FIRST_SEEN, LAST_SEEN = range(4)
 
 _KEEPS_COUNT = ("astype", "add", "subtract", "reshape", "identity")
 _BAD_LENGTH = "seqlens_k, the length of each sequence less one, does not fit the cache and the new tokens"
-_BAD_TOTAL = "total_sequence_length is not the length of the cache and the new tokens; reset the model to start anew"
+_BAD_TOTAL = "the total length is not that of the cache and the new tokens; reset the model to start anew"
 _BAD_MASK = "the mask may pad only a first prompt, each sequence on one side, and with an attention_bias on the right"
 
 
@@ -96,7 +96,9 @@ class _Rows:
         self.last_positions = g.reshape(step.last_positions, [step.batch])
         self.counts = None if step.counts is None else g.reshape(step.counts, [step.batch])
         self.mask = counted_mask(g, step.last_positions) if step.counts is None else None
-        self.total = g.reshape(step.total_length, ()) if step.appends and g.terms(step.total_length) is None else None
+        # A total that the host has not checked; a mask says as much, and saves computing it.
+        is_unchecked = step.appends and self.mask is None and g.terms(step.total_length) is None
+        self.total = g.reshape(step.total_length, ()) if is_unchecked else None
 
     def length(self, n: Term) -> Term:
         return _index(self.last_positions[n]) + 1
@@ -123,11 +125,13 @@ class _Rows:
         least = step.keys - PROMPT_LENGTH - step.queries + 1 if step.appends else 0
         fits_cache = (start >= least) & (start <= step.room) & (self.end(n) >= 0) & (self.end(n) <= step.queries)
         value = expr.checked(value, (length > 0) & (length <= step.keys) & (step.is_first | fits_cache), _BAD_LENGTH)
-        is_aligned = self.mask is not None and expr.eq(self.mask.shape[1], step.room + step.queries)
         if self.total is not None:
-            value = expr.checked(value, is_aligned | expr.eq(_index(self.total[()]), step.keys), _BAD_TOTAL)
+            value = expr.checked(value, expr.eq(_index(self.total[()]), step.keys), _BAD_TOTAL)
         if self.mask is None:
             return value
+        is_aligned = expr.eq(self.mask.shape[1], step.room + step.queries)
+        if step.appends:
+            value = expr.checked(value, is_aligned | expr.eq(length, step.keys), _BAD_TOTAL)
         is_token = (start + i >= 0) & (i < self.end(n))
         in_prompt = expr.eq(self._is_marked(n, i), is_token) & ((start >= 0) | (not step.has_bias))
         later = expr.select(is_aligned & (step.queries > 1), self._is_marked(n, step.room + i), True)
