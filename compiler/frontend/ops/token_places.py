@@ -139,16 +139,20 @@ class _Rows:
 
 
 def counted_mask(g: Builder, last_positions: Value) -> Value | None:
-    """The input whose rows were summed to give the lengths. Only it can tell on which side a prompt is padded."""
-    name, is_summed = last_positions.name, False
-    while (node := g.producers.get(name)) is not None:
-        operands = [each for each in node.inputs if each.recipe is None]
-        sums_rows = node.op == "sum" and node.attrs["axes"] == (1,) and not is_summed
-        if len(operands) != 1 or not (sums_rows or node.op in (("astype",) if is_summed else _KEEPS_COUNT)):
-            return None
-        name, is_summed = operands[0].name, is_summed or sums_rows
-    found = g.values[name]
-    return found if is_summed and found.rank == 2 and found.input_name else None
+    """The matrix whose rows were summed to give the lengths. Only it can tell on which side a prompt is padded."""
+
+    def before(name: str, ops: tuple[str, ...]) -> str:
+        while (node := g.producers.get(name)) is not None and node.op in ops:
+            operands = [each.name for each in node.inputs if each.recipe is None]
+            if len(operands) != 1:
+                break
+            name = operands[0]
+        return name
+
+    total = g.producers.get(before(last_positions.name, _KEEPS_COUNT))
+    if total is None or total.op != "sum" or total.attrs["axes"] != (1,) or len(total.inputs[0].shape) != 2:
+        return None
+    return g.values[before(total.inputs[0].name, ("astype",))]
 
 
 def _index(element: Term) -> Term:
