@@ -27,8 +27,9 @@ from webgpu_compile.compiler import stages
 from webgpu_compile.compiler.bench import peer
 from webgpu_compile.compiler.bench.peer import Arrays
 from webgpu_compile.compiler.bench.timing import time_once
-from webgpu_compile.compiler.checking.comparison import Tolerance, compare
+from webgpu_compile.compiler.checking.comparison import compare
 from webgpu_compile.compiler.checking.reference import Reference, open_reference
+from webgpu_compile.compiler.checking.tolerance import Tolerance
 from webgpu_compile.compiler.ir.recipes import Array
 from webgpu_compile.compiler.workspace import Workspace
 from webgpu_compile.runtime import load
@@ -133,7 +134,7 @@ def measure(workspace: Workspace, steps: int, rounds: int) -> bool:
         with load(workspace.output) as model:
             row, picture = timed(model, noise, steps, rounds, start)
             row |= {"ratio": min(peer_seconds) / row["seconds"], "memory": model.memory(), "gpu": model.adapter.name}
-        found = compare(picture, expected, Tolerance())
+        found = compare(picture, expected, Tolerance(of_largest=True))
         faults.append(found.fault)
         row |= {"error": found.error / found.largest, "fault": found.fault}
         print(json.dumps({"side": "webgpu-compile", "derived_weights": derived_weights, **row}), flush=True)

@@ -13,8 +13,6 @@ import steps
 from cases import CASES
 from suite import Run
 
-from webgpu_compile.compiler.checking.comparison import Tolerance
-
 
 @click.command(help=__doc__)
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
@@ -29,7 +27,7 @@ def main(folder: Path, name: str, tune_seconds: float, most_seconds: float) -> N
     for search, seconds in (("short", tune_seconds), ("exhaustive", most_seconds)):  # the second resumes the first
         run.step(case, f"{search} tune", steps.tune, seconds)
         run.step(case, f"{search} build", steps.build_tuned)
-        run.step(case, search, steps.time_ours, True, Tolerance(), 1.0)
+        run.step(case, search, steps.time_ours, True, None, 1.0)
         gains, timing = run.results[name][f"{search} tune"]["gains"], run.results[name][search]
         tried, candidates = (sum(gain[key] for gain in gains) for key in ("tried", "candidates"))
         kernels_ms = sum(gain["launches"] * gain["microseconds"] for gain in gains) / 1e3

@@ -19,14 +19,15 @@ from webgpu_compile.compiler import stages
 from webgpu_compile.compiler.bench import measure
 from webgpu_compile.compiler.bench.peer import time_peer
 from webgpu_compile.compiler.bench.timing import time_once
-from webgpu_compile.compiler.checking.comparison import Tolerance, compare
+from webgpu_compile.compiler.checking.comparison import Comparison, compare
 from webgpu_compile.compiler.checking.reference import open_reference
+from webgpu_compile.compiler.checking.tolerance import QUANTISED, SIXTEEN_BITS, Tolerance, tolerance_for
 from webgpu_compile.compiler.host.buffers import plan_function
 from webgpu_compile.compiler.imported import load_program
 from webgpu_compile.compiler.ir.recipes import Array
 from webgpu_compile.compiler.kernels.family import Plan, Variant
-from webgpu_compile.compiler.params.tolerance import cosine_limit
-from webgpu_compile.compiler.sample_inputs import choose_sizes, random_inputs
+from webgpu_compile.compiler.sample_inputs import random_inputs
+from webgpu_compile.compiler.sample_sizes import first_guess
 from webgpu_compile.compiler.tuning import stage
 from webgpu_compile.compiler.tuning.local import LocalDevice
 from webgpu_compile.compiler.tuning.search import Budget
@@ -43,11 +44,13 @@ def prepare(case: Case, folder: Path) -> Figures:
     stages.build(workspace)
     exported, _ = stages.export_params(workspace, stand_ins=True)
     (function,) = read_description(workspace.output).functions
-    inputs = random_inputs(function, choose_sizes(function, case.at))
+    inputs = random_inputs(function, first_guess(function, case.at))
     _save(home / "inputs.npz", inputs)
     with open_reference(workspace, function.name) as reference:
         _save(home / "expected.npz", reference.run(inputs, [output.name for output in function.outputs]))
-        limit = cosine_limit(reference.model, case.precision, None)
+        # The peer rounds in its own way, so where anything rounds, both sides are held to a mean cosine.
+        limits = {QUANTISED: 0.99, SIXTEEN_BITS: 0.9999}
+        least_cosine = limits.get(tolerance_for(reference.model), 0.9999 if case.precision == "f16" else None)
         if case.times_peer:
             _link_tree(reference.path.parent, home / "peer")
     if case.precision == "f16":
@@ -59,7 +62,7 @@ def prepare(case: Case, folder: Path) -> Figures:
         "weight_bytes": exported.bytes,
         "live_peak_bytes": 4 * plan.peak_words,
         "tensor_slot_bytes": 4 * sum(plan.slot_words),
-        "cosine_limit": limit,
+        "least_cosine": least_cosine,
     }
 
 
@@ -97,7 +100,7 @@ def build_tuned(case: Case, folder: Path) -> Figures:
     return {"kernels": built.kernels, "tuned": built.tuned}
 
 
-def time_ours(case: Case, folder: Path, tuned: bool, tolerance: Tolerance, seconds: float) -> Figures:
+def time_ours(case: Case, folder: Path, tuned: bool, least_cosine: float | None, seconds: float) -> Figures:
     workspace = case.workspace(folder, tuned=tuned)
     inputs = dict(np.load(workspace.output.parent / "inputs.npz"))
     start = time.perf_counter()
@@ -111,29 +114,45 @@ def time_ours(case: Case, folder: Path, tuned: bool, tolerance: Tolerance, secon
             "load_ms": load_ms,
             "first_result_ms": ours.first_result_ms,
             "memory": model.memory(),
-            **_check(case, folder, ours.outputs, tolerance),
+            **_check(case, folder, ours.outputs, least_cosine),
         }
         kernels, dispatches = measure.profile(workspace, model, function, inputs, seconds / 4)
         if case.at:
-            unseen = random_inputs(function, {name: max(1, size * 3 // 5) for name, size in case.at.items()})
+            unseen = random_inputs(
+                function, first_guess(function, {name: max(1, n * 3 // 5) for name, n in case.at.items()})
+            )
             figures["unseen_shape_ms"] = time_once(lambda: model.run(unseen))
     return {**figures, "dispatches": len(dispatches), "kernels": kernels}
 
 
-def time_onnxruntime(case: Case, folder: Path, tolerance: Tolerance, seconds: float) -> Figures:
+def time_onnxruntime(case: Case, folder: Path, least_cosine: float | None, seconds: float) -> Figures:
     home = case.workspace(folder, tuned=False).output.parent
     names = np.load(home / "expected.npz").files
     peer, outputs = time_peer(home / "peer" / "cut.onnx", dict(np.load(home / "inputs.npz")), names, seconds)
-    return {"median_ms": peer.best.median_ms, **dataclasses.asdict(peer), **_check(case, folder, outputs, tolerance)}
+    return {"median_ms": peer.best.median_ms, **dataclasses.asdict(peer), **_check(case, folder, outputs, least_cosine)}
 
 
-def _check(case: Case, folder: Path, outputs: dict[str, Array], tolerance: Tolerance) -> Figures:
+def _check(case: Case, folder: Path, outputs: dict[str, Array], least_cosine: float | None) -> Figures:
     expected = np.load(case.workspace(folder, tuned=False).output.parent / "expected.npz")
-    found = [compare(outputs[name], expected[name], tolerance) for name in expected.files]
+    found = [compare(outputs[name], expected[name], Tolerance(of_largest=True)) for name in expected.files]
+    if least_cosine is not None:
+        found = [
+            _by_cosine(each, outputs[name], expected[name], least_cosine)
+            for name, each in zip(expected.files, found, strict=True)
+        ]
     return {
         "error": max(each.error / each.largest if each.largest else float("nan") for each in found),
         "fault": next((each.fault for each in found if each.fault), None),
     }
+
+
+def _by_cosine(found: Comparison, actual: Array, expected: Array, least: float) -> Comparison:
+    """A cosine is blind to scale, so the norms must agree as well."""
+    if found.cosine is None or found.fault is None:
+        return found
+    ratio = np.linalg.norm(actual.astype("float64")) / np.linalg.norm(expected.astype("float64"))
+    passes = found.cosine >= least and abs(ratio - 1) <= np.sqrt(2 * (1 - least))
+    return dataclasses.replace(found, fault=None if passes else f"its mean cosine is {found.cosine:.6f}")
 
 
 def _save(path: Path, arrays: dict[str, Array]) -> None:

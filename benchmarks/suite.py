@@ -28,8 +28,6 @@ import report
 import steps
 from cases import CASES, Case
 
-from webgpu_compile.compiler.checking.comparison import Tolerance
-
 STEP_TIMEOUT_SECONDS = 600
 
 
@@ -87,12 +85,12 @@ class Run:
             cases = [case for case in cases if "failure" not in self.results[case.name]["prepare"]]
             list(pool.map(lambda case: self.step(case, "build", steps.build_tuned), cases))
         for case in cases:
-            tolerance = Tolerance(cosine=self.results[case.name]["prepare"]["cosine_limit"])
-            self.step(case, "untuned", steps.time_ours, False, tolerance, seconds)
+            least_cosine = self.results[case.name]["prepare"]["least_cosine"]
+            self.step(case, "untuned", steps.time_ours, False, least_cosine, seconds)
             if self.results[case.name]["build"].get("tuned"):
-                self.step(case, "tuned", steps.time_ours, True, tolerance, seconds)
+                self.step(case, "tuned", steps.time_ours, True, least_cosine, seconds)
             if peer and case.times_peer:
-                self.step(case, "peer", steps.time_onnxruntime, tolerance, seconds)
+                self.step(case, "peer", steps.time_onnxruntime, least_cosine, seconds)
 
 
 def _answer(sender: Connection, function: Callable[..., steps.Figures], *arguments: object) -> None:

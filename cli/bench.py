@@ -71,7 +71,7 @@ def command(
     from webgpu_compile.compiler.stages import read_current_bundle
 
     from .display import summary
-    from .inputs import gather_inputs
+    from .inputs import gather_inputs, run_on
 
     if (reference and not against) or (trace and not profile):
         raise click.UsageError("--reference needs --against, and --trace needs --profile.")
@@ -80,7 +80,7 @@ def command(
     workspace = session.workspace
     description = read_current_bundle(workspace)
     signature = description.function(function)
-    inputs = gather_inputs(signature, input_files, at)
+    inputs = gather_inputs(workspace.output, signature, input_files, at)
 
     fields: dict[str, object] = {"function": signature.name}
     shown: list[RenderableType] = []
@@ -89,7 +89,12 @@ def command(
         with loader(workspace.output) as model:
             load_ms = (time.perf_counter() - start) * 1e3
             announce(model.adapter)
-            ours = measure.measure(model, signature, inputs, load_ms, seconds)
+            inputs, ours = run_on(
+                lambda given: measure.measure(model, signature, given, load_ms, seconds),
+                signature,
+                inputs,
+                made_up=not input_files,
+            )
             fields |= {"adapter": model.adapter.name, "software": model.adapter.is_software}
             fields |= asdict(ours.timing) | {"first_result_ms": ours.first_result_ms}
             if device not in BROWSERS:

@@ -2,38 +2,45 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import click
 
 from webgpu_compile.compiler import pictures
 from webgpu_compile.compiler.ir.recipes import Array
-from webgpu_compile.compiler.sample_inputs import choose_sizes, needed_inputs, random_inputs
+from webgpu_compile.compiler.sample_inputs import needed_inputs, plainer_inputs, random_inputs
+from webgpu_compile.compiler.sample_sizes import SizeFinder, first_guess
 from webgpu_compile.compiler.tensor_files import UNNAMED, read_array, read_arrays
-from webgpu_compile.runtime.bundle import Function, Input
+from webgpu_compile.runtime.bundle import Function, Input, read_description
 from webgpu_compile.runtime.errors import InputError
 from webgpu_compile.runtime.names import listed, suggest
 
 _GIVEN_BY_TOOLS = ("arr_0", "input_0")  # numpy's and ONNX's names for an array that has none
 
+ResultT = TypeVar("ResultT")
+
 log = logging.getLogger(__name__)
 
 
 def gather_inputs(
+    folder: Path,
     function: Function,
     files: Sequence[str],
     at: Mapping[str, int],
     picture_options: pictures.PictureOptions | None = None,
 ) -> dict[str, Array]:
     """The inputs in `files`, or else seeded random ones at the sizes `at`."""
-    sizes = choose_sizes(function, at)
     if not files:
+        guess = SizeFinder(folder, read_description(folder), function).find(at)
         if needed_inputs(function):
-            place = ", ".join(f"{name}={size}" for name, size in sizes.items())
+            place = ", ".join(f"{name}={size}" for name, size in guess.sizes.items())
             log.info("the inputs are seeded random ones%s", place and f", at {place}")
-        return random_inputs(function, sizes)
+        return random_inputs(function, guess)
+    first_guess(function, at)  # refuses a dimension that the model lacks
     named = [_split(argument, function) for argument in files]
     if at and not any(pictures.is_picture(path) for _, path in named):
         raise click.UsageError("--at sizes random inputs and pictures; the arrays of --input have sizes of their own.")
@@ -44,6 +51,24 @@ def gather_inputs(
                 raise InputError("it is given twice", where=f"input {key!r}")
             inputs[key] = array
     return inputs
+
+
+def run_on(
+    work: Callable[[dict[str, Array]], ResultT], function: Function, inputs: dict[str, Array], *, made_up: bool
+) -> tuple[dict[str, Array], ResultT]:
+    """The inputs that `work` took, and its result. Where the model refuses made-up ones, plainer ones are tried."""
+    try:
+        return inputs, work(inputs)
+    except InputError as error:
+        for plainer in plainer_inputs(function, inputs) if made_up else ():
+            with contextlib.suppress(InputError):
+                result = work(plainer)
+                log.info("the model refused those (%s), so they are plainer ones", error.cause)
+                return plainer, result
+        if made_up:
+            remedy = "the inputs were made up: give other sizes with --at, or real inputs with --input"
+            raise InputError(error.cause, where=error.where, remedy=remedy) from error
+        raise
 
 
 def _split(argument: str, function: Function) -> tuple[str, Path]:

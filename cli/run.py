@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -18,6 +19,7 @@ from .pictures import picture_options
 if TYPE_CHECKING:
     from rich.table import Table
 
+    from webgpu_compile.compiler.checking.comparison import Comparison
     from webgpu_compile.compiler.checking.verdict import Verdict
     from webgpu_compile.compiler.ir.recipes import Array
     from webgpu_compile.compiler.pictures import PictureOptions
@@ -80,7 +82,7 @@ def command(
     from webgpu_compile.compiler.stages import read_current_bundle
     from webgpu_compile.runtime.model import with_seed
 
-    from .inputs import gather_inputs
+    from .inputs import gather_inputs, run_on
 
     if not check and any(value is not None for value in (reference, rtol, atol, save_case)):
         raise click.UsageError("--reference, --rtol, --atol and --save-case need --check.")
@@ -88,17 +90,20 @@ def command(
         raise click.UsageError("--output takes a file that ends in .npz, .png, .jpg or .webp.")
     workspace = session.workspace
     signature = read_current_bundle(workspace).function(function)
-    function, inputs = signature.name, gather_inputs(signature, input_files, at, picture)
+    function, inputs = signature.name, gather_inputs(workspace.output, signature, input_files, at, picture)
     inputs = dict(with_seed(signature, inputs, seed))
 
     verdict = None
     with open_device(device, browser) as loader:
         with loader(workspace.output) as model:
-            adapter = model.adapter
+            adapter, stand_ins = model.adapter, model.has_stand_in_weights
             announce(adapter)
-            start = time.perf_counter()
-            outputs = model.run(inputs, function=function)
-            elapsed_ms = (time.perf_counter() - start) * 1e3
+
+            def timed(given: Mapping[str, Array]) -> tuple[dict[str, Array], float]:
+                start = time.perf_counter()
+                return model.run(given, function=function), (time.perf_counter() - start) * 1e3
+
+            inputs, (outputs, elapsed_ms) = run_on(timed, signature, inputs, made_up=not input_files)
         seed = next((int(inputs[each.name]) for each in signature.inputs if each.is_seed), None)
         if seed is not None:
             log.info("the draws are those of --seed %d", seed)
@@ -107,12 +112,13 @@ def command(
         if check:
             from webgpu_compile.compiler.checking.verdict import Check
 
-            verdict = Check(workspace, function, loader, reference, rtol, atol, save_case).judge(inputs, outputs)
+            verdict = Check(workspace, signature, loader, reference, rtol, atol, save_case).judge(inputs, outputs)
 
     fields = {
         "function": function,
         "adapter": adapter.name,
         "software": adapter.is_software,
+        "stand_ins": stand_ins,
         "seed": seed,
         "first_run_ms": elapsed_ms,
         "outputs": {name: {"dtype": value.dtype.name, "shape": value.shape} for name, value in outputs.items()},
@@ -153,21 +159,49 @@ def _report_check(
         "passed": verdict.passed,
         "tolerance": str(verdict.tolerance),
         "outputs": verdict.outputs,
+        "rounding": {name: _cost(each) for name, each in verdict.rounding.items()} if verdict.rounding else None,
+        "stand_ins": fields["stand_ins"],
         "departure": first,
     }
-    passed = [summary("check", f"passed, within {verdict.tolerance}")] if verdict.passed else []
-    session.report({**fields, "check": check}, _table(outputs, verdict), *passed, summary=verdict.passed)
+    lines = [
+        summary("rounding", f"it moves {name!r} by up to {each.error:.2g}, to a mean cosine of {each.cosine:.6f}")
+        for name, each in (verdict.rounding or {}).items()
+        if each.cosine is not None
+    ]
+    drifts = {name: _drift(each) for name, each in verdict.outputs.items() if each.drift is not None}
+    if verdict.passed:
+        for name, drift in drifts.items():
+            log.warning("on %r, %s; the bundle is within that noise, and smaller errors cannot be seen", name, drift)
+        noise = " and onnxruntime's own noise" * any(each.noise_counted for each in verdict.outputs.values())
+        weights = ", on stand-in weights" * bool(fields["stand_ins"])
+        lines.append(summary("check", f"passed, within {verdict.tolerance}{noise}{weights}"))
+    session.report({**fields, "check": check}, _table(outputs, verdict), *lines, summary=verdict.passed)
     if verdict.passed:
         return
-    name, fault = next((name, each.fault) for name, each in verdict.outputs.items() if each.fault)
-    cause = f"it does not match onnxruntime within {verdict.tolerance}: {fault}"
-    if departure is None:
+    faulty = [(name, each) for name, each in verdict.outputs.items() if each.fault]
+    name, found = min(faulty, key=lambda item: (item[1].undecided, item[0] in drifts))
+    cause = f"it does not match onnxruntime within {verdict.tolerance}: {found.fault}"
+    if found.undecided:
+        cause = f"it cannot be judged by onnxruntime: {found.fault}"
+    if found.undecided or name in drifts:
+        cause += f"\n  {drifts[name]}" if name in drifts else ""
+        remedy = "try other inputs, or check an earlier value with import --keep-output"
+    elif departure is None:
         remedy = "no node departs when compiled again; check that the bundle comes from this model and these weights"
     elif verdict.case:
         remedy = f"that node and its inputs are in {verdict.case}, for a bug report"
     else:
         remedy = "add --save-case DIR to write that node as a small model for a bug report"
     raise Error(f"{cause}\n  {departure}" if departure else cause, where=f"output {name!r}", remedy=remedy)
+
+
+def _cost(found: Comparison) -> dict[str, float | None]:
+    return {"error": found.error, "largest": found.largest, "cosine": found.cosine}
+
+
+def _drift(found: Comparison) -> str:
+    amount = "" if found.drift is None or math.isnan(found.drift) else f" by up to {found.drift:.2g}"
+    return f"onnxruntime disagrees with itself{amount} after a one-ulp change of the inputs and weights"
 
 
 def _table(outputs: Mapping[str, Array], verdict: Verdict | None) -> Table:
@@ -181,7 +215,6 @@ def _table(outputs: Mapping[str, Array], verdict: Verdict | None) -> Table:
         row = [name, tensor_type(value.dtype, value.shape), ", ".join(first + ["..."] * (value.size > SHOWN_VALUES))]
         if verdict:
             found = verdict.outputs[name]
-            cosine = "" if found.cosine is None else f", cosine {found.cosine:.6f}"
-            row.append(f"{found.error:.2g} of {found.largest:.3g}{cosine}")
+            row.append(f"{found.error:.2g} of {found.largest:.3g}")
         rows.append(row)
     return table("", ["output", "type", "values", *(["largest error"] if verdict else [])], rows)

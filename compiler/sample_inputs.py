@@ -1,39 +1,18 @@
-"""Sizes and seeded random inputs for a function of a bundle, where the user gives none."""
+"""Seeded random inputs for a function of a bundle, where the user gives none."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from webgpu_compile.runtime.bundle import Function, Input
 from webgpu_compile.runtime.errors import InputError
-from webgpu_compile.runtime.names import suggest
 
 from .ir.recipes import Array
+from .sample_sizes import Guess
 
 LARGEST_RANDOM_INPUT = 2**29  # elements: 2 GiB on the GPU
-
-
-def choose_sizes(function: Function, at: Mapping[str, int]) -> dict[str, int]:
-    """Every dimension of the inputs: as in `at`, or else at the typical size that `import` chose."""
-    sizes = {dimension.name: dimension.typical for dimension in function.dimensions}
-    for name in at:
-        if name not in sizes:
-            raise InputError(f"the model has no dynamic dimension {name!r}", remedy=suggest("dimension", name, sizes))
-    return sizes | dict(at)
-
-
-def shape_at(tensor: Input, sizes: Mapping[str, int]) -> tuple[int, ...]:
-    for axis in tensor.shape:
-        if isinstance(axis, str) and axis not in sizes:
-            cause = f"its size {axis!r} follows from others, so it cannot be made up"
-            raise InputError(cause, where=f"input {tensor.name!r}", remedy="give the inputs with --input")
-    return tuple(sizes[axis] if isinstance(axis, str) else axis for axis in tensor.shape)
-
-
-def random_inputs(function: Function, sizes: Mapping[str, int]) -> dict[str, Array]:
-    return {each.name: _random(each, shape_at(each, sizes), seed) for seed, each in enumerate(needed_inputs(function))}
 
 
 def needed_inputs(function: Function) -> list[Input]:
@@ -41,9 +20,28 @@ def needed_inputs(function: Function) -> list[Input]:
     return [each for each in function.inputs if not each.is_seed]
 
 
-def steering_value(tensor: Input, shape: tuple[int, ...]) -> Array:
-    """For an input that steers shapes or branches: a scale of 1, or the branch that needs no cache."""
-    return np.full(shape, tensor.dtype != "bool", tensor.dtype)
+def random_inputs(function: Function, guess: Guess) -> dict[str, Array]:
+    return {
+        each.name: guess.steering[each.name] if each.values else _random(each, guess.shape(each), seed)
+        for seed, each in enumerate(needed_inputs(function))
+    }
+
+
+def plainer_inputs(function: Function, inputs: Mapping[str, Array]) -> Iterator[dict[str, Array]]:
+    """What to try if a kernel refuses random `inputs`, as it may an index, a length or the cast of a NaN."""
+    free = {each.name: inputs[each.name] for each in needed_inputs(function) if not each.values}
+    fractions = {name: np.abs(np.tanh(each)) for name, each in free.items() if each.dtype.kind == "f"}
+    integers = [name for name, each in free.items() if each.dtype.kind in "iu" and "mask" not in name.lower()]
+    lengths = {size for each in inputs.values() for size in each.shape}
+    steering = [inputs[each.name] for each in function.inputs if each.values and "int" in each.dtype]
+    lengths.update(int(each.item()) for each in steering if each.size == 1)
+    numbers = dict.fromkeys([1, 0, *(size - less for size in sorted(lengths, reverse=True) for less in (0, 1))])
+    if fractions:
+        yield {**inputs, **fractions}
+    for names in dict.fromkeys([*((name,) for name in integers), tuple(integers)] if integers else []):
+        for number in numbers:
+            filled = {name: np.full(inputs[name].shape, number).astype(inputs[name].dtype) for name in names}
+            yield {**inputs, **fractions, **filled}
 
 
 def _random(tensor: Input, shape: tuple[int, ...], seed: int) -> Array:
@@ -51,8 +49,6 @@ def _random(tensor: Input, shape: tuple[int, ...], seed: int) -> Array:
         cause = f"its shape {list(shape)} is past the limit of {LARGEST_RANDOM_INPUT:,} random elements"
         raise InputError(cause, where=f"input {tensor.name!r}", remedy="give smaller sizes with --at")
     generator = np.random.default_rng(seed)
-    if tensor.values:
-        return steering_value(tensor, shape)
     if tensor.index_limit is not None:
         return generator.integers(0, max(tensor.index_limit, 1), shape).astype(tensor.dtype)
     if "mask" in tensor.name.lower():

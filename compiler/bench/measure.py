@@ -70,14 +70,15 @@ def contest(
     model_file: StrPath | None = None,
 ) -> Contest:
     """Time ONNX Runtime's WebGPU provider on the same model, weights, inputs and outputs."""
-    from ..checking.comparison import Tolerance, compare
+    from ..checking.comparison import compare
     from ..checking.reference import open_reference
+    from ..checking.tolerance import Tolerance
     from .peer import time_peer
 
     names = list(ours.outputs)
     with open_reference(workspace, function.name, model_file) as reference:
         peer, outputs = time_peer(reference.cut(names), reference.feed(inputs), names, seconds)
-    comparisons = {name: compare(ours.outputs[name], outputs[name], Tolerance()) for name in names}
+    comparisons = {name: compare(ours.outputs[name], outputs[name], Tolerance(of_largest=True)) for name in names}
     for name, comparison in comparisons.items():
         if comparison.fault:
             log.warning("the two disagree on %r: %s; `run --check` judges ours", name, comparison.fault)

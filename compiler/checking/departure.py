@@ -15,13 +15,13 @@ from webgpu_compile.runtime.errors import InputError
 from ..ir.recipes import Array
 from ..onnx_edit import names_read, node_label
 from ..tensor_files import write_npz
-from .comparison import Tolerance, compare
+from .comparison import Comparison
 from .reference import Reference
 
 _VALUES_AT_ONCE = 256  # bounds the memory that intermediate values take
 
-# Compiles the model with these values as its outputs, and runs it.
-Probe = Callable[[Sequence[str]], Mapping[str, Array]]
+# Compiles the model with these values as its outputs, runs it, and judges each of them in that order.
+Probe = Callable[[Sequence[str]], Mapping[str, Comparison]]
 
 
 @dataclass(frozen=True)
@@ -37,25 +37,21 @@ class Departure:
 
 
 def find_departure(
-    reference: Reference, inputs: Mapping[str, Array], probe: Probe, shared: set[str], tolerance: Tolerance
+    reference: Reference, inputs: Mapping[str, Array], probe: Probe, shared: set[str]
 ) -> Departure | None:
-    """The first node with a value among `shared` that `probe` gets wrong."""
+    """The first node with a value among `shared` that `probe` finds wrong."""
     candidates: list[tuple[onnx.NodeProto, str]] = []
-    for nodes, expected in _reference_values(reference, inputs, shared):
-        actual = probe(list(expected))
-        for name, value in expected.items():
-            # Sums of rounded activations are quantities, though their type is int32.
-            dtype = "float64" if tolerance.cosine and nodes[name].op_type.endswith("Integer") else value.dtype
-            if fault := compare(actual[name].astype(dtype), value.astype(dtype), tolerance).fault:
-                return Departure(nodes[name], name, fault)
-            if value.dtype.kind == "f":
+    for nodes, values in _reference_values(reference, inputs, shared):
+        for name, comparison in probe(list(values)).items():
+            if departure := _blame(nodes[name], name, comparison):
+                return departure
+            if values[name].dtype.kind == "f":
                 candidates.append((nodes[name], name))
 
     # Keeping every value prevents fusion. If that cured the fault, keep one at a time and bisect.
     def departure_at(position: int) -> Departure | None:
         node, name = candidates[position]
-        fault = compare(probe([name])[name], reference.run(inputs, [name])[name], tolerance).fault
-        return Departure(node, name, fault, only_when_fused=True) if fault else None
+        return _blame(node, name, probe([name])[name], only_when_fused=True)
 
     low, high = 0, len(candidates) - 1
     found = departure_at(high) if candidates else None
@@ -66,6 +62,13 @@ def find_departure(
         else:
             low = middle + 1
     return found
+
+
+def _blame(node: onnx.NodeProto, value: str, found: Comparison, *, only_when_fused: bool = False) -> Departure | None:
+    """No node is at fault for a value on which the reference disagrees with itself."""
+    if found.fault is None or found.undecided or found.drift is not None:
+        return None
+    return Departure(node, value, found.fault, only_when_fused)
 
 
 def first_nan(reference: Reference, inputs: Mapping[str, Array]) -> onnx.NodeProto | None:

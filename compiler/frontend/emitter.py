@@ -18,7 +18,7 @@ from ..ir.bounds import interval
 from ..ir.expr import DType, Expr, Term
 from ..ir.graph import Item, Map, Node, Stage, Tensor, word_type
 from ..ir.indexing import Lambda
-from ..ir.program import Assign, Attribute, Fault, NodePath, ReadBack, Require, Shape
+from ..ir.program import Assign, Attribute, Fault, NodePath, ReadBack, Require, Shape, WeightOperand
 from ..ir.recipes import Array, ReadSource, Recipe
 from ..ir.rewrite import rewrite, symbols
 from . import folding
@@ -56,6 +56,7 @@ class Emitter:
         self.output_names: Sequence[str] = ()
         self.values: dict[str, Value] = {}
         self.weights: dict[str, Tensor] = {}
+        self.weight_operands: dict[str, list[WeightOperand]] = {}  # by place
         self.relax_calls: dict[Node, dict[str, Any]] = {}  # nodes that are Relax operators -> their keywords
         self.symbol_places: dict[str, str] = {}
         self.symbol_hints: dict[str, Term] = {}  # the likely value of each symbol that is not a dimension

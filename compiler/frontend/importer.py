@@ -97,6 +97,7 @@ def build_graph(
         name = next(name for n in itertools.count() if (name := "seed" + "_" * n) not in values)
         inputs += (Input(name, g.seed.dtype, (), g.seed.name, is_seed=True),)
     graph = Graph(inputs, outputs, tuple(g.scope.items), typical, g.weights, padded_caches=tuple(g.padded_caches))
+    graph.weight_operands = g.weight_operands
     relax_text = give_stages(g, graph.regions())
     if options.dump_ir:
         options.dump("relax", relax_text())

@@ -13,6 +13,7 @@ import onnx
 
 from webgpu_compile.runtime.errors import ModelError
 
+from ..ir.program import WeightOperand
 from ..onnx_edit import first_output, subgraphs
 from ..params.sources import OpenedModel
 from .builder import Builder
@@ -207,6 +208,9 @@ class Walk:
         if any(value is _FAILED for value in inputs):
             self._survey(node, frame)
             return None
+        for position, value in enumerate(inputs if frame.where is None else ()):
+            if isinstance(value, Value) and value.recipe is not None and value.recipe.needs_source:
+                g.weight_operands.setdefault(g.place, []).append(WeightOperand(g.node_path, position, value.recipe))
         results = self._call(converter, node, inputs, frame) if converter else NotImplemented
         if results is NotImplemented:
             body = local or (function_body(schema, node, inputs, g.opset) if schema else None)

@@ -11,12 +11,10 @@ from pathlib import Path
 from webgpu_compile.runtime.bundle import DEFAULT_LIMITS, Description, Function, Variant
 from webgpu_compile.runtime.commands import Opcode, split_commands
 from webgpu_compile.runtime.errors import InputError
-from webgpu_compile.runtime.host import HostProgram, pack_integers
 from webgpu_compile.runtime.names import suggest
-from webgpu_compile.runtime.tensors import host_values
 from webgpu_compile.runtime.weights import MANIFEST_FILE, Manifest, read_manifest
 
-from ..sample_inputs import choose_sizes, shape_at, steering_value
+from ..sample_sizes import SizeFinder, first_guess
 from ..wording import byte_size, tensor_type
 from .report import Chart, Listing, Report
 
@@ -42,7 +40,7 @@ class KernelUse:
 
 
 def inspect_bundle(folder: Path, description: Description, at: Mapping[str, int]) -> Report:
-    dimensions = dict.fromkeys(each.name for function in description.functions for each in function.dimensions)
+    dimensions = dict.fromkeys(name for each in description.functions for name in first_guess(each, {}).sizes)
     for name in at:
         if name not in dimensions:
             raise InputError(
@@ -51,8 +49,7 @@ def inspect_bundle(folder: Path, description: Description, at: Mapping[str, int]
     # `inspect` may come before `export-params`.
     manifest = read_manifest(folder, description) if (folder / MANIFEST_FILE).exists() else None
     download = _download(folder, description, manifest)
-    host = HostProgram(folder, description)
-    usages = {each.name: _usage(host, description, each, at) for each in description.functions}
+    usages = {each.name: _usage(folder, description, each, at) for each in description.functions}
     kernels = _kernels(description)
     by_kind: Counter[str] = Counter()
     for kernel in kernels:
@@ -107,20 +104,15 @@ def _download(folder: Path, description: Description, manifest: Manifest | None)
     return {"weights": sum(buffer.size for buffer in description.buffers), **sizes}
 
 
-def _usage(host: HostProgram, description: Description, function: Function, at: Mapping[str, int]) -> Usage:
-    own = {dimension.name for dimension in function.dimensions}
-    sizes = choose_sizes(function, {name: size for name, size in at.items() if name in own})
-    arguments = b""
-    for tensor in function.inputs:
-        shape = shape_at(tensor, sizes)
-        arguments += pack_integers(shape) + (
-            host_values(steering_value(tensor, shape), tensor) if tensor.values else b""
-        )
+def _usage(folder: Path, description: Description, function: Function, at: Mapping[str, int]) -> Usage:
+    host, own = SizeFinder(folder, description, function), first_guess(function, {}).sizes
+    guess = host.find({name: size for name, size in at.items() if name in own})
+    sizes = guess.sizes
     index = description.functions.index(function)
     memory: Counter[str] = Counter(weight=sum(description.buffers[buffer].size for buffer in function.buffers))
     prepared = host.prepare(index)
     try:
-        first = host.start(index, arguments + pack_integers([0] * len(function.states)))
+        first = host.first_list(guess)
     except InputError:
         if at:
             raise

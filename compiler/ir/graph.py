@@ -13,7 +13,20 @@ from typing import TypeAlias
 
 from .expr import DType, Expr, Term, load, symbol
 from .indexing import Lambda
-from .program import Attribute, Branch, Fault, HostStep, Input, Loop, Output, Shape, State, walk
+from .program import (
+    Attribute,
+    Branch,
+    Fault,
+    HostStep,
+    Input,
+    Loop,
+    Output,
+    Rounding,
+    Shape,
+    State,
+    WeightOperand,
+    walk,
+)
 from .recipes import Recipe
 
 PROMPT_LENGTH = symbol("prompt:length")  # under `import --state`, the tokens in the first run since a reset
@@ -127,6 +140,8 @@ class Graph:
     weights: dict[str, Tensor] = field(default_factory=dict)  # at least those that outputs or host steps name
     states: tuple[State, ...] = ()
     padded_caches: tuple[str, ...] = ()  # inputs whose layout uses PROMPT_LENGTH, so that they must become state
+    weight_operands: dict[str, list[WeightOperand]] = field(default_factory=dict)  # by the source that reads them
+    roundings: list[Rounding] = field(default_factory=list)
 
     def items(self) -> list[Item]:
         """Every item, those inside branches and loops too, in the order written."""

@@ -197,12 +197,33 @@ class State:
 
 
 @dataclass(frozen=True)
+class WeightOperand:
+    """A weight as a node of the ONNX model reads it."""
+
+    node: NodePath
+    position: int
+    recipe: Recipe
+
+
+@dataclass(frozen=True)
+class Rounding:
+    """A weight that is stored in fewer bits, with the values that kernels then see and the operands that it is from."""
+
+    exact: Recipe
+    rounded: Recipe
+    operands: tuple[WeightOperand, ...]
+
+
+@dataclass(frozen=True)
 class Function:
     inputs: tuple[Input, ...]
     outputs: tuple[Output, ...]
     steps: tuple[Step, ...]
     typical: dict[str, int]  # symbol name -> the size to plan and tune at, where the user names none
     states: tuple[State, ...] = ()
+    # For `run --check`, which does the same to its reference.
+    caches: tuple[Input, ...] = ()  # the inputs that became states
+    roundings: tuple[Rounding, ...] = ()
 
 
 @dataclass(frozen=True)

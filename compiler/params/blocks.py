@@ -43,6 +43,23 @@ def quantize(weight: Recipe, axis: int, bits: int) -> Blocks:
     return Blocks(an_element(cast(levels, "uint4")), a_block(scales), a_block(cast(zeros, "uint4")))
 
 
+def dequantize(blocks: Blocks, axis: int) -> Recipe:
+    """The float32 values that the blocks stand for."""
+
+    def an_element(recipe: Recipe) -> Recipe:
+        before, (count, *after) = recipe.shape[:axis], recipe.shape[axis:]
+        repeated = recipes.broadcast(
+            recipes.reshape(recipe, (*before, count, 1, *after)), (*before, count, BLOCK, *after)
+        )
+        whole = recipes.reshape(repeated, (*before, count * BLOCK, *after))
+        return recipes.take_slice(whole, axis, 0, blocks.levels.shape[axis])
+
+    levels = cast(blocks.levels, "float32")
+    if blocks.zeros is not None:
+        levels = apply("subtract", levels, an_element(cast(blocks.zeros, "float32")))
+    return apply("multiply", levels, an_element(blocks.scales))
+
+
 def _step_size(span: Recipe, steps: int) -> Recipe:
     return apply("maximum", apply("divide", span, _number(steps)), _number(2.0**-126))  # a block may be all zeros
 

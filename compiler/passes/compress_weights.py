@@ -9,6 +9,7 @@ from ..ir import expr, recipes
 from ..ir.expr import Term
 from ..ir.graph import Graph, Map, Node, Tensor
 from ..ir.indexing import Lambda
+from ..ir.program import Rounding
 from ..ir.recipes import Recipe
 from ..options import ImportOptions
 from ..params import blocks
@@ -44,7 +45,7 @@ def compress_weights(graph: Graph, options: ImportOptions) -> None:
                     node.op == "take" and len(weight.shape) == 2 and recipes.transpose(weight.recipe) in multiplied
                 )
                 name = f"{weight.name}.{number}.{len(nodes)}"
-                if reader := _reader(name, weight, node, axis % len(weight.shape), is_tied, options):
+                if reader := _reader(graph, name, weight, node, axis % len(weight.shape), is_tied, options):
                     graph.weights |= {part.name: part for part in reader.inputs}
                     nodes.append(reader)
                     node = with_inputs(node, {weight.name: reader.output})
@@ -56,7 +57,9 @@ def _is_dense_weight(recipe: Recipe) -> bool:
     return recipe.needs_source and "float" in recipe.dtype and len(recipe.shape) >= 2 and recipe.size >= _LEAST_HALVED
 
 
-def _reader(name: str, weight: Tensor, user: Node, axis: int, is_tied: bool, options: ImportOptions) -> Node | None:
+def _reader(
+    graph: Graph, name: str, weight: Tensor, user: Node, axis: int, is_tied: bool, options: ImportOptions
+) -> Node | None:
     """The node that gives `weight` from a smaller form, if there should be one."""
     assert weight.recipe is not None
     quantizes = options.quantize is not None and _bears_quantizing(weight.recipe, user.op, axis)
@@ -65,10 +68,14 @@ def _reader(name: str, weight: Tensor, user: Node, axis: int, is_tied: bool, opt
     if quantizes:
         found = blocks.quantize(recipe, axis, 8 if options.quantize == "q8" else 4)
         stored = [found.levels, found.scales, found.zeros]
+        rounded = blocks.dequantize(found, axis)
     elif recipe.dtype != "float16" and (_was_float16(recipe) or (options.precision == "f16" and _fits_float16(recipe))):
-        stored[0] = recipes.cast(recipe, "float16")
+        stored[0] = rounded = recipes.cast(recipe, "float16")
     else:
         return None
+    if quantizes or not _was_float16(recipe):
+        operands = tuple(each for source in user.sources for each in graph.weight_operands.get(source, ()))
+        graph.roundings.append(Rounding(recipe, rounded, operands))
     parts = [Tensor(f"{name}.{at}", part.shape, part.dtype, part) for at, part in enumerate(stored) if part is not None]
 
     def element(*coordinates: Term) -> Term:

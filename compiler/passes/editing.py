@@ -119,10 +119,12 @@ class Editor:
     def weight(self, recipe: Recipe) -> Tensor:
         return Tensor(f"<{next(self._numbers)}>", recipe.shape, recipe.dtype, recipe)
 
-    def add(self, op: str, inputs: Sequence[Tensor], shape: Sequence[Term], **attrs: Attribute) -> Tensor:
-        """A node that the passes lower themselves."""
+    def add(
+        self, op: str, inputs: Sequence[Tensor], shape: Sequence[Term], sources: Any = (), **attrs: Attribute
+    ) -> Tensor:
+        """A node that the passes lower themselves. `sources` names what it stands for beyond the matched nodes."""
         output = Tensor(f"<{next(self._numbers)}>", tuple(shape), inputs[0].dtype)
-        self._added.append(Node(op, tuple(inputs), (output,), attrs))
+        self._added.append(Node(op, tuple(inputs), (output,), attrs, sources=sources))
         return output
 
     def compute(
@@ -148,7 +150,8 @@ class Editor:
             last = self._added[-1] if self._added else None
             if last and last.output is replacement and not last.stages and replacement.shape == node.output.shape:
                 renaming = dataclasses.replace(self._added.pop(), outputs=node.outputs)
-            edited += [dataclasses.replace(added, sources=sources) for added in (*self._added, renaming)]
+            for added in (*self._added, renaming):
+                edited.append(dataclasses.replace(added, sources=tuple(dict.fromkeys(sources + added.sources))))
         return drop_dead_nodes(edited, set(self._exported))
 
     def _sources_behind(self, node: Node, boundary: Set[str], depth: int = 12) -> tuple[str, ...]:

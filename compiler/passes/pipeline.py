@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from ..ir.evaluate import evaluate
 from ..ir.expr import Term
 from ..ir.graph import Graph, Item, Region
-from ..ir.program import Allocate, Branch, Copy, Function, Loop, Program, ReadBack, Step
+from ..ir.program import Allocate, Branch, Copy, Function, Input, Loop, Program, ReadBack, Step
 from ..kernels.family import UNKNOWN_SIZE
 from ..options import ImportOptions
 from .assembly import Assembler, word_storage
@@ -44,6 +44,7 @@ RULES: list[Rule] = [
 def lower(graph: Graph, name: str, options: ImportOptions) -> Program:
     """A program of the one function `name`."""
     numbers = itertools.count()
+    declared = graph.inputs
     appends = keep_caches_as_state(graph) if options.state else {}
     if options.sample:
         sample_tokens(graph, options.sample, numbers)
@@ -57,7 +58,7 @@ def lower(graph: Graph, name: str, options: ImportOptions) -> Program:
         region.nodes = Editor(region.nodes, exported, numbers).apply(split_wide_weight)
     if options.dump_ir:
         options.dump("simplified", graph_text(graph))
-    program = _fuse(graph, name, appends, numbers)
+    program = _fuse(graph, name, appends, numbers, tuple(each for each in declared if each not in graph.inputs))
     if options.dump_ir:
         options.dump("program", program_text(program))
     return program
@@ -76,7 +77,9 @@ def _prune(graph: Graph, appends: Iterable[str]) -> set[str]:
     return exported
 
 
-def _fuse(graph: Graph, name: str, appends: dict[str, Append], numbers: Iterator[int]) -> Program:
+def _fuse(
+    graph: Graph, name: str, appends: dict[str, Append], numbers: Iterator[int], caches: tuple[Input, ...]
+) -> Program:
     exported = _prune(graph, appends)
     assembler = Assembler()
     nodes = [node for region in graph.regions() for node in region.nodes]
@@ -108,7 +111,7 @@ def _fuse(graph: Graph, name: str, appends: dict[str, Append], numbers: Iterator
 
     body = tuple(steps(graph.body))
     outputs = tuple(dataclasses.replace(output, buffer=buffer(output.buffer)) for output in graph.outputs)
-    function = Function(graph.inputs, outputs, body, graph.typical, graph.states)
+    function = Function(graph.inputs, outputs, body, graph.typical, graph.states, caches, tuple(graph.roundings))
     return Program({name: function}, tuple(assembler.kernels), assembler.parameters)
 
 

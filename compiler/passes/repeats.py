@@ -15,7 +15,7 @@ _SELF_CONTAINED = frozenset({
 
 
 def share_repeated_nodes(nodes: Sequence[Node], exported: Set[str]) -> list[Node]:
-    first: dict[object, Tensor] = {}
+    first: dict[object, Node] = {}
     same: dict[str, Tensor] = {}
     kept = []
     for original in nodes:
@@ -25,8 +25,10 @@ def share_repeated_nodes(nodes: Sequence[Node], exported: Set[str]) -> list[Node
             if not node.inputs:  # its operand was a host array, which is written out in its stage
                 operands = stage.element if (stage := only_map(node)) else node
             key = (node.op, operands, tuple(node.attrs.items()), node.output.shape, node.output.dtype)
-            if first.setdefault(key, node.output) is not node.output:
-                same[node.output.name] = first[key]
+            if first.setdefault(key, node) is not node:
+                same[node.output.name] = first[key].output
+                if node.op == "matmul":  # `run --check` must know every reader of a weight that may be rounded
+                    first[key].sources = tuple(dict.fromkeys(first[key].sources + node.sources))
                 continue
         kept.append(node)
     return kept

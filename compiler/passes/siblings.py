@@ -24,6 +24,7 @@ class _Projection:
     end: Node  # the product, or the addition of its bias
     parts: list[Recipe]  # the weight, or what it is dequantised from; all have a last axis of `width`
     bias: Recipe | None
+    sources: tuple[str, ...]  # of the product
 
     @property
     def width(self) -> int:
@@ -62,7 +63,8 @@ def _merge(editor: Editor, x: Tensor, group: _Group) -> Tensor:
             return replace_loads(formula(k, n), lambda load: parts[int(load.name)].at(*load.args))
 
         weight = editor.compute("dequantize", parts, Tensor("", (x.shape[-1], width), x.dtype), element)
-    merged = editor.add("matmul", [x, weight], (*x.shape[:-1], width))
+    sources = tuple(source for member in group.members for source in member.sources)
+    merged = editor.add("matmul", [x, weight], (*x.shape[:-1], width), sources)
     if not any(member.bias for member in group.members):
         return merged
     zero = recipes.constant(0, x.dtype)
@@ -112,10 +114,10 @@ def _columns(editor: Editor, weight: Tensor) -> tuple[Lambda | None, list[Recipe
 
 def _projection(editor: Editor, product: Node, parts: list[Recipe]) -> _Projection | None:
     """None where arithmetic follows that the product could do as it stores, and that merging would leave a dispatch."""
-    member = _Projection(product, parts, None)
+    member = _Projection(product, parts, None, product.sources)
     addition = editor.only_reader(product.output, "add")
     shifted = editor.with_weight(addition) if addition else None
     if addition and shifted and shifted[1].shape[-1:] == (shifted[1].size,) == (member.width,):
-        member = _Projection(addition, parts, recipes.reshape(shifted[1], [-1]))
+        member = _Projection(addition, parts, recipes.reshape(shifted[1], [-1]), product.sources)
     following = [each for each in editor.readers(member.end.output) if not editor.with_scalar(each.output, "multiply")]
     return None if following and all(each.op in _ARITHMETIC for each in following) else member

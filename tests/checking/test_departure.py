@@ -8,7 +8,7 @@ import pytest
 
 from tests.support import assert_close, model_from_text, random_array, reference_outputs, run_cli
 from tests.support.samples import LAYERS, layer_weights, layers, save
-from webgpu_compile.compiler.checking.comparison import Tolerance
+from webgpu_compile.compiler.checking.comparison import Comparison
 from webgpu_compile.compiler.checking.departure import find_departure
 from webgpu_compile.compiler.checking.reference import open_reference
 from webgpu_compile.compiler.workspace import Workspace
@@ -57,10 +57,9 @@ def test_bisects_a_fault_that_needs_fusion(folder):
 
         def probe(names):
             """Wrong from `c` on, unless `b` is stored."""
-            values = reference.run(inputs, names)
-            return {name: value + ("b" not in names and name in "cy") for name, value in values.items()}
+            return {name: Comparison(fault="wrong" if "b" not in names and name in "cy" else None) for name in names}
 
-        departure = find_departure(reference, inputs, probe, reference.values(), Tolerance())
+        departure = find_departure(reference, inputs, probe, reference.values())
     assert (departure.node.name, departure.only_when_fused) == ("second", True)
 
 
@@ -72,10 +71,10 @@ def test_tolerances_are_the_users_to_set(folder):
     run_cli(*flags, "--atol", 0.09, status=1)
 
 
-def test_lossy_weights_are_judged_by_cosine(folder):
+def test_bfloat16_weights_pass_and_report_their_cost(folder):
     save(layers())
     check = run_cli("--json", *BUILD, "--encoding", "f32-to-bf16", "run", "--check").reports[-1]["check"]
-    assert 0.999 < check["outputs"]["y"]["cosine"] < 1
+    assert 0.999 < check["rounding"]["y"]["cosine"] < 1
 
 
 def test_names_the_node_where_the_model_itself_makes_nan(folder):
@@ -84,7 +83,7 @@ def test_names_the_node_where_the_model_itself_makes_nan(folder):
 
 
 def test_caches_start_empty_in_the_reference(folder):
-    text = """(float[1,n,64] x, float[1,m,64] past) => (y, present) {
+    text = """(float[1,n,64] x, float[1,m,depth] past) => (y, present) {
         present = Concat<axis=1>(past, x)
         y = ReduceSum(present, axes)
     }"""

@@ -11,7 +11,6 @@ from webgpu_compile.compiler import compile_model
 from webgpu_compile.compiler.ir import recipes
 from webgpu_compile.compiler.params import blocks
 from webgpu_compile.compiler.params.ranges import value_range
-from webgpu_compile.compiler.params.tolerance import CosineLimit, cosine_limit
 from webgpu_compile.runtime import load
 
 
@@ -151,30 +150,3 @@ def source(low, high, dtype="float32"):
 ])  # fmt: skip
 def test_value_range(recipe, expected):
     assert value_range(recipe) == expected
-
-
-@pytest.mark.parametrize("text, precision, quantize, least", [
-    ("(float[3] x) => (y) { y = Relu(x) }", "f32", None, None),
-    ("(float[3] x) => (y) { y = Relu(x) }", "f16", None, 0.9999),
-    ("(float[3] x) => (y) { y = Relu(x) }", "f16", "q8", 0.999),
-    ("(float[3] x) => (y) { y = Relu(x) }", "f32", "q4", 0.95),
-    ("(float16[3] x) => (y) { y = Relu(x) }", "f32", None, 0.9999),
-    ("(float[3] x) => (y) { y, s, z = DynamicQuantizeLinear(x) }", "f32", "q8", 0.99),
-])  # fmt: skip
-def test_the_check_suits_the_precision(text, precision, quantize, least):
-    limit = cosine_limit(model_from_text(text), precision, quantize)
-    assert (limit and limit.least) == least
-
-
-TOKENS = random_array((6, 64))
-
-
-@pytest.mark.parametrize("actual, passes", [
-    (TOKENS + random_array((6, 64), seed=1) / 50, True),
-    (TOKENS + random_array((6, 64), seed=1) / 5, False),
-    (TOKENS * 2, False),
-    (TOKENS * 0, False),
-    (np.where(TOKENS.max() == TOKENS, np.nan, TOKENS), False),
-])  # fmt: skip
-def test_a_cosine_passes_noise_but_not_a_wrong_scale(actual, passes):
-    assert CosineLimit("a test", 0.999).judge(actual, TOKENS)[1] == passes

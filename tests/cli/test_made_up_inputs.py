@@ -1,0 +1,48 @@
+"""With no `--input`, `run`, `bench` and `inspect` make up inputs that the model accepts."""
+
+import numpy as np
+import pytest
+
+from tests.support import model_from_text, random_array, run_cli
+from tests.support.samples import save
+
+# As onnxruntime-genai's builder writes one: the mask covers the cache too, and even the heads' size is a name.
+DECODER = """(float[batch,sequence,32] x, int64[batch,total] attention_mask,
+              float[batch,2,past,kv_cache_dim] past_key, float[batch,2,past,kv_cache_dim] past_value)
+    => (float[batch,sequence,32] y, float[batch,2,total,kv_cache_dim] key, float[batch,2,total,kv_cache_dim] value) {
+    sums = ReduceSum(attention_mask, one)
+    last = Sub(sums, one)
+    lengths = Cast<to=6>(last)
+    shape = Shape(attention_mask)
+    width = Gather(shape, index)
+    total = Cast<to=6>(width)
+    y, key, value = com.microsoft.GroupQueryAttention<num_heads=2, kv_num_heads=2>(
+        x, x, x, past_key, past_value, lengths, total)
+}"""
+MASKED = """(float[n,4] x, float[m,4] past, float[total,4] mask) => (y, present) {
+    present = Concat<axis=0>(past, x)
+    stacked = Concat<axis=1>(present, mask)
+    y = Neg(stacked)
+}"""
+CASES = {
+    "a decoder": (DECODER, [], []),
+    "a decoder with its caches on the GPU": (DECODER, ["--state"], ["--at", "sequence=3"]),
+    "a size that is a sum": (MASKED, [], ["--at", "n=3"]),
+    "a sum with a cache's length": (MASKED, ["--state"], []),
+    "a shape as an input": ("(float[n,6] x, int64[2] shape) => (y) { y = Reshape(x, shape) }", [], ["--at", "n=5"]),
+    "sizes that must add up": ("(float[7] x, int64[2] sizes) => (a, b) { a, b = Split(x, sizes) }", [], []),
+    "an index into a short axis": ("(float[n] x, int64[9] i) => (y) { y = Gather(x, i) }", [], ["--at", "n=2"]),
+    "a computed index": ("(int64[9] i) => (y) { j = Mul(i, i)  y = Gather(table, j) }", [], []),
+}
+
+
+@pytest.mark.parametrize("text, import_flags, flags", CASES.values(), ids=CASES)
+def test_the_model_accepts_them(folder, text, import_flags, flags):
+    model = model_from_text(text, one=np.array([1]), index=np.array(1), table=random_array((4, 3)))
+    chain = ["import", save(model), *import_flags, "build", "export-params"]
+    chain += ["run", "--check", *flags, "bench", "--time", 0.01, *flags, "inspect", *flags]
+    run, bench, inspect = run_cli("--json", *chain).reports[-3:]
+    assert run["check"]["passed"]
+    assert all(np.prod(output["shape"]) > 0 for output in run["outputs"].values())
+    assert bench["median_ms"] > 0
+    assert inspect["functions"][0]["memory"]["activation"] > 0
