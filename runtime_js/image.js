@@ -181,7 +181,7 @@ export function bindCanvas(device, canvas) {
 
 /** @param {string} where @param {import("./index.js").GpuTensor} tensor @param {string} [layout] @returns {Picture} */
 function pictureOf(where, { shape, dtype, wide }, layout) {
-  if (wide) throw new InputError(where, "the tensor is float64", "cast it to float32 in the model");
+  if (wide) throw new InputError(where, "the tensor has 64-bit elements", "cast it to float32 in the model");
   const axes = shape.length === 2 ? [1, ...shape] : shape.slice(-3);
   if (shape.length === 2 || !layout) layout = CHANNEL_COUNTS.includes(axes[0]) ? "nchw" : "nhwc";
   requireOneOf(where, "layout", layout, ["nchw", "nhwc"]);

@@ -54,7 +54,7 @@ export interface GpuTensor<T extends DType = DType> {
   readonly dtype: T;
   /** Row-major, one `f32`, `i32` or `u32` an element, for the caller's own shaders. */
   readonly buffer: GPUBuffer;
-  /** The buffer holds the eight bytes of each float64 instead. */
+  /** The buffer holds the eight bytes of each 64-bit element instead. */
   readonly wide: boolean;
   read(): Promise<Tensor<T>>;
   dispose(): void;
@@ -65,7 +65,7 @@ export interface TensorSpec {
   dtype: DType;
   /** A size, a dimension's name, or a description of a computed size. */
   shape: (number | string)[];
-  /** A float64 that keeps all its bits on the GPU, in two words. */
+  /** A 64-bit type that keeps all its bits on the GPU, in two words. */
   wide?: boolean;
   /** The model indexes with this input, so its values must stay below the limit. */
   indexLimit?: number | null;

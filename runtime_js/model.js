@@ -61,7 +61,8 @@ export class Model {
       signal,
     };
     const toRead = call.inputs.filter(
-      ({ gpu }, i) => gpu && (specs[i].values || Reflect.get(gpu, "device") !== this.device),
+      ({ gpu, wide }, i) =>
+        gpu && (specs[i].values || !gpu.wide !== !wide || Reflect.get(gpu, "device") !== this.device),
     );
     if (this.#lastTurn || !this.#loaded.has(index) || toRead.length) {
       // The upload comes later, when the caller may have reused the arrays. A Buffer's own `slice` copies nothing.

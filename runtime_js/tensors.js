@@ -93,7 +93,6 @@ export function checkInput({ name, dtype, shape: axes, wide = false }, value) {
   const shape = [...value.shape];
   if (shape.length !== axes.length) throw refusal(`it has ${shape.length} axes, and the model needs ${axes.length}`);
   if ((value.dtype ?? dtype) !== dtype) throw refusal(`it is ${value.dtype}, and the model needs ${dtype}`);
-  if (value.bufferOn && !!value.wide !== wide) throw refusal("it has another precision on the GPU, so read() it");
   // By its method, since two bundles bring two copies of the class.
   if (value.bufferOn) return { where, dtype, shape, wide, gpu: value };
 
@@ -127,7 +126,10 @@ export function giveSeed(specs, given, seed) {
 
 /** @param {Numbers} data @param {Argument} input */
 export function toWords(data, { dtype, where, wide }) {
-  if (wide) return Float64Array.from(/** @type {number[]} */ (data), Number);
+  if (wide) {
+    const numbers = /** @type {number[]} */ (data);
+    return isFloat(dtype) ? Float64Array.from(numbers, Number) : BigInt64Array.from(numbers, BigInt);
+  }
   const Words = wordsOf(dtype);
   if (data instanceof Words && dtype !== "float16") return /** @type {Int32Array<ArrayBuffer>} */ (data);
   const words = new Words(data.length);
@@ -145,7 +147,7 @@ export function toWords(data, { dtype, where, wide }) {
 
 /** A copy. @param {ArrayBuffer} memory @param {number} offset @param {number[]} shape @param {DType} dtype @returns {Tensor} */
 export function fromWords(memory, offset, shape, dtype, wide = false) {
-  if (wide) return { data: new Float64Array(memory.slice(offset, offset + 8 * elementCount(shape))), shape, dtype };
+  if (wide) return { data: new ARRAYS[dtype](memory.slice(offset, offset + 8 * elementCount(shape))), shape, dtype };
   const words = new (wordsOf(dtype))(memory, offset, elementCount(shape));
   const data = new ARRAYS[dtype](words.length);
   if (dtype.endsWith("int64")) words.forEach((word, i) => (data[i] = BigInt(word)));

@@ -53,6 +53,7 @@ class Emitter:
         self.seed: Value | None = None  # the run's, once a random operator has asked for it
         self.opset = 0
         self.float64_as_float32 = False
+        self.wide_inputs: set[str] = set()  # 64-bit integers whose use suggests that they need two words
         self.output_names: Sequence[str] = ()
         self.values: dict[str, Value] = {}
         self.weights: dict[str, Tensor] = {}

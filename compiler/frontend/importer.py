@@ -73,16 +73,22 @@ def build_graph(
         if each.name in options.consts:
             constants[each.name], stored = store_array(constant_for(each, options.consts[each.name]), spill)
             sources = sources | stored
+    wide: set[str] = set()
     for _ in range(_WALKS):
         g = Builder(dimensions, reader(sources))
         g.keeps_state = options.state
         g.float64_as_float32 = options.float64_as_float32
         learned = dimensions.learned
-        bound = {each.name: bind_input(g, each) for each in declared if each.name not in constants}
+        bound = {
+            each.name: bind_input(g, each, is_wide=each.name in wide) for each in declared if each.name not in constants
+        }
         values = {name: each.value for name, each in bound.items()}
         results = convert(g, values | {name: g.constant(recipe) for name, recipe in constants.items()})
-        if dimensions.learned == learned:
+        # What the host program reads has its full width there, and what indexes a tensor fits a word.
+        wider = {name for name in g.wide_inputs - wide - g.index_limits.keys() if not bound[name].symbols}
+        if dimensions.learned == learned and not wider:
             break
+        wide |= wider
     outputs = tuple(_output(g, name, value, is_sampled=name == options.sample) for name, value in results.items())
     g.scope.close_region()
     typical = typical_sizes(g, list(values.values()))
@@ -109,6 +115,7 @@ def _output(g: Builder, name: str, value: Any, *, is_sampled: bool) -> Output:
     if not isinstance(value, Value) or not isinstance(name, str):
         g.refuse("it is not a tensor; only tensors can be outputs", "leave it out with import --keep-output")
     check_type(g, value.dtype)
-    if value.dtype == "float64" and not (g.float64_as_float32 or is_sampled):
+    is_large = value.halves is not None and value.halves.is_large
+    if (is_large or (value.dtype == "float64" and not g.float64_as_float32)) and not is_sampled:
         return Output(name, value.dtype, value.shape, g.tensor(to_buffer(g, value)).name, is_wide=True)
     return Output(name, value.dtype, value.shape, g.tensor(value).name)

@@ -103,14 +103,14 @@ def check_type(g: Builder, dtype: str) -> None:
         g.refuse(f"inputs and outputs of type {dtype} are not supported", "cast it inside the model")
 
 
-def bind_input(g: Builder, declared: Declared) -> BoundInput:
+def bind_input(g: Builder, declared: Declared, *, is_wide: bool = False) -> BoundInput:
     g.place = f"input {declared.name!r}"
     check_type(g, declared.dtype)
     shape = [
         size if isinstance(size, int) else g.dimensions.declare(size, f"axis {axis} of input {declared.name!r}")
         for axis, size in enumerate(declared.shape or ())
     ]
-    if declared.dtype == "float64" and not g.float64_as_float32:
+    if (declared.dtype == "float64" and not g.float64_as_float32) or (is_wide and declared.dtype.endswith("int64")):
         pairs = g.new_value([*shape, 2], "uint32")
         return BoundInput(from_buffer(g, pairs, declared.dtype), pairs)
     bound = BoundInput(g.new_value(shape, declared.dtype, input_name=declared.name))

@@ -33,7 +33,7 @@ def parsed(text, opset=21):
         ("(float[2] x, int32[2] z) => (y) { y = Add(x, z) }", "different types"),
         ("(int32[2] x) => (y) { y = Sqrt(x) }", "not defined for operands of type int32"),
         ("(float[2] x) => (y) <int64[2] at = {0, 2}> { y = Gather(x, at) }", "index 2 is out of range"),
-        ("(int64[2] x) => (y) <int64 big = {4294967296}> { y = Add(x, big) }", "4294967296 does not fit"),
+        ("(int64[1] x) => (y) <int64[1] big = {4294967296}> { y = MatMul(x, big) }", "4294967296 does not fit"),
         ("(float[2] x, int64[1] axes) => (y) { y = Unsqueeze(x, axes) }", "--const"),
         ("(string[2] x) => (y) { y = Identity(x) }", "type string is not supported"),
         ("(float[2] x) => (y) { y = Cast<to=22>(x) }", "outputs of type int4"),

@@ -59,7 +59,7 @@ def _input(dtype, rows, seed):
     """The extremes come last, where a loop that ends early misses them. The first column has no special values."""
     random = np.random.default_rng(seed)
     if dtype == "int64":
-        return random.integers(-(2**31), 2**31, (rows, 4))
+        return random.integers(-(2**31), 2**31, (rows, 4)) * (2**32 - 5 if seed == 0 else 1)
     x = random.uniform(-8, 8, (rows, 4)) + (1.7e9 if dtype == "float64" else 0) * (np.arange(4) == 1)
     x[-8:, 2] = random.permutation(_FLOATS)
     x[-4:, 3] = random.permutation([np.nan, np.inf, -np.inf, 1])
@@ -101,8 +101,8 @@ def exact_graphs(draw, dtype, rows):
     axes = g.constant([0], "int64")
     op, function = choose([("ReduceMax", np.max), ("ReduceMin", np.min)])
     ends = [chain[-1], g.node(f"{op}<keepdims=0>", lambda x, _: function(x, 0), chain[-1], axes)]
-    if dtype == "int64":  # an output is a word
-        ends = [g.node("Mod", np.mod, each, g.constant(2**31 - 1)) for each in ends]
+    if dtype == "int64":
+        ends.append(g.node("Mod", np.mod, chain[-1], g.constant(2**31 - 1)))
     else:
         flags = g.node("Cast<to=1>", np.float32, g.node("Less", np.less, chain[-1], "b"))
         ends.append(g.node("ReduceSum<keepdims=0>", lambda x, _: x.sum(0), flags, axes))

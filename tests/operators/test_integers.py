@@ -21,7 +21,7 @@ INT32 = {"dtype": "int32"}
         (row("Pow", [ints(0, **INT32), ints(-1, **INT32)]), "divided by zero"),
         (row("Div", [ints(-(2**31), **INT32), ints(-1, **INT32)]), "does not fit int32"),
         (row("Div", [], [ints(-(2**31), **INT32), ints(-1, **INT32)]), "does not fit int32"),
-        (row("Div", [ints(-(2**31)), ints(-1)]), "does not fit"),
+        (row("Div", [ints(-(2**63)), ints(-1)]), "does not fit int64"),
         (row("Cast", [floats(1, np.nan)], to=7), "NaN has no value as int64"),
         (row("Cast", [floats(np.nan)], to=2), "NaN has no value as uint8"),
         (row("Cast", [floats(3e9)], to=6), "beyond the range of int32"),

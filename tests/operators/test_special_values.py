@@ -104,6 +104,9 @@ def test_nan_passes_through_rows(length):
         "ReduceLogSumExp<keepdims=0>(x, axes)": lambda x: np.log(np.exp(x).sum(1)),
         "ArgMax<axis=1, keepdims=0>(x)": lambda x: x.argmax(1),
         "ArgMin<axis=1, keepdims=0>(x)": lambda x: x.argmin(1),
+        "$p = Unsqueeze(x, axes) $v, y = MaxPool<kernel_shape=[2], strides=[2]>($p)": (
+            lambda x: x.reshape(5, 1, -1, 2).argmax(3) + np.arange(0, x.size, 2).reshape(5, 1, -1)
+        ),
         "Softmax(x)": softmax,
         "LogSoftmax(x)": lambda x: np.log(softmax(x)),
         "$p = Unsqueeze(x, axes) y = MaxPool<kernel_shape=[2], strides=[2]>($p)": (

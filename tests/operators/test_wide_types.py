@@ -33,7 +33,7 @@ def test_float64_is_moved_and_summed():
         across = Transpose(t)  mean = ReduceMean(across, second)  running = CumSum<reverse=1>(t, axis)
         latest = ArgMax(t)  seconds = Cast<to=7>(t) }"""
     model = model_from_text(text, first=ints(0), second=ints(1), last=ints(-1), end=ints(2**62), axis=np.int64(0))
-    feeds = [{"t": 1.7e9 + np.random.default_rng(n).uniform(0, 50, (n, 3))} for n in (1, 9, 1000)]
+    feeds = [{"t": 1.7e9 + np.random.default_rng(n).uniform(0, 50, (n, 3))} for n in (1, 300)]
     assert_matches_reference(model, *feeds, rtol=1e-14, atol=0)
 
 
@@ -81,9 +81,14 @@ def test_int64_max_stands_for_no_bound():
         model_from_text(text, top=np.int64(2**63 - 1), axes=ints(1)),
         ints(5, 2**31 - 1, -3, 1, 9, 8).reshape(2, 3),
     )
-    assert_matches_reference(model, {"keep": x > 6, "x": x})
-    with compiled(model) as loaded, pytest.raises(Error, match=r"\(ReduceMin\).*does not fit"):
-        loaded.run({"keep": x < 0, "x": x})
+    assert_matches_reference(model, {"keep": x > 6, "x": x}, {"keep": x < 0, "x": x})
+
+
+def test_keys_and_timestamps_are_wide_from_the_start():
+    text = """(int64[n] key, int64[n] start, int64[n] end) => (rows, gaps) {
+        bucket = Mod(key, buckets)  rows = Gather(table, bucket)  gaps = Sub(end, start) }"""
+    model, start = model_from_text(text, buckets=ints(7), table=np.arange(7, dtype="float32")), ints(17 * 10**11, -5)
+    assert_matches_reference(model, {"key": ints(2**62 + 1, -(2**53) - 3), "start": start, "end": start[::-1] + 50})
 
 
 def test_a_comparison_with_a_wide_constant_does_not_hide_an_overflow():

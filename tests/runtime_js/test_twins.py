@@ -51,6 +51,11 @@ CASES = {
             }
         ],
     ),
+    "two words": (
+        "(int64[n] key, double[n] t) => (y, z) { y = BitwiseXor(key, salt)  z = Sub(t, epoch) }",
+        {"salt": ints(2**40 + 1), "epoch": np.float64(1.7e9)},
+        [{"key": ints(-(2**63), 2**53 + 1, 7), "t": 1.7e9 + np.arange(3) / 8}],
+    ),
     "no kernel": ("(float x) => (y, z) { y = Identity(x)  z = Identity(w) }", {"w": floats(5)}, [{"x": floats()}]),
     "convolution": (
         "(float[1,3,h,w] x) => (y) { c = Conv<pads=[1,1,1,1]>(x, k)  y = Relu(c) }",

@@ -193,5 +193,10 @@ def _score_bias(
             return for_key(n, head, i, j)
         return expr.select(j > 0, for_key(n, head, i, j - 1), sinks[head])
 
-    shape = (step.batch, 1 if bias is None and sinks is None else heads, step.queries, step.keys + int(sinks is not None))
+    shape = (
+        step.batch,
+        1 if bias is None and sinks is None else heads,
+        step.queries,
+        step.keys + int(sinks is not None),
+    )
     return g.compute(shape, "float32", element, op="visibility")

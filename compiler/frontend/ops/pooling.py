@@ -101,7 +101,9 @@ def max_pool(g: Builder, x: Value, *, kernel_shape: Ints, storage_order: int = 0
 
     def first_maximum(n: Term, c: Term, *at: Term) -> Term:
         def candidate(*source: Term) -> Term:
-            return expr.select(x[(n, c, *source)] < y[(n, c, *at)], cells, flatten(source, sizes))
+            own = x[(n, c, *source)]
+            is_found = expr.eq(own, y[(n, c, *at)]) | (x.is_float and expr.apply("isnan", own))
+            return expr.select(is_found, flatten(source, sizes), cells)
 
         offset = _over_window("min", axes, at, candidate, cells)
         if storage_order:

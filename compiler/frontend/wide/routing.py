@@ -2,7 +2,8 @@
 
 float64 always takes two, or is refused. A 64-bit integer starts to have halves where it is multiplied, shifted up or
 meets a constant beyond 32 bits, and they are computed only if something brings it down again, as a remainder does.
-Wherever else it does not fit its word, the run is an error.
+An input that looks like a key or a timestamp has them too, and so may an output. Wherever else an integer does not fit
+its word, the run is an error.
 """
 
 from __future__ import annotations
@@ -45,6 +46,7 @@ class Conversion:
 
     def results(self) -> Any:
         """The node's values, or NotImplemented as its converter says."""
+        self._note_wide_inputs()
         try:
             results = self._in_words(self.g, *self.inputs, **self.attributes)
         except TooWideError:
@@ -62,6 +64,17 @@ class Conversion:
         if self.node.op_type == "CastLike":
             return self.inputs[:1]
         return self.inputs[operators.MOVING.get(self.node.op_type, slice(None))]
+
+    def _note_wide_inputs(self) -> None:
+        """Keys that are hashed and timestamps that are subtracted may be beyond a word from the start."""
+        op, data = self.node.op_type, [each for each in self._data if _has_type(each, *_INTEGERS)]
+        names = [each.input_name for each in data if each.input_name]
+        if not names or op not in operators.COMPUTING:
+            return
+        largest = max(map(_largest_constant, data))
+        is_hashed = op in (*_CUTTING, "BitShift", "BitwiseXor") or (op == "Mul" and largest >= _LARGE_FACTOR)
+        if is_hashed or largest >= 2**31 or (op == "Sub" and len(names) == 2):
+            self.g.wide_inputs.update(names)
 
     def _in_words(self, g: Builder, *inputs: Any, **attributes: Any) -> Any:
         results = self.converter(g, *inputs, **attributes)
@@ -123,6 +136,8 @@ class Conversion:
         largest = max(map(_largest_constant, data))
         is_large = any(each.is_large for each in sources) or largest >= (_LARGE_FACTOR if grows else 2**31)
         is_large = is_large or (grows and op != "Mul")
+        if op == "Mod" and 0 < _largest_constant(self.inputs[1]) < 2**31:
+            is_large = False
         depth = 1 + max((each.depth for each in sources), default=0)
         to_other_integer = "int" in results[0].dtype and results[0].dtype != data[0].dtype and op.startswith("Cast")
         if op in _CUTTING or direction == "RIGHT" or to_other_integer or depth > _MOST_PENDING:

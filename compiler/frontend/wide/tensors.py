@@ -122,7 +122,7 @@ def from_buffer(g: Builder, pairs: Value, dtype: str) -> Value:
     """An input as a runtime uploads it, with each element's two words along a last axis."""
     shape = pairs.shape[:-1]
     low, high = (g.reshape(g.slice(pairs, -1, half, 1), shape) for half in (0, 1))
-    return joined(g, low, high, dtype)
+    return dataclasses.replace(joined(g, low, high, dtype), halves=Halves(lambda: (low, high), is_large=True))
 
 
 def to_buffer(g: Builder, x: Value) -> Value:
