@@ -68,7 +68,9 @@ def test_hashes_outgrow_a_word():
         f"{mixed} y = Cast<to=6>($h)": lambda _: hashed.astype("int32"),
         f"{mixed} y = Cast<to=1>($h)": lambda _: hashed.astype("float32"),
         "$m = Mul(x, x) y = Greater($m, prime)": lambda x: x * x > 0x100000001B3,
-        "$m = Pow(x, cube) $s = ReduceSum($m) y = Mod($s, buckets)": lambda x: (x**3).sum(keepdims=True) % 16381,
+        "$r = Mod(x, buckets) $m = Pow($r, cube) $s = ReduceSum($m) y = Mod($s, buckets)": lambda x: (
+            ((x % 16381) ** 3).sum(keepdims=True) % 16381
+        ),
     }
     assert_formulas("int64[n] x", formulas, {"x": ids}, rtol=0, atol=0, **weights)
 

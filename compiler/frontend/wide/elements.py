@@ -110,7 +110,10 @@ def modulo(a: Wide, b: Wide, *, fmod: int = 0) -> Wide:
 def integer_power(a: Wide, b: Wide) -> Wide:
     vanishes = b.has_sign & expr.logical_not(equal(absolute(a), a.like(1)))
     result = select(vanishes, a.like(0), a.call("u64_pow", absolute(b)))
-    return result.checked(expr.logical_not(b.has_sign & equal(a, a.like(0))), narrowing.DIVISION_BY_ZERO)
+    result = result.checked(expr.logical_not(b.has_sign & equal(a, a.like(0))), narrowing.DIVISION_BY_ZERO)
+    # Runtimes differ on a power that wraps. It lies a multiple of 2**64 from the true one, which an estimate shows.
+    error = expr.apply("pow", to_word(a, "float32"), to_word(b, "float32")) - to_word(result, "float32")
+    return result.checked(expr.apply("abs", error) < 2.0**62, f"a power does not fit {a.dtype}")
 
 
 def maximum(a: Wide, b: Wide) -> Wide:
