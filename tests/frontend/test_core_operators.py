@@ -112,7 +112,7 @@ def test_cast_to_float16_rounds_and_a_row_of_negative_infinities_keeps_its_maxim
 def test_int64_overflow_is_an_error(body):
     with compiled(model_from_text(f"(int64[2] x) => (y) {{ {body} }}")) as loaded:
         loaded.run({"x": ints(9, -1)})
-        with pytest.raises(Error, match="does not fit (in the 32 bits|int64)"):
+        with pytest.raises(Error, match=r"does not fit (in the 32 bits|int64)"):
             loaded.run({"x": ints(2**30 + 5, 2**30)})
 
 
