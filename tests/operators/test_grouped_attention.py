@@ -104,7 +104,7 @@ def test_lengths_that_the_cache_cannot_have_are_errors():
     model = grouped()
     with compiled(model) as loaded:
         for sizes in [(3, 1, 6), (5, 3, 8, 2), (0, 4, 4, 0)]:
-            with pytest.raises(Error, match="does not fit the cache"):
+            with pytest.raises(Error, match=r"does not fit the cache|new tokens are only 4"):
                 loaded.run(step(model, *sizes))
 
 

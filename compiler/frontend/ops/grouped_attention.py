@@ -6,7 +6,7 @@ import functools
 import math
 
 from ...ir import expr
-from ...ir.expr import Term
+from ...ir.expr import Expr, Term
 from ...ir.indexing import broadcast_index
 from ...ir.program import Attribute
 from ..builder import Builder
@@ -98,7 +98,7 @@ def group_query_attention(
     if sinks is not None:  # a sink is a first key that has a fixed score and no value
         sinks = g.conform(sinks, [num_heads], "the numbers of its heads and sinks")
         k, v = (pad(g, x, [2], [1, 0], "constant", 0) for x in (k, v))
-    options: dict[str, Attribute] = {"softcap": max(softcap, 0.0), "zero_masked_rows": local_window_size == 0}
+    options: dict[str, Attribute] = {"softcap": max(softcap, 0.0), "zero_masked_rows": local_window_size >= 0}
     if causal and query_seqlens is None:  # no token is further along than in the longest sequence
         options["causal_offset"] = k.shape[2] - step.queries
     scores = _score_bias(g, step, places, num_heads, local_window_size >= 0, bias, sinks)
@@ -132,10 +132,16 @@ def _step(
                 expr.eq(total, keys), "total_sequence_length is {}, but the past and new tokens are {}", total, keys
             )
     else:
+        is_counted = total_length.name in g.producers
         total = g.host_value(total_length, hint=keys)
         g.preferred.append(expr.eq(total, room if borrows else keys))
-        g.require(total > 0, "total_sequence_length is {}", total)
-        keys = expr.maximum(total, queries)  # every sequence of a first prompt may be padded
+        if isinstance(total, Expr) and total.op == "symbol" and total.name in g.symbol_hints:  # an input's value
+            g.symbol_hints[total.name] = room if borrows else keys
+        # Where it is the longest sum of a mask, every sequence of a first prompt may be padded.
+        keys = expr.maximum(total, queries) if is_counted else total
+        g.require(keys >= queries, "total_sequence_length is {}, but it has {} new tokens", total, queries)
+        cause = "total_sequence_length is {}, but the past and new tokens are only {}"
+        g.require(counts is not None or total <= room + queries, cause, total, room + queries)
         g.require(keys <= room if borrows else True, "{} keys are needed, but its past has {}", keys, room)
     return Step(last_positions, total_length, batch, queries, before, keys, appends, counts, has_bias)
 
