@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 from ..ir import expr, polynomial
 from ..ir.bounds import is_nonnegative
 from ..ir.expr import Expr, Term
+from ..ir.namesakes import as_stated, stated_name
+from ..ir.program import Fault
 from ..ir.rewrite import rewrite, symbols
 
 
@@ -19,6 +21,10 @@ class Dimensions:
     bounds: dict[str, tuple[int, int | None]] = field(default_factory=dict)
     aliases: dict[str, Term] = field(default_factory=dict)  # name -> its size, in terms of other dimensions
     places: dict[str, str] = field(default_factory=dict)  # name -> "axis 0 of input 'x'", in order of appearance
+    facts: dict[Term, None] = field(default_factory=dict)  # what every successful run meets
+    settled: dict[Term, Fault] = field(default_factory=dict)  # conditions whose other branch cannot run, and why
+    has_attention: bool = False  # it is one kernel only while its sizes are plain, so names are believed
+    has_convolution: bool = False
     learned: int = 0
 
     def declare(self, name: str, place: str) -> Term:
@@ -27,15 +33,38 @@ class Dimensions:
 
     def size(self, name: str) -> Term:
         if name in self.aliases:
-            return self._current(self.aliases[name])
+            return self.current(self.aliases[name])
         low, high = self.bounds.get(name, (0, None))
         return low if low == high else expr.symbol(name, low, high)
 
+    def covers(self, term: Term) -> bool:
+        """Whether the term speaks only of the inputs' dimensions, and so means the same in the next walk."""
+        return all(each.name in self.places for each in symbols(term))
+
+    def refresh_facts(self) -> None:
+        self.facts = dict.fromkeys(map(self.current, self.facts))
+
+    def settle(self, condition: Term, fault: Fault) -> None:
+        if self.covers(condition) and condition not in self.settled:
+            self.settled[condition] = fault
+            self.learned += 1
+
+    def believe_names(self, first: Term, second: Term) -> bool:
+        """Whether two sizes that meet are taken to be equal because the model names them alike."""
+        if not self.has_attention or first == second or as_stated(first) != as_stated(second):
+            return False
+        ours, theirs = ({stated_name(each.name): each for each in symbols(size)} for size in (first, second))
+        if len(ours) == len(symbols(first)) and len(theirs) == len(symbols(second)):
+            for name in sorted(ours.keys() & theirs.keys()):
+                self.learn(expr.eq(ours[name], theirs[name]))
+        return True
+
     def learn(self, condition: Term) -> None:
         """Take note of a condition that every successful run meets."""
-        if not all(each.name in self.places for each in symbols(condition)):
+        if not self.covers(condition):
             return
-        fact = self._current(condition)
+        self.facts[condition] = None
+        fact = self.current(condition)
         if not isinstance(fact, Expr) or fact.args[0].dtype not in ("index", "bool"):
             return
         if fact.op == "and":
@@ -50,7 +79,7 @@ class Dimensions:
         elif fact.op == "eq" and fact.args[0].dtype == "index":
             self._learn_equality(*fact.args)
 
-    def _current(self, term: Term) -> Term:
+    def current(self, term: Term) -> Term:
         return rewrite(term, replace={each: self.size(each.name) for each in symbols(term)})
 
     def _learn_equality(self, left: Expr, right: Expr) -> None:
@@ -75,7 +104,7 @@ class Dimensions:
         _, low, high = dimension.value
         for margin in (size - low, *(() if high is None else (high - size,))):
             self._learn_bound(margin)
-            if (self._current(margin) >= 0) is not True:
+            if (self.current(margin) >= 0) is not True:
                 return False
         return True
 

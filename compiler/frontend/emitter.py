@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 import numpy as np
@@ -26,6 +26,7 @@ from .dimensions import Dimensions
 from .narrowing import WORD_RANGE
 from .scope import Scope
 from .value import CONSTANT_ELEMENTS, HOST_ELEMENTS, Value, fits, static
+from .witness import has_witness
 
 if TYPE_CHECKING:
     from .builder import Builder
@@ -66,6 +67,8 @@ class Emitter:
         self.producers: dict[str, Node] = {}
         self.keeps_state = False  # `import --state`
         self.padded_caches: dict[str, str] = {}  # see `Graph.padded_caches`; each names its extension
+        self.loop_lessons: dict[Hashable, Any] = {}  # see `loops.lessons_of`
+        self._allowed_for: list[Term] = []  # cases that were compiled because some input seemed to reach them
         self._numbers = itertools.count()
 
     @property
@@ -96,6 +99,18 @@ class Emitter:
         origins = list(dict.fromkeys(places[each.name] for each in symbols(condition) if each.name in places))
         remedy = remedy or (f"check {' and '.join(origins)}" if origins else "")
         self.scope.items.append(Require(condition, Fault(self.place, cause, remedy), values))
+
+    def is_possible(self, case: Term) -> bool:
+        """Whether an input that the model accepts meets `case`. If not, the caller must require that none does."""
+        if case not in self.scope.possible:
+            self.scope.possible[case] = has_witness(case, itertools.chain(self.scope.required, self.dimensions.facts))
+            if self.scope.possible[case] and self.dimensions.covers(case):
+                self._allowed_for.append(case)
+        return self.scope.possible[case]
+
+    def allowed_for_too_much(self) -> bool:
+        """Whether later constraints ruled out a case that was compiled, so that another walk would do better."""
+        return not all(has_witness(case, self.dimensions.facts) for case in self._allowed_for)
 
     def axis(self, axis: int, rank: int) -> int:
         """An axis that may count from the end, checked."""

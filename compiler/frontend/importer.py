@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,18 +15,20 @@ from webgpu_compile.runtime.errors import ModelError
 from ..ir.evaluate import evaluate
 from ..ir.graph import Graph
 from ..ir.program import Input, Output
+from ..onnx_edit import subgraphs
 from ..options import ImportOptions
 from ..params.sources import OpenedModel, Sources, reader, store_array
+from .branches import follow
 from .builder import Builder
 from .relax.reader import give_stages
 from .schemas import numpy_type
 from .signature import Declared, apply_options, bind_input, check_names, check_type, constant_for
 from .typical import typical_sizes
-from .value import Value
+from .value import Choice, Value
 from .walk import Walk
 from .wide.tensors import to_buffer
 
-_WALKS = 4  # each starts from what the last learned; whatever is still unlearned is checked at run time
+_WALKS = 6  # each starts from what the last learned; whatever is still unlearned is checked at run time
 
 Convert = Callable[[Builder, dict[str, Value]], dict[str, Any]]  # the inputs by name -> the outputs by name
 
@@ -48,7 +51,22 @@ def import_onnx(model: OpenedModel, options: ImportOptions, spill: Path) -> tupl
     def convert(g: Builder, values: dict[str, Value]) -> dict[str, Any]:
         return dict(zip(names, Walk(g, model).main(values, names), strict=True))
 
-    return build_graph(inputs, convert, model.sources, options, spill)
+    return build_graph(inputs, convert, model.sources, options, spill, _count_operators(model.skeleton))
+
+
+def _count_operators(model: onnx.ModelProto) -> Counter[str]:
+    pending = [*model.graph.node, *(node for function in model.functions for node in function.node)]
+    counts: Counter[str] = Counter()
+    while pending:
+        node = pending.pop()
+        counts[node.op_type] += 1
+        pending += (inner for graph in subgraphs(node) for inner in graph.node)
+    return counts
+
+
+def _has_attention(counts: Counter[str]) -> bool:
+    is_spelled_out = counts["Softmax"] > 0 and counts["MatMul"] + counts["Einsum"] >= 2
+    return is_spelled_out or any("Attention" in str(op) for op in counts)
 
 
 def _declared(info: onnx.ValueInfoProto) -> Declared:
@@ -65,9 +83,17 @@ def _declared(info: onnx.ValueInfoProto) -> Declared:
 
 
 def build_graph(
-    declared: Sequence[Declared], convert: Convert, sources: Sources, options: ImportOptions, spill: Path
+    declared: Sequence[Declared],
+    convert: Convert,
+    sources: Sources,
+    options: ImportOptions,
+    spill: Path,
+    operators: Counter[str] | None = None,
 ) -> tuple[Graph, Sources]:
     declared, dimensions = apply_options(declared, options)
+    # A Relax module means what it says by a name, as a model with attention is taken to.
+    dimensions.has_attention = operators is None or _has_attention(operators)
+    dimensions.has_convolution = operators is not None and operators["Conv"] > 0
     constants = {}
     for each in declared:
         if each.name in options.consts:
@@ -75,6 +101,7 @@ def build_graph(
             sources = sources | stored
     wide: set[str] = set()
     for _ in range(_WALKS):
+        dimensions.refresh_facts()
         g = Builder(dimensions, reader(sources))
         g.keeps_state = options.state
         g.float64_as_float32 = options.float64_as_float32
@@ -86,7 +113,7 @@ def build_graph(
         results = convert(g, values | {name: g.constant(recipe) for name, recipe in constants.items()})
         # What the host program reads has its full width there, and what indexes a tensor fits a word.
         wider = {name for name in g.wide_inputs - wide - g.index_limits.keys() if not bound[name].symbols}
-        if dimensions.learned == learned and not wider:
+        if dimensions.learned == learned and not wider and not g.allowed_for_too_much():
             break
         wide |= wider
     outputs = tuple(_output(g, name, value, is_sampled=name == options.sample) for name, value in results.items())
@@ -112,10 +139,27 @@ def build_graph(
 
 def _output(g: Builder, name: str, value: Any, *, is_sampled: bool) -> Output:
     g.place = f"output {name!r}"
-    if not isinstance(value, Value) or not isinstance(name, str):
+    options = _options(value)
+    if not all(isinstance(each, Value) for each in options) or not isinstance(name, str):
         g.refuse("it is not a tensor; only tensors can be outputs", "leave it out with import --keep-output")
-    check_type(g, value.dtype)
-    is_large = value.halves is not None and value.halves.is_large
-    if (is_large or (value.dtype == "float64" and not g.float64_as_float32)) and not is_sampled:
-        return Output(name, value.dtype, value.shape, g.tensor(to_buffer(g, value)).name, is_wide=True)
-    return Output(name, value.dtype, value.shape, g.tensor(value).name)
+    dtype, most = options[0].dtype, max(each.rank for each in options)
+    check_type(g, dtype)
+    if any(each.dtype != dtype for each in options):
+        g.refuse("its type depends on a branch")
+    is_large = any(each.halves is not None and each.halves.is_large for each in options)
+    is_wide = (is_large or (dtype == "float64" and not g.float64_as_float32)) and not is_sampled
+    if not isinstance(value, Choice):
+        return Output(name, dtype, value.shape, g.tensor(to_buffer(g, value) if is_wide else value).name, is_wide)
+
+    def flat(option: Value) -> list[Value]:
+        words = to_buffer(g, option) if is_wide else option
+        words = g.relax("reshape", [words], [words.size], words.dtype)  # never folded, so that all options merge
+        return [words, g.host_array([option.rank, *option.shape, *[1] * (most - option.rank)])]
+
+    words, sizes = follow(g, value, flat)
+    rank, *shape = g.host_values(sizes)
+    return Output(name, dtype, tuple(shape), g.tensor(words).name, is_wide, rank)
+
+
+def _options(value: Any) -> list[Any]:
+    return [*_options(value.then), *_options(value.otherwise)] if isinstance(value, Choice) else [value]

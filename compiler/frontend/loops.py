@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -12,76 +11,77 @@ from ..ir.expr import Expr, Term
 from ..ir.program import Allocate, Assign, Copy, Loop
 from ..ir.rewrite import symbols
 from . import folding
-from .branches import copy_into, steers
+from .branches import copy_into, likeliest, steers
 from .builder import Builder
-from .value import GrowingSequence, StackedSequence, TensorSequence, Value, static
+from .value import Value, static
 
 # (the turn, the carried values) -> whether to go on, the next carried values, and the values to stack
 Body: TypeAlias = Callable[[Term, Sequence[Any]], tuple[Term, Sequence[Any], Sequence[Value]]]
 
 UNROLLED_TURNS = 8
-MAX_SEQUENCE_LENGTH = 1024  # a longer one is kept as the rows of one tensor
 
 
-class _NotUnrollableError(Exception):
-    """Whether the loop goes on is known only at run time."""
+@dataclass
+class Lessons:
+    """What trials have shown of a loop. Without them, each attempt at an outer loop would repeat all inner trials."""
+
+    unrolls: bool = True
+    only_appends: bool = True
+    varying_axes: dict[int, set[int]] = field(default_factory=dict)  # by carried value
+    off_host: set[int] = field(default_factory=set)
 
 
-def loop(g: Builder, turns: Term | None, start: Term, carried: Sequence[Any], body: Body) -> list[Any]:
+def lessons_of(g: Builder, carried: Sequence[Any]) -> Lessons:
+    def outline(value: Any) -> Hashable:
+        if not isinstance(value, Value):
+            return type(value).__name__
+        return steers(value), tuple(size if isinstance(size, int) else None for size in value.shape)
+
+    lessons: Lessons = g.loop_lessons.setdefault((g.place, *g.output_names, *map(outline, carried)), Lessons())
+    return lessons
+
+
+def loop(g: Builder, turns: Term | None, start: Term, carried: Sequence[Value], body: Body) -> list[Any]:
     """Run `body` at most `turns` times, while it and `start` say so. Returns the carried values, then the stacks."""
-    only_tensors = all(isinstance(value, Value) for value in carried)
     # Unrolling loops within loops would multiply the nodes.
-    most = MAX_SEQUENCE_LENGTH if not only_tensors else 1 if g.scope.turns else UNROLLED_TURNS
-    if start is True and isinstance(turns, int) and 0 < turns <= most:
-        with contextlib.suppress(_NotUnrollableError):
-            with g.inside(g.scope.child()):  # a trial, which leaves nothing behind
-                _unroll(g, turns, carried, body)
-            return _unroll(g, turns, carried, body)
-    if not only_tensors:
-        return _appending(g, turns, start, carried, body)
-    carries = [_Carry(value, steers(value)) for value in carried]
-    while (results := _attempt(g, turns, start, carries, body)) is None:
-        pass
-    return results
+    results = unrolled(g, turns, start, carried, body, 1 if g.scope.turns else UNROLLED_TURNS)
+    return repeated(g, turns, start, carried, body) if results is None else results
 
 
-def _appending(g: Builder, turns: Term | None, start: Term, carried: Sequence[Any], body: Body) -> list[Any]:
-    """A sequence that starts empty and gains an item a turn is a stacked output by another name."""
-    lists = [at for at, value in enumerate(carried) if not isinstance(value, Value)]
-    remedy = "fix the number of turns with import --dim or --const"
-    cause = "with a dynamic number of turns, it can only append one item a turn to sequences that start empty"
-    if any(carried[at] != TensorSequence(()) for at in lists):
-        g.refuse(cause, remedy)
-
-    def turn(number: Term, tensors: Sequence[Any]) -> tuple[Term, Sequence[Any], Sequence[Value]]:
-        values = list(tensors)
-        for at in lists:
-            values.insert(at, GrowingSequence())
-        going, following, rows = body(number, values)
-        if any(not isinstance(following[at], GrowingSequence) or len(following[at].appended) != 1 for at in lists):
-            g.refuse(cause, remedy)
-        tensors = [value for at, value in enumerate(following) if at not in lists]
-        return going, tensors, [*rows, *(following[at].appended[0] for at in lists)]
-
-    results = loop(g, turns, start, [value for value in carried if isinstance(value, Value)], turn)
-    results, stacks = results[: -len(lists)], results[-len(lists) :]
-    for at, stack in zip(lists, stacks, strict=True):
-        results.insert(at, StackedSequence(stack))
-    return results
-
-
-def _unroll(g: Builder, turns: int, carried: Sequence[Any], body: Body) -> list[Any]:
-    rows, outer = [], g.scope.turns
+def unrolled(
+    g: Builder, turns: Term | None, start: Term, carried: Sequence[Any], body: Body, most: int
+) -> list[Any] | None:
+    """The loop as straight-line work; or nothing, if it is longer than `most` turns or only a run can tell its end."""
+    lessons = lessons_of(g, carried)
+    if not (lessons.unrolls and start is True and isinstance(turns, int) and 0 < turns <= most):
+        return None
+    rows, outer, take_back = [], g.scope.turns, g.scope.checkpoint()
     for turn in range(turns):
         g.scope.turns = (*outer, turn)
-        going, carried, stacked = body(turn, carried)
-        g.scope.turns = outer
-        rows.append([g.unsqueeze(value, [0]) for value in stacked])
+        try:
+            going, carried, stacked = body(turn, carried)
+        finally:
+            g.scope.turns = outer
+        rows.append([g.unsqueeze(likeliest(g, value), [0]) for value in stacked])
         if isinstance(going, Expr):
-            raise _NotUnrollableError
+            lessons.unrolls = False
+            take_back()
+            return None
         if not going:
             break
     return [*carried, *(g.concat(column, 0) for column in zip(*rows, strict=True))]
+
+
+def repeated(g: Builder, turns: Term | None, start: Term, carried: Sequence[Value], body: Body) -> list[Any]:
+    """The loop as one of the host program."""
+    lessons = lessons_of(g, carried)
+    carries = [
+        _Carry(value, steers(value) and at not in lessons.off_host, lessons.varying_axes.setdefault(at, set()))
+        for at, value in enumerate(carried)
+    ]
+    while (results := _attempt(g, turns, start, carries, body)) is None:
+        lessons.off_host |= {at for at, carry in enumerate(carries) if not carry.on_host}
+    return results
 
 
 @dataclass
@@ -90,7 +90,7 @@ class _Carry:
 
     first: Value
     on_host: bool
-    varying_axes: set[int] = field(default_factory=set)
+    varying_axes: set[int]
 
     def declare(self, g: Builder) -> Value:
         first = self.first
@@ -123,6 +123,8 @@ def _attempt(g: Builder, turns: Term | None, start: Term, carries: Sequence[_Car
         if turns is not None:
             scope.required[turn < turns] = None
         goes_on, following, rows = body(turn, held)
+        following = [likeliest(g, value, _has_rank_of(own)) for value, own in zip(following, held, strict=True)]
+        rows = [likeliest(g, row) for row in rows]
     if any([carry.learn(g, *pair) for carry, *pair in zip(carries, held, following, strict=True)]):  # noqa: C419
         return None
     if turns is None and goes_on is True:
@@ -137,7 +139,7 @@ def _attempt(g: Builder, turns: Term | None, start: Term, carries: Sequence[_Car
     }
     counted = turns is not None and start is True and goes_on is True and not kept
     count = expr.maximum(turns, 0) if counted and turns is not None else turn
-    stacks = [g.new_value([count, *(kept.get(size, size) for size in row.shape)], row.dtype) for row in rows]  # type: ignore[arg-type]
+    stacks = [g.new_value([count, *(kept.get(size, size) for size in row.shape)], row.dtype) for row in rows]
     with g.inside(scope):
         for size, symbol in kept.items():
             g.require(
@@ -155,6 +157,10 @@ def _attempt(g: Builder, turns: Term | None, start: Term, carries: Sequence[_Car
         g.step(Allocate(stack.name, stack.size if counted else 0))
     g.step(Loop(going if turns is None else going & (turn < turns), tuple(scope.items)))
     return [*held, *stacks]
+
+
+def _has_rank_of(value: Value) -> Callable[[Any], bool]:
+    return lambda other: isinstance(other, Value) and other.rank == value.rank
 
 
 def _set(g: Builder, held: Sequence[Value], values: Sequence[Value], assigned: dict[Expr, Term]) -> None:

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from ..ir import expr, recipes
-from ..ir.bounds import interval
 from ..ir.expr import Expr, Operand, Term
 from ..ir.indexing import Lambda
 from ..ir.program import Attribute, Shape
@@ -20,8 +19,10 @@ from . import folding, narrowing
 from .dimensions import Dimensions
 from .emitter import Emitter
 from .value import CONSTANT_ELEMENTS, Value, fits, static
+from .witness import has_witness
 
 CONCAT_INPUTS = 6  # with the output and the status word, WebGPU's 8 bindings
+_FEW_PIXELS = 8
 
 
 class Mover(Emitter):
@@ -73,6 +74,7 @@ class Mover(Emitter):
 
     def same(self, first: Term, second: Term, what: str = "sizes") -> Term:
         """Require two sizes to be equal, and return the simpler one. `conform` then puts it in a value's shape."""
+        self.dimensions.believe_names(first, second)
         self.require(expr.eq(first, second), what + " must be equal, but are {} and {}", first, second)
         return min(first, second, key=lambda size: sum(1 for _ in nodes(size)))
 
@@ -92,40 +94,39 @@ class Mover(Emitter):
         return tuple(functools.reduce(self._broadcast_sizes, column) for column in columns)
 
     def _broadcast_sizes(self, first: Term, second: Term) -> Term:
-        """A size that an input gives directly may turn out to be 1. Sizes computed from the same inputs must agree."""
+        """Either size may turn out to be 1. That costs index arithmetic, so only where some input makes it so."""
         if first == second or second == 1:
             return first
         if first == 1:
             return second
-        cause = "the sizes {} and {} do not broadcast"
-        small, large = sorted((first, second), key=self._firmness)
-        if isinstance(small, int) or not self._may_stretch(small, large):
-            self.require(expr.eq(first, second), cause, first, second)
-            return min(first, second, key=lambda size: sum(1 for _ in nodes(size)))
-        self.preferred.append(expr.eq(first, second) | (interval(small)[1] <= 1))
-        if self._firmness(small) < self._firmness(large):
-            self.require(expr.eq(first, second) | expr.eq(small, 1), cause, first, second)
-            return large
         parts = [self._joined.get(size, frozenset([expr.wrap(size)])) for size in (first, second)]
-        if not (parts[0] <= parts[1] or parts[1] <= parts[0]):
-            self.require(expr.eq(first, second) | expr.eq(first, 1) | expr.eq(second, 1), cause, first, second)
+        if parts[0] <= parts[1] or parts[1] <= parts[0]:
+            return second if parts[0] <= parts[1] else first
+        equal = expr.eq(first, second)
+        is_meant_equal = self.dimensions.believe_names(first, second) or self._is_skip_connection(first, second)
+        pairs = [] if is_meant_equal else [(first, second), (second, first)]
+        stretching = [size for size, other in pairs if self.is_possible(_stretches(size, other))]
+        cause = "the sizes {} and {} do not broadcast"
+        if any(isinstance(size, Expr) and size not in stretching for size in (first, second)):
+            cause += " to a size that the model takes"
+        self.require(equal | expr.any_of(expr.eq(size, 1) for size in stretching), cause, first, second)
+        if not stretching:
+            return min(first, second, key=lambda size: sum(1 for _ in nodes(size)))
+        if has_witness(equal & (first > 1), ()):
+            self.preferred.append(equal)
+        if len(stretching) == 1:
+            return second if stretching[0] == first else first
         ordered: list[Term] = [*sorted(parts[0] | parts[1], key=lambda size: size.digest)]
         joined = functools.reduce(lambda a, b: expr.select(expr.eq(b, 1), a, b), ordered)
         self._joined[joined] = parts[0] | parts[1]
         return joined
 
-    def _firmness(self, size: Term) -> int:
-        """Of two sizes, the less firm one is the one that may stretch."""
-        if isinstance(size, int):
-            return 3
-        is_value = size.op == "max" and all(each.value[1] is None for each in symbols(size))  # see `sizes`
-        return 0 if interval(size)[1] <= 1 else 1 if size.op == "symbol" or is_value or size in self._joined else 2
-
-    def _may_stretch(self, small: Expr, large: Term) -> bool:
-        if expr.eq(small, 1) is False:
-            return self._firmness(large) == 1 and expr.eq(large, 1) is not False
-        related = not set(symbols(small)).isdisjoint(symbols(large))
-        return not related or self._firmness(small) == 0 or self._firmness(large) == 1
+    def _is_skip_connection(self, first: Term, second: Term) -> bool:
+        """A feature map beside its upsampled half broadcasts only at one pixel, and allowing that undoes a fusion."""
+        if not self.dimensions.has_convolution or len(symbols(first)) != 1 or symbols(first) != symbols(second):
+            return False
+        stretches_far = (expr.eq(first, 1) & (second > _FEW_PIXELS)) | (expr.eq(second, 1) & (first > _FEW_PIXELS))
+        return has_witness(expr.eq(first, second) & (first > _FEW_PIXELS), ()) and not has_witness(stretches_far, ())
 
     def stretch(self, x: Value, leading: Shape, trailing: Shape = ()) -> Value:
         """`x` with each size either 1 or that of the broadcast shape `leading`, followed by the sizes `trailing`."""
@@ -150,7 +151,12 @@ class Mover(Emitter):
 
     def expand(self, x: Value, shape: Sequence[Term]) -> Value:
         """`x` broadcast against `shape`."""
-        full = self.broadcast_shapes(x.shape, self.sizes(shape))
+        result = self._expanded(x, self.broadcast_shapes(x.shape, self.sizes(shape)))
+        if result is not x:
+            result.fill = x if x.size == 1 else x.fill
+        return result
+
+    def _expanded(self, x: Value, full: Shape) -> Value:
         x = self.stretch(x, full)
         if [size for size in full if size != 1] == [size for size in x.shape if size != 1]:
             return self.reshape(x, full)
@@ -271,6 +277,12 @@ class Mover(Emitter):
             return x[(*index[:axis], at if in_range else self.position(at, size), *index[end:])]
 
         return _moved(x, self.compute(shape, x.dtype, element, op="take"))
+
+
+def _stretches(size: Term, other: Term) -> Term:
+    """Sizes such as `n` and `n - n % 2` are 1 and 0 for the smallest input, which is not worth slower indices."""
+    is_related = not set(symbols(size)).isdisjoint(symbols(other))
+    return expr.eq(size, 1) & (other > 1 if is_related and has_witness(size > 1, ()) else expr.ne(other, 1))
 
 
 def _moved(source: Value, result: Value) -> Value:

@@ -44,19 +44,19 @@ def needed_nodes(
     pending = sources(outputs, "the graph's outputs")
     while pending:
         if (position := pending.pop()) not in reads:
-            reads[position] = sources(_names_read(nodes[position]), describe_node(nodes[position]))
+            reads[position] = sources(names_read(nodes[position]), describe_node(nodes[position]))
             pending += reads[position]
     return [nodes[position] for position in _sorted(reads, nodes)]
 
 
-def _names_read(node: onnx.NodeProto) -> Iterator[str]:
+def names_read(node: onnx.NodeProto) -> Iterator[str]:
     """Its inputs, and what its subgraphs take from outside."""
     yield from node.input
     for graph in subgraphs(node):
         own = {each.name for each in graph.input} | {each.name for each in graph.initializer}
         own |= {each.values.name for each in graph.sparse_initializer}
         own |= {name for inner in graph.node for name in inner.output}
-        names = [*(name for inner in graph.node for name in _names_read(inner)), *(each.name for each in graph.output)]
+        names = [*(name for inner in graph.node for name in names_read(inner)), *(each.name for each in graph.output)]
         yield from dict.fromkeys(name for name in names if name not in own)
 
 

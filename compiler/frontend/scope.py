@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from ..ir.expr import Expr, Term
@@ -22,6 +23,7 @@ class Scope:
     on_host: ChainMap[str, Array | None] = field(default_factory=ChainMap)  # tensors' elements, where the host has them
     halves: ChainMap[str, tuple[Value, Value]] = field(default_factory=ChainMap)  # those emitted on demand
     named: ChainMap[Expr, Expr] = field(default_factory=ChainMap)  # long expressions -> their symbols
+    possible: ChainMap[Term, bool] = field(default_factory=ChainMap)  # see `Emitter.is_possible`
     turns: tuple[Term, ...] = ()  # of the loops around it, outermost first
 
     def child(self) -> Scope:
@@ -31,8 +33,24 @@ class Scope:
             on_host=self.on_host.new_child(),
             halves=self.halves.new_child(),
             named=self.named.new_child(),
+            possible=self.possible.new_child(),
             turns=self.turns,
         )
+
+    def checkpoint(self) -> Callable[[], None]:
+        """A function that takes back all that is emitted from now on."""
+        items, nodes, turns = len(self.items), list(self.nodes), self.turns
+        tables = [table for table in vars(self).values() if isinstance(table, ChainMap)]
+        saved = [dict(table.maps[0]) for table in tables]
+
+        def restore() -> None:
+            del self.items[items:]
+            self.nodes, self.turns = nodes, turns
+            for table, own in zip(tables, saved, strict=True):
+                table.maps[0].clear()
+                table.maps[0].update(own)
+
+        return restore
 
     def close_region(self) -> None:
         if self.nodes:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import get_args
 
 import numpy as np
@@ -15,6 +17,7 @@ from webgpu_compile.runtime.names import suggest
 
 from ..ir import expr
 from ..ir.expr import Expr
+from ..ir.namesakes import namesake, stated_name
 from ..ir.recipes import Array
 from ..options import ImportOptions
 from . import folding
@@ -24,6 +27,7 @@ from .value import HOST_ELEMENTS, Value, fits, static
 from .wide.tensors import from_buffer
 
 _NO_NAME = ("", "?", "*", "-1", "None")  # exporters write these for sizes that have nothing to do with each other
+_FEW_INPUTS = 4
 
 
 @dataclass(frozen=True)
@@ -50,9 +54,9 @@ def check_names(names: Iterable[str], known: Collection[str], flag: str, what: s
 
 def apply_options(inputs: Sequence[Declared], options: ImportOptions) -> tuple[list[Declared], Dimensions]:
     """The inputs with every size a number or a unique name, and the bounds that the options put on those names."""
-    names = [each.name for each in inputs]
-    check_names(options.shapes, names, "--shape", "input")
-    check_names(options.consts, names, "--const", "input")
+    input_names = [each.name for each in inputs]
+    check_names(options.shapes, input_names, "--shape", "input")
+    check_names(options.consts, input_names, "--const", "input")
     fixed = {name: array.shape for name, array in options.consts.items()} | options.shapes
     named = [_named(each, fixed.get(each.name)) for each in inputs]
     dimensions = Dimensions()
@@ -67,10 +71,43 @@ def apply_options(inputs: Sequence[Declared], options: ImportOptions) -> tuple[l
         if not 0 <= low <= high < 2**31:
             raise ModelError(f"{low}..{high} is not a range of sizes", where=f"--dim {name}")
         dimensions.bounds[name] = (low, high)
+    named = _told_apart(named)
+    names = [size for each in named for size in each.shape or () if isinstance(size, str)]
+    dimensions.bounds |= {
+        name: dimensions.bounds[stated_name(name)] for name in names if stated_name(name) in options.dims
+    }
     for each in named:
         if each.name in fixed:
             _fix_shape(each, tuple(fixed[each.name]), dimensions)
+    shaped = {size for each in named if each.name in fixed for size in each.shape or ()}
+    spread = {stated_name(name): dimensions.bounds[name] for name in reversed(names) if name in shaped}
+    dimensions.bounds |= {
+        name: spread[stated_name(name)] for name in names if name not in shaped and stated_name(name) in spread
+    }
     return named, dimensions
+
+
+def _told_apart(inputs: Sequence[Declared]) -> list[Declared]:
+    """A dimension for each axis: exporters reuse a name for sizes that differ, and onnxruntime lets them."""
+    owners: dict[str, dict[tuple[str, int], int]] = defaultdict(dict)
+
+    def own_name(name: str, owner: tuple[str, int]) -> str:
+        return namesake(name, owners[name].setdefault(owner, len(owners[name]) + 1))
+
+    def told_apart(declared: Declared) -> Declared:
+        # The caches of all layers stay alike, or no two layers could share a kernel.
+        alike = [each for each in inputs if _family(each.name) == _family(declared.name)]
+        is_cache = len(alike) > _FEW_INPUTS or any(word in declared.name.lower() for word in ("past", "cache"))
+        owner = _family(declared.name) if is_cache else declared.name
+        sizes = enumerate(declared.shape or ())
+        return replace(declared, shape=tuple(own_name(s, (owner, at)) if isinstance(s, str) else s for at, s in sizes))
+
+    return list(map(told_apart, inputs))
+
+
+def _family(name: str) -> str:
+    """An input's name without what tells one layer's cache from another."""
+    return re.sub(r"\d+|key|value|(?<![a-z])[kv](?![a-z])", "", name.lower())
 
 
 def _named(declared: Declared, fixed: Sequence[int] | None) -> Declared:
@@ -94,7 +131,9 @@ def _fix_shape(declared: Declared, shape: tuple[int, ...], dimensions: Dimension
         if isinstance(name, str):
             low, high = dimensions.bounds.get(name, (0, None))
             if size < low or (high is not None and size > high):
-                raise ModelError(f"its shape makes {name!r} {size}, which another option rules out", where=where)
+                raise ModelError(
+                    f"its shape makes {stated_name(name)!r} {size}, which another option rules out", where=where
+                )
             dimensions.bounds[name] = (size, size)
 
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from ..ir import expr
 from ..ir.evaluate import evaluate
 from ..ir.expr import Expr, Term
+from ..ir.namesakes import stated_name
 from ..ir.rewrite import nodes, symbols
 from .emitter import Emitter
 from .value import Value
@@ -21,11 +22,14 @@ _REPAIRS = 32
 
 def typical_sizes(g: Emitter, inputs: Sequence[Value]) -> dict[str, int]:
     guesses: dict[Expr, int] = {}
+    by_stated_name: dict[str, int] = {}
     has_cache = any("past" in (value.input_name or "") for value in inputs)
     for value in inputs:
         for axis, size in enumerate(value.shape):
             if isinstance(size, Expr) and size.op == "symbol":
-                guesses.setdefault(size, _within(size, _guess(size.name, axis, value, has_cache)))
+                guess = _guess(size.name, axis, value, has_cache)
+                guess = guess if guess == 2 * LENGTH else by_stated_name.setdefault(stated_name(size.name), guess)
+                guesses.setdefault(size, _within(size, guess))
     for value in inputs:
         own = symbols(*value.shape)
         while own and evaluate(value.size, _by_name(guesses)) > _INPUT_ELEMENTS:
@@ -34,10 +38,16 @@ def typical_sizes(g: Emitter, inputs: Sequence[Value]) -> dict[str, int]:
             own = [each for each in own if guesses[each] > max(each.value[1], 1)]
     conditions = [each for each in dict.fromkeys([*g.main_scope.required, *g.preferred]) if isinstance(each, Expr)]
     _repair(guesses, [each for each in conditions if guesses.keys() >= set(symbols(each))])
-    sizes = _by_name(guesses)
+    sizes = _by_name({symbol: size for symbol, size in guesses.items() if not _follows_namesake(symbol, guesses)})
     for name, hint in g.symbol_hints.items():
         sizes[name] = int(evaluate(expr.cast(hint, "index"), sizes, default=1))
     return sizes
+
+
+def _follows_namesake(symbol: Expr, guesses: dict[Expr, int]) -> bool:
+    """Whether it has the bounds and size of the first dimension of its name, and so needs no entry of its own."""
+    first = expr.symbol(stated_name(symbol.name), *symbol.value[1:])
+    return first is not symbol and guesses.get(first) == guesses[symbol]
 
 
 def _guess(name: str, axis: int, value: Value, has_cache: bool) -> int:

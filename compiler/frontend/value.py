@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ..ir import expr
 from ..ir.expr import Expr, Term
@@ -45,6 +45,7 @@ class Value:
     derivation_depth: int = 0
     reshaped: Value | None = None  # the GPU tensor of fixed shape that holds the same elements in the same order
     halves: Halves | None = None
+    fill: Value | None = None  # the one-element value that every element repeats
     input_name: str | None = None  # the input whose elements these are, however they were moved
 
     __array_ufunc__ = None
@@ -122,10 +123,33 @@ class StackedSequence:
 
 
 @dataclass(frozen=True)
+class RaggedSequence:
+    """The same, for items that may differ in size."""
+
+    elements: Value  # each item's, flat, one item after another
+    table: Value  # int32, a row an item: its sizes on the axes where `sizes` has None
+    sizes: tuple[Term | None, ...]
+
+
+@dataclass(frozen=True)
 class GrowingSequence:
     """Inside a loop, a carried sequence: only what this turn has appended can be seen."""
 
-    appended: tuple[Value, ...] = ()
+    origin: int  # which of the carried values it is
+    items: tuple[Value, ...] = ()
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A result whose rank or structure a condition decides at run time. Each side exists only when it is chosen."""
+
+    condition: Term
+    then: Any
+    otherwise: Any
+
+    @property
+    def count(self) -> int:
+        return sum(side.count if isinstance(side, Choice) else 1 for side in (self.then, self.otherwise))
 
 
 def static(shape: Shape) -> tuple[int, ...] | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections import ChainMap
+from collections import ChainMap, deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -16,12 +16,14 @@ from webgpu_compile.runtime.errors import ModelError
 from ..ir.program import WeightOperand
 from ..onnx_edit import first_output, subgraphs
 from ..params.sources import OpenedModel
+from .branches import decided
 from .builder import Builder
 from .emitter import ConstraintError
+from .forks import Fork
 from .ordering import describe_node, needed_nodes
 from .registry import Converter, converters, find_converter
 from .schemas import check_node, find_schema, function_body, has_body, opsets_of
-from .value import Value
+from .value import Choice, Value
 from .wide.routing import Conversion
 
 MAX_NODES = 200_000  # with functions expanded and short loops unrolled
@@ -68,6 +70,7 @@ class Frame:
     attributes: Mapping[str, onnx.AttributeProto] = field(default_factory=dict)  # of the function that is running
     depth: int = 0
     where: str | None = None  # in an operator's function body, the model's own node
+    copies: int = 1  # how many times forks convert these nodes
 
 
 @dataclass(frozen=True)
@@ -127,24 +130,45 @@ class Walk:
         if frame.depth > MAX_NESTING:
             cause = f"subgraphs and functions are nested more than {MAX_NESTING} deep, which is the limit"
             raise _LimitError(cause, where=self.g.place, remedy="check that no function calls itself")
-        self.converted += len(nodes) + 1
-        if self.converted > MAX_NODES:
-            raise _too_many_nodes()
-        for node in needed_nodes(nodes, outputs, frame.names):
-            results = self._attempt(node, frame)
-            frame.names.update(
-                zip(node.output, [_FAILED] * len(node.output) if results is None else results, strict=False)
-            )
-        values = [self._lookup(name, frame) for name in outputs]
-        if any(value is _FAILED for value in values):
+        self.count(len(nodes) + 1)
+        self.in_order(needed_nodes(nodes, outputs, frame.names), outputs, frame)
+        values = [self.lookup(name, frame) for name in outputs]
+        if any(map(self.has_failed, values)):
             raise _SubgraphFailedError
         return values
 
-    def _lookup(self, name: str, frame: Frame) -> Any:
+    def count(self, nodes: int) -> None:
+        self.converted += nodes
+        if self.converted > MAX_NODES:
+            raise _too_many_nodes()
+
+    def in_order(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str], frame: Frame) -> None:
+        """Convert the nodes, and put at least the values `outputs` in the frame."""
+        pending = deque(nodes)
+        while pending:
+            node = pending[0]
+            choices = [name for name in node.input if isinstance(decided(self.g, frame.names.get(name)), Choice)]
+            if choices and node.op_type != "Identity":
+                pending = deque(Fork(self, choices[0], pending, outputs, frame).convert())
+            elif (results := self._attempt(pending.popleft(), frame)) is None:
+                self.give_up([node], [], frame)
+            else:
+                frame.names.update(zip(node.output, results, strict=False))
+
+    def give_up(self, nodes: Sequence[onnx.NodeProto], problems: Sequence[ModelError], frame: Frame) -> None:
+        frame.names.update((name, _FAILED) for node in nodes for name in node.output)
+        for problem in problems:
+            self.problems.setdefault((problem.where, problem.cause), problem)
+
+    @staticmethod
+    def has_failed(value: Any) -> bool:
+        return value is _FAILED
+
+    def lookup(self, name: str, frame: Frame) -> Any:
         value = frame.names[name] if name else None
         if isinstance(value, onnx.TensorProto | onnx.SparseTensorProto):
             value = frame.names[name] = self._constant(value)
-        return value
+        return decided(self.g, value)
 
     def _constant(self, tensor: onnx.TensorProto | onnx.SparseTensorProto) -> Value:
         if isinstance(tensor, onnx.TensorProto):
@@ -159,7 +183,7 @@ class Walk:
     def _attempt(self, node: onnx.NodeProto, frame: Frame) -> Sequence[Any] | None:
         """The node's outputs; or None, with its problem noted, so that one run finds them all."""
         g = self.g
-        with self._converting(node, frame):
+        with self.converting(node, frame):
             try:
                 return self._convert(node, frame)
             except _SubgraphFailedError:
@@ -177,7 +201,7 @@ class Walk:
         return None
 
     @contextlib.contextmanager
-    def _converting(self, node: onnx.NodeProto, frame: Frame) -> Iterator[None]:
+    def converting(self, node: onnx.NodeProto, frame: Frame) -> Iterator[None]:
         g = self.g
         outer = g.place, g.opset, g.output_names, g.node_path
         g.node_path += (first_output(node),)
@@ -204,7 +228,7 @@ class Walk:
         for attribute in node.attribute if converter else ():
             if converter and not converter.takes(attribute.name):
                 g.refuse(f"the attribute {attribute.name!r} of {node.op_type} is not supported")
-        inputs = [self._lookup(name, frame) for name in node.input]
+        inputs = [self.lookup(name, frame) for name in node.input]
         if any(value is _FAILED for value in inputs):
             self._survey(node, frame)
             return None

@@ -18,6 +18,7 @@ from webgpu_compile.runtime.errors import BundleError
 from ..browser.runtime_files import runtime_files, runtime_sources
 from ..ir.evaluate import evaluate
 from ..ir.expr import Expr, Term
+from ..ir.namesakes import as_stated
 from ..ir.program import Function, Input, Output, Program
 from ..ir.rewrite import symbols
 from ..kernels.family import UNKNOWN_SIZE, Workload
@@ -79,8 +80,11 @@ def build_bundle(
 
 
 def _describe_function(name: str, function: Function, buffers: tuple[int, ...]) -> bundle.Function:
+    def shape(item: Input | Output) -> list[Term]:
+        return [as_stated(size, but=function.typical) for size in item.shape]
+
     def tensor(item: Input | Output) -> dict[str, object]:
-        return {"name": item.name, "dtype": item.dtype, "shape": tuple(map(_axis, item.shape)), "wide": item.is_wide}
+        return {"name": item.name, "dtype": item.dtype, "shape": tuple(map(_axis, shape(item))), "wide": item.is_wide}
 
     inputs = [
         tensor(item) | {"values": len(item.values), "indexLimit": item.index_limit, "isSeed": item.is_seed}
@@ -90,7 +94,7 @@ def _describe_function(name: str, function: Function, buffers: tuple[int, ...]) 
         bundle.Dimension(
             symbol.name, symbol.value[1] or 0, symbol.value[2], evaluate(symbol, function.typical, UNKNOWN_SIZE)
         )
-        for symbol in symbols(*(size for item in function.inputs for size in item.shape))
+        for symbol in symbols(*(size for item in function.inputs for size in shape(item)))
     ]
     return bundle.Function(
         name,

@@ -27,21 +27,22 @@ _VECTOR = re.compile(r"(?:vec([234])<[fiu]32>|[fiu]32|atomic<[iu]32>)")
 
 
 def declared_limits(program: Program, variants: Variants, target: Mapping[str, int]) -> tuple[dict[str, int], bool]:
-    """The limits, and whether some tensor's size has no bound."""
+    """The limits that every run needs, and whether some run may need larger buffers.
+
+    A size's upper bound is never demanded, since it may be far above any real input.
+    """
     limits = dict(DEFAULT_LIMITS)
     plans = [variant.plan for each in variants for variant in each]
     for dispatch in (dispatch for plan in plans for dispatch in (*plan.setup, *plan.dispatches)):
         for name, value in _shader_needs(dispatch):
             limits[name] = max(limits[name], target.get(name, 0) if value is None else value)
 
-    largest, unbounded = max(map(parameter_bytes, program.parameters.values()), default=0), False
+    largest, most = max(map(parameter_bytes, program.parameters.values()), default=0), 0.0
     for words, is_certain in _tensor_sizes(program, variants):
         low, high = (4 * bound for bound in interval(words))
-        if high <= (LARGEST_BUFFER_BYTES if is_certain else DEFAULT_LIMITS["maxStorageBufferBindingSize"]):
-            largest = max(largest, int(high))
-        else:
-            unbounded = True
-            largest = max(largest, int(min(max(low, 0), LARGEST_BUFFER_BYTES)) if is_certain else 0)
+        most = max(most, high)
+        if is_certain:
+            largest = max(largest, int(min(max(low, 0), LARGEST_BUFFER_BYTES)))
     largest += -largest % 16
     if largest > max(target.get("maxStorageBufferBindingSize", 0), limits["maxStorageBufferBindingSize"]):
         log.warning(
@@ -49,7 +50,8 @@ def declared_limits(program: Program, variants: Variants, target: Mapping[str, i
             "devices that lack it will refuse the bundle",
             math.ceil(largest / 2**20),
         )
-    return limits | {name: max(limits[name], largest) for name in _BUFFER_LIMITS}, unbounded
+    limits |= {name: max(limits[name], largest) for name in _BUFFER_LIMITS}
+    return limits, most > limits["maxStorageBufferBindingSize"]
 
 
 def _tensor_sizes(program: Program, variants: Variants) -> Iterator[tuple[Term, bool]]:

@@ -57,7 +57,13 @@ class StepCompiler:
         last = self._block
         for index, output in enumerate(function.outputs):
             axes = [f"(call $unsigned {last.value(size)})" for size in word_shape(output)]
-            last.command(Opcode.OUTPUT, word(index), self._number(output.buffer), word(0), *axes)
+            place = (word(index), self._number(output.buffer), word(0))
+            if output.rank is None:
+                last.command(Opcode.OUTPUT, *place, *axes)
+                continue
+            for rank in range(len(output.shape) + 1):
+                with last.when(last.value(expr.eq(output.rank, rank))):
+                    last.command(Opcode.OUTPUT, *place, *axes[:rank], *axes[len(output.shape) :])
         # A fault takes its values from the same place, so the lengths come when nothing can fail any more.
         self._module.value_count = max(self._module.value_count, len(function.states))
         for state in function.states:

@@ -168,7 +168,7 @@ def _limits(description: Description) -> Listing:
         for name, needed in _raised_limits(description).items()
     ]
     if description.unbounded:
-        rows.append(("buffer sizes", "the adapter's largest, as some size has no bound (see import --dim)", ""))
+        rows.append(("buffer sizes", "the adapter's largest, as a tensor may outgrow these (see import --dim)", ""))
     return Listing("Limits to request", ("limit", "value", "every device has"), rows)
 
 

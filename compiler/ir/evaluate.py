@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from . import expr
 from .expr import Expr, Term
+from .namesakes import stated_name
 from .rewrite import rewrite
 
 
@@ -13,9 +14,10 @@ def specialize(term: Term, sizes: Mapping[str, float]) -> Term:
     """`term` with the symbols named in `sizes` fixed."""
 
     def fix(node: Expr) -> Term:
-        if node.op == "symbol" and node.name in sizes:
-            return expr.plain(expr.const(sizes[node.name], node.dtype))
-        return node
+        if node.op != "symbol":
+            return node
+        size = sizes.get(node.name, sizes.get(stated_name(node.name)))
+        return node if size is None else expr.plain(expr.const(size, node.dtype))
 
     return rewrite(term, rule=fix)
 

@@ -175,6 +175,7 @@ class Output:
     shape: Shape
     buffer: str
     is_wide: bool = False
+    rank: Term | None = None  # where a run decides it: how many of `shape`'s sizes count; the rest are 1
 
 
 def word_shape(item: Input | Output) -> Shape:

@@ -12,6 +12,7 @@ from webgpu_compile.runtime.errors import DeviceError, InputError
 from webgpu_compile.runtime.names import suggest
 
 from ..ir.evaluate import evaluate
+from ..ir.namesakes import as_stated
 from ..ir.program import Program
 from ..kernels import registry
 from ..kernels.target import Target
@@ -81,7 +82,7 @@ def tuning_sizes(program: Program, at: Mapping[str, int]) -> dict[str, int]:
     """Every dimension of the inputs and the caches: as in `at`, or else typical."""
     sizes: dict[str, int] = {}
     for function in program.functions.values():
-        extents = [extent for each in function.inputs for extent in each.shape]
+        extents = [as_stated(extent, but=function.typical) for each in function.inputs for extent in each.shape]
         for symbol in index_symbols(*extents, *(state.length for state in function.states)):
             size = evaluate(symbol, function.typical, default=1)
             if symbol.name in at and (size := at[symbol.name]) != evaluate(symbol, {}, default=size):

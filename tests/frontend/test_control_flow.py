@@ -49,19 +49,15 @@ def test_a_branch_on_data_runs_only_its_own_checks():
     assert_matches_reference(model, {"x": abs(X), "at": np.array([2])}, {"x": -abs(X), "at": np.array([9])})
 
 
-@pytest.mark.parametrize(
-    ("arm", "message"),
-    [("t = Squeeze(x, axes)", "different ranks"), ("t = Reshape(axes, two)", "cannot run")],
-)
-def test_a_branch_that_cannot_be_compiled_is_an_error_only_if_taken(arm, message):
-    model = model_from_text(f"""(float[n,2] x) => (y)
-        <int64[1] axes = {{0}}, int64[1] one = {{1}}, int64[1] two = {{2}}> {{
+def test_a_branch_that_cannot_run_is_an_error_only_if_taken():
+    model = model_from_text("""(float[n,2] x) => (y) <int64[1] one = {1}, int64[1] two = {2}> {
         n = Shape<end=1>(x)  single = Equal(n, one)
-        y = If(single) <then_branch = a () => (t) {{ {arm} }}, else_branch = b () => (e) {{ e = Neg(x) }}> }}""")
+        y = If(single) <then_branch = a () => (t) { t = Reshape(one, two) },
+            else_branch = b () => (e) { e = Neg(x) }> }""")
     x = random_array((3, 2))
     with compiled(model) as loaded:
         np.testing.assert_array_equal(loaded.run({"x": x})["y"], -x)
-        with pytest.raises(Error, match=message):
+        with pytest.raises(Error, match="cannot run"):
             loaded.run({"x": x[:1]})
 
 

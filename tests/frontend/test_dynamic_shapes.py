@@ -47,6 +47,32 @@ SCALED_SIZE = """(float[n] x) => (y) <float factor = {1.5}> {
             [{"h": 6, "w": 7}, {"h": 3, "w": 4}],
         ),
         ("(float[n] x) => (a, b) { a, b = Split<num_outputs=2>(x) }", [{"n": 5}, {"n": 4}]),
+        (
+            """(float[2,n] x) => (a, b, c) <int64[1] last = {-1}, int64[1] end = {9223372036854775807},
+                int64[1] zero = {0}, int64[1] four = {4}> {
+                final = Slice(x, last, end, last)  a = Sub(x, final)
+                sparse = Slice(x, zero, end, last, four)  b = Mul(sparse, x)  rest = Slice(x, four, end, last)
+                c = Sub(rest, final) }""",
+            [{"n": 4}, {"n": 1}, {"n": 0}],
+        ),
+        (
+            "(float[n] x, float[m] z) => (y) { twice = Concat<axis=0>(x, x)  y = Add(x, twice) }",
+            [{"n": 1}, {"n": 0}],
+        ),
+        (
+            "(float[n] x, float[m] z, float[k] w) => (y) { joined = Concat<axis=0>(x, z)  y = Sub(joined, w) }",
+            [{"n": 1, "m": 0, "k": 4}, {"n": 1, "m": 2, "k": 1}, {"n": 1, "m": 2, "k": 3}],
+        ),
+        (
+            """(float[n,6] x, float[k] z) => (y) <int64[1] rest = {-1}> {
+                k = Shape(z)  shape = Concat<axis=0>(k, rest)  y = Reshape(x, shape) }""",
+            [{"n": 2, "k": 0}, {"n": 2, "k": 3}],
+        ),
+        (
+            """(float[b,n,4] x) => (y) <int64[1] rest = {-1}> {
+                n = Shape<start=1, end=2>(x)  shape = Concat<axis=0>(n, rest)  y = Reshape(x, shape) }""",
+            [{"b": 2, "n": 0}, {"b": 2, "n": 3}],
+        ),
     ],
 )
 def test_one_build_serves_every_size(text, sizes):
@@ -68,6 +94,56 @@ def test_a_shape_that_breaks_a_constraint_names_the_input(text, sizes, message):
     model = model_from_text(text)
     with compiled(model) as loaded, pytest.raises(Error, match=message):
         loaded.run(random_inputs(model, **sizes))
+
+
+ATTENTION = """(float[b,s,8] q, float[b,s,8] k, float[b,1,s] mask) => (y) {
+    keys = Transpose<perm=[0,2,1]>(k)  scores = MatMul(q, keys)  masked = Add(scores, mask)  p = Softmax(masked)
+    y = MatMul(p, k) }"""
+
+
+@pytest.mark.parametrize(
+    ("text", "runs"),
+    [
+        (ATTENTION, [[(2, 3, 8), (2, 5, 8), (2, 1, 5)], [(1, 4, 8), (1, 4, 8), (1, 1, 4)]]),
+        ("(float[n,2] x, float[n,2] z) => (y) { y = Sub(x, z) }", [[(1, 2), (3, 2)], [(3, 2), (1, 2)], [(3, 2)] * 2]),
+        ("(float[n,n] x, float[n,n] z) => (y) { y = Concat<axis=0>(x, z) }", [[(2, 3), (4, 3)]]),
+        (
+            """(float[s,8] x, float[p,8] past, float[s] mask) => (y) { k = Concat<axis=0>(past, x)  keys = Transpose(k)
+                scores = MatMul(x, keys)  masked = Add(scores, mask)  w = Softmax(masked)  y = MatMul(w, k) }""",
+            [[(2, 8), (3, 8), (5,)], [(1, 8), (0, 8), (1,)]],
+        ),
+    ],
+)
+def test_one_name_may_stand_for_unequal_sizes(text, runs):
+    model = model_from_text(text)
+    names = [each.name for each in model.graph.input]
+    assert_matches_reference(model, *(dict(zip(names, map(random_array, shapes), strict=True)) for shapes in runs))
+
+
+def test_users_see_one_name_and_attention_keeps_plain_sizes():
+    model = model_from_text(ATTENTION)
+    assert "broadcast_to" not in operators(imported(model))
+    assert [each.shape[1] for each in imported(model, dims={"s": 7}).inputs[:2]] == [7, 7]
+    with compiled(model) as loaded:
+        (function,) = loaded.description.functions
+    assert [each.name for each in function.dimensions] == ["b", "s"]
+    assert function.inputs[1].shape == ("b", "s", 8)
+
+
+def test_a_broadcast_that_later_nodes_rule_out_is_not_compiled():
+    text = """(float[p,2] past, float[n,2] x, float[t,2] z) => (y) {
+        k = Concat<axis=0>(past, x)  sum = Add(k, z)  y = Concat<axis=1>(sum, k) }"""
+    graph = imported(model_from_text(text))
+    assert graph.outputs[0].shape == (graph.inputs[0].shape[0] + graph.inputs[1].shape[0], 4)
+    assert "select" not in repr([node.output.shape for region in graph.regions() for node in region.nodes])
+
+
+def test_a_skip_connection_keeps_plain_sizes():
+    text = """(float[1,2,h,4] x) => (y) <float[4] scales = {1, 1, 2, 1}> {
+        half = Conv<strides=[2,1]>(x, w)  up = Resize(half, , scales)  side = Conv(x, w)  y = Add(side, up) }"""
+    model = model_from_text(text, w=random_array((2, 2, 1, 1)))
+    with compiled(model) as loaded:
+        assert len(loaded.description.launches) == 2
 
 
 def test_a_long_chain_of_shape_arithmetic():

@@ -124,11 +124,11 @@ def test_refuses_a_tensor_past_32_bits(tmp_path, side):
 
 
 @pytest.mark.parametrize(
-    "high, words, unbounded",
-    [(100, 2**25, False), (2**26, 2**26, False), (None, 2**25, True)],
+    "low, high, words, unbounded",
+    [(0, 100, 2**25, False), (0, 10**9, 2**25, True), (0, None, 2**25, True), (2**26, 2**27, 2**26, True)],
 )
-def test_declares_the_limits_that_its_largest_shapes_need(tmp_path, caplog, high, words, unbounded):
-    size = expr.symbol("size", 0, high)
+def test_declares_the_limits_that_every_run_needs(tmp_path, caplog, low, high, words, unbounded):
+    size = expr.symbol("size", low, high)
     description = build_steps(tmp_path, [Input("x", "int32", (size,), "x")], [Output("y", "int32", (size,), "x")], [])
     assert (description.limits["maxStorageBufferBindingSize"], description.unbounded) == (4 * words, unbounded)
     assert ("maxStorageBufferBindingSize" in caplog.text) == (words > 2**25)

@@ -8,11 +8,12 @@ from typing import Any
 
 from ...ir.expr import Term
 from .. import folding
-from ..branches import branch
+from ..branches import branch, follow
 from ..builder import Builder
 from ..loops import loop
 from ..registry import converts
-from ..value import Value
+from ..sequence_loops import loop_with_sequences
+from ..value import Choice, Value
 from ..walk import Subgraph
 
 _ENDLESS = 2**31 - 1  # exporters write a while loop as one of INT64_MAX turns
@@ -23,8 +24,14 @@ def if_then_else(g: Builder, condition: Value, *, then_branch: Subgraph, else_br
     return branch(g, _truth(g, condition), then_branch, else_branch)
 
 
-def _truth(g: Builder, condition: Value) -> Term:
-    return g.host_value(g.cast(condition, "bool"))
+def _truth(g: Builder, condition: Value | Choice) -> Term:
+    def truth(value: Value) -> Term:
+        return g.host_value(g.cast(value, "bool"))
+
+    if isinstance(condition, Value):
+        return truth(condition)
+    (scalar,) = follow(g, condition, lambda each: [g.host_array(folding.objects([truth(each)], ()), "bool")])
+    return truth(scalar)
 
 
 @converts("Loop")
@@ -38,7 +45,8 @@ def repeat(
     g.require(limit is None or limit.dtype == "int64", "its number of turns must be of type int64")
     turns = None if limit is None else g.host_value(limit, hint=16)
     endless = isinstance(turns, int) and turns >= _ENDLESS
-    return loop(g, None if endless else turns, True if condition is None else _truth(g, condition), carried, turn)
+    run = loop if all(isinstance(value, Value) for value in carried) else loop_with_sequences
+    return run(g, None if endless else turns, True if condition is None else _truth(g, condition), carried, turn)
 
 
 @converts("Scan", since=9)

@@ -1,19 +1,19 @@
-"""Sequences and optionals inside a graph. Presence is settled at compile time, and so are most lengths."""
+"""Sequences and optionals inside a graph. A sequence is a list of values for as long as its length is known."""
 
 from __future__ import annotations
 
-from typing import Any, TypeAlias
+from typing import Any
 
 from ...ir import expr
 from ...ir.expr import Term
 from .. import folding
 from ..builder import Builder
-from ..loops import MAX_SEQUENCE_LENGTH
+from ..packing import AnySequence, Packed, count_of, locate, pack, spliced
 from ..registry import converts
-from ..value import GrowingSequence, StackedSequence, TensorSequence, Value
+from ..sequence_loops import MAX_SEQUENCE_LENGTH
+from ..value import HOST_ELEMENTS, GrowingSequence, RaggedSequence, StackedSequence, TensorSequence, Value, fits
+from .ragged import join_ragged, split_ragged
 from .selection import split_into
-
-AnySequence: TypeAlias = TensorSequence | StackedSequence | GrowingSequence
 
 
 @converts("SequenceEmpty", since=11)
@@ -28,56 +28,60 @@ def construct(g: Builder, *items: Value) -> TensorSequence:
 
 @converts("SequenceLength", since=11)
 def length(g: Builder, sequence: AnySequence) -> Value:
-    count = sequence.rows.shape[0] if isinstance(sequence, StackedSequence) else len(_items(g, sequence))
-    return g.host_array(folding.objects([count], ()))
+    return g.host_array(folding.objects([count_of(sequence)], ()))
 
 
 @converts("SequenceAt", since=11)
 def item_at(g: Builder, sequence: AnySequence, position: Value) -> Value:
-    if not isinstance(sequence, StackedSequence):
-        items = _items(g, sequence)
-        if position.recipe is not None or len({item.shape for item in items}) != 1:
-            return items[_position(g, items, position, len(items) - 1)]
-    return g.take(concatenate(g, sequence, axis=0, new_axis=1), g.reshape(position, ()), 0)
+    g.require(count_of(sequence) > 0, "its sequence is empty")
+    if isinstance(sequence, TensorSequence) and position.recipe is not None:
+        return sequence.items[int(_position(g, sequence, position, -1))]  # type: ignore[arg-type]
+    packed = pack(g, sequence)
+    if isinstance(packed, StackedSequence):
+        return g.take(packed.rows, g.reshape(position, ()), 0)
+    start, shape = locate(g, packed, _position(g, sequence, position, -1))
+    return g.reshape(g.slice(packed.elements, 0, start, expr.product(shape)), shape)
 
 
 @converts("SequenceInsert", since=11)
 def insert(g: Builder, sequence: AnySequence, item: Value, position: Value | None = None) -> AnySequence:
     if isinstance(sequence, GrowingSequence) and position is None:
-        return GrowingSequence((*sequence.appended, item))
-    if isinstance(sequence, StackedSequence) and position is None:
-        return StackedSequence(g.concat([sequence.rows, g.unsqueeze(item, [0])], 0))
-    items = _items(g, sequence)
-    at = _position(g, items, position, len(items))
-    return TensorSequence((*items[:at], item, *items[at:]))
+        return GrowingSequence(sequence.origin, (*sequence.items, item))
+    at = _position(g, sequence, position, 0)
+    if isinstance(sequence, TensorSequence) and isinstance(at, int):
+        return TensorSequence((*sequence.items[:at], item, *sequence.items[at:]))
+    return spliced(g, sequence, None if position is None else at, 0, [item])
 
 
 @converts("SequenceErase", since=11)
-def erase(g: Builder, sequence: AnySequence, position: Value | None = None) -> TensorSequence:
-    items = _items(g, sequence)
-    at = _position(g, items, position, len(items) - 1)
-    return TensorSequence(items[:at] + items[at + 1 :])
+def erase(g: Builder, sequence: AnySequence, position: Value | None = None) -> AnySequence:
+    g.require(count_of(sequence) > 0, "its sequence is empty")
+    at = _position(g, sequence, position, -1)
+    if isinstance(sequence, TensorSequence) and isinstance(at, int):
+        return TensorSequence(sequence.items[:at] + sequence.items[at + 1 :])
+    return spliced(g, sequence, at, 1, [])
 
 
-def _items(g: Builder, sequence: AnySequence) -> tuple[Value, ...]:
-    if not isinstance(sequence, TensorSequence):
-        g.refuse("it needs a sequence whose length is fixed", "fix the length with import --dim or --const")
-    return sequence.items
-
-
-def _position(g: Builder, items: tuple[Value, ...], position: Value | None, last: int) -> int:
-    (at,) = (last,) if position is None else g.ints(position, "its position")
-    g.require(-len(items) <= at <= last, "the position {} is out of range for a sequence of {}", at, len(items))
-    return at + len(items) if at < 0 else at
+def _position(g: Builder, sequence: AnySequence, position: Value | None, last: int) -> Term:
+    """Counted from the start. `last` is the highest position, and the default, as counted from the end."""
+    count = count_of(sequence)
+    at = count + last if position is None else g.host_value(position, hint=0)
+    g.require((at >= -count) & (at <= count + last), "the position {} is out of range for a sequence of {}", at, count)
+    return expr.select(at < 0, at + count, at)
 
 
 @converts("ConcatFromSequence", since=11)
 def concatenate(g: Builder, sequence: AnySequence, *, axis: int, new_axis: int = 0) -> Value:
-    if not isinstance(sequence, StackedSequence):
-        items = _items(g, sequence)
-        g.require(bool(items), "its sequence is empty")
-        return g.concat([g.unsqueeze(item, [axis]) if new_axis else item for item in items], axis)
-    g.require(sequence.rows.shape[0] > 0, "its sequence is empty")
+    g.require(count_of(sequence) > 0, "its sequence is empty")
+    if isinstance(sequence, TensorSequence):
+        return g.concat([g.unsqueeze(item, [axis]) if new_axis else item for item in sequence.items], axis)
+    packed: Packed | Value = pack(g, sequence)
+    if isinstance(packed, RaggedSequence):
+        packed = join_ragged(g, packed, None if new_axis else g.axis(axis, len(packed.sizes)))
+    return packed if isinstance(packed, Value) else _join_rows(g, packed, axis, new_axis)
+
+
+def _join_rows(g: Builder, sequence: StackedSequence, axis: int, new_axis: int) -> Value:
     axis = g.axis(axis, sequence.rows.rank - 1 + new_axis)
     stacked = g.transpose(sequence.rows, [*range(1, axis + 1), 0, *range(axis + 1, sequence.rows.rank)])
     shape = stacked.shape
@@ -92,17 +96,34 @@ def split_to_sequence(
 ) -> AnySequence:
     axis = g.axis(axis, x.rank)
     before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    if split is not None and split.rank:
+    part: Term
+    if split is None or not split.rank:
+        part = 1 if split is None else g.host_value(split)
+        g.require(part > 0, "its parts have the size {}", part)
+        count = expr.ceil_div(size, part)
+    elif split.recipe is not None or fits(split.shape, HOST_ELEMENTS):
         return TensorSequence(tuple(split_into(g, x, axis, g.host_values(split))))
-    part: Term = 1 if split is None else g.host_value(split)
-    g.require(part > 0, "its parts have the size {}", part)
-    count, drops_axis = expr.ceil_div(size, part), split is None and not keepdims
+    elif split.fill is not None:  # torch's repeat_interleave splits by a list of ones
+        part, count = g.host_value(split.fill), split.size
+        g.require(expr.eq(part * count, size), "its parts add up to {}, but the axis has {}", part * count, size)
+    else:
+        return _split_by_lengths(g, x, axis, g.cast(split, "int32"))
+    drops_axis = split is None and not keepdims
     if isinstance(count, int) and count <= MAX_SEQUENCE_LENGTH:
         items = split_into(g, x, axis, [expr.minimum(part, size - part * at) for at in range(count)])
         return TensorSequence(tuple(g.reshape(item, before + after) if drops_axis else item for item in items))
-    g.require(expr.eq(size % part, 0), "a dynamic size of {} must split into equal parts of {}", size, part)
-    parts = g.reshape(x, (*before, size // part, *([] if drops_axis else [part]), *after))
+    if split is not None and not split.rank and g.is_possible(expr.ne(size % part, 0)):
+        return split_ragged(g, x, axis, g.compute([count], "int32", lambda at: expr.minimum(part, size - part * at)))
+    g.require(expr.eq(size, count * part), "a dynamic size of {} must split into equal parts of {}", size, part)
+    parts = g.reshape(x, (*before, count, *([] if drops_axis else [part]), *after))
     return StackedSequence(g.transpose(parts, [axis, *range(axis), *range(axis + 1, parts.rank)]))
+
+
+def _split_by_lengths(g: Builder, x: Value, axis: int, lengths: Value) -> RaggedSequence:
+    total, least = g.host_values(g.concat([g.reduce(op, lengths, keepdims=True) for op in ("sum", "min")], 0))
+    g.require(expr.eq(total, x.shape[axis]), "its parts add up to {}, but the axis has {}", total, x.shape[axis])
+    g.require(least >= 0, "a part has the size {}", least)
+    return split_ragged(g, x, axis, lengths)
 
 
 @converts("Optional", since=15)

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
 from ...ir import expr
 from ...ir.bounds import interval
 from ...ir.expr import Expr, Term
 from ...ir.program import Assign
 from ...ir.rewrite import symbols
+from ..branches import branch, known_truth
 from ..builder import Builder
 from ..registry import converts
 from ..value import Value
+
+_OPEN_AXES = 5  # of a Squeeze with no axes; each doubles what follows it
 
 
 def given_axes(g: Builder, operand: Value | None, attribute: tuple[int, ...] | None) -> tuple[int, ...] | None:
@@ -22,19 +28,46 @@ def given_axes(g: Builder, operand: Value | None, attribute: tuple[int, ...] | N
 @converts("Reshape", since=5)
 def reshape(g: Builder, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
     wanted = list(g.host_values(shape))
-    if any(each.value[1] is None for each in symbols(*(size for size in wanted if interval(size)[0] < 0))):
+    if any(map(_may_be_inferred, wanted)):
         return g.reshape(x, _resolved_at_run_time(g, x, wanted, allowzero))
     if wanted.count(-1) > 1:
         g.refuse("its shape has more than one -1")
-    for axis, size in enumerate(wanted):
-        own = x.shape[axis] if axis < x.rank else 1
-        if size == 0 and not allowzero:
-            g.require(axis < x.rank, "a 0 in its shape copies an axis that its input lacks")
-            wanted[axis] = own
-        elif isinstance(size, Expr) and not allowzero and expr.eq(size, 0) != expr.eq(own, 0):
-            # Following that rule would put a choice in every size after this one.
+    return g.reshape(x, wanted if allowzero else _zeros_copied(g, x, wanted))
+
+
+def _may_be_inferred(size: Term) -> bool:
+    """Whether a computed size may be -1: one that comes from an input's values, or is chosen by a condition."""
+    if not isinstance(size, Expr) or interval(size)[0] >= 0:
+        return False
+    return size.op == "select" or any(each.value[1] is None for each in symbols(size))
+
+
+def _zeros_copied(g: Builder, x: Value, wanted: list[Term]) -> list[Term]:
+    """A 0 copies the input's size. For a computed size, that choice is compiled only if some input needs it."""
+    g.require(0 not in wanted[x.rank :], "a 0 in its shape copies an axis that its input lacks")
+    pairs = list(zip(wanted, x.shape, strict=False))
+    copied = [*(expr.select(expr.eq(size, 0), own, size) for size, own in pairs), *wanted[x.rank :]]
+    rest = expr.product(size for size in copied if size != -1)
+    is_valid = (rest > 0) & expr.eq(x.size % rest, 0) if -1 in wanted else expr.eq(x.size, rest)
+    sizes = []
+    for size, own, chosen in zip(wanted, [*x.shape, *[1] * len(wanted)], copied, strict=False):
+        if not isinstance(size, Expr) or expr.eq(size, 0) == expr.eq(own, 0):
+            sizes.append(size if isinstance(size, Expr) else chosen)
+            continue
+        copies = expr.eq(size, 0) & expr.ne(own, 0)
+        if chosen != size and g.is_possible(_with_few_empty_axes(g, copies & is_valid)):
+            sizes.append(chosen)
+        else:
             g.require(expr.ne(size, 0) | expr.eq(own, 0), "a computed size is 0, which would copy the input's size")
-    return g.reshape(x, wanted)
+            sizes.append(size)
+    return sizes
+
+
+def _with_few_empty_axes(g: Builder, case: Term) -> Term:
+    """Nearly any reshape is valid if enough dimensions are 0, and none is worth slower indices."""
+    own = [each for each in symbols(case) if g.dimensions.covers(each)]
+    empty = sum(expr.cast(expr.eq(each, 0), "index") for each in own)
+    return case & (empty <= (0 if g.dimensions.has_attention else 1))
 
 
 def _resolved_at_run_time(g: Builder, x: Value, wanted: list[Term], allowzero: int) -> list[Term]:
@@ -58,14 +91,32 @@ def flatten(g: Builder, x: Value, *, axis: int = 1) -> Value:
 
 
 @converts("Squeeze")
-def squeeze(g: Builder, x: Value, operand: Value | None = None, *, axes: tuple[int, ...] | None = None) -> Value:
-    chosen = given_axes(g, operand, axes)
-    if not chosen:
-        chosen = tuple(axis for axis, size in enumerate(x.shape) if size == 1)
-        for size in x.shape:
-            if isinstance(size, Expr):
-                remedy = "fix that size with import --dim, or export the model with explicit axes"
-                g.require(expr.ne(size, 1), "a dynamic size is 1, which would change the rank", remedy=remedy)
+def squeeze(g: Builder, x: Value, operand: Value | None = None, *, axes: tuple[int, ...] | None = None) -> Any:
+    if chosen := given_axes(g, operand, axes):
+        return _without(g, x, chosen)
+    return _without_ones(g, x, 0, (), _OPEN_AXES)
+
+
+def _without_ones(g: Builder, x: Value, axis: int, ones: tuple[int, ...], open_axes: int) -> Sequence[Any]:
+    """Each dynamic size that may be 1 decides the rank, and so takes a branch."""
+    if axis == x.rank:
+        return [_without(g, x, ones)]
+    is_one = expr.eq(x.shape[axis], 1)
+    if known_truth(g, is_one) is None:
+        if open_axes and g.is_possible(is_one):
+            open_axes -= 1
+        else:
+            remedy = "fix that size with import --dim, or export the model with explicit axes"
+            g.require(expr.logical_not(is_one), "a dynamic size is 1, which would change the rank", remedy=remedy)
+    return branch(
+        g,
+        is_one,
+        lambda: _without_ones(g, x, axis + 1, (*ones, axis), open_axes),
+        lambda: _without_ones(g, x, axis + 1, ones, open_axes),
+    )
+
+
+def _without(g: Builder, x: Value, chosen: Sequence[int]) -> Value:
     removed = g.axes([*{axis % max(x.rank, 1): axis for axis in chosen}.values()], x.rank)
     for axis in removed:
         g.require(expr.eq(x.shape[axis], 1), "it removes an axis of size {}", x.shape[axis])

@@ -20,7 +20,7 @@ from ...kernels.target import Target
 from ...options import ImportOptions
 from ...params.sources import Sources, open_params, store_array
 from ...text_files import read_text
-from ..branches import branch
+from ..branches import branch, likeliest
 from ..builder import Builder
 from ..importer import build_graph
 from ..signature import Declared, check_names
@@ -221,6 +221,7 @@ class _Interpreter:
             return result if is_tuple else [result]
 
         results = branch(self.g, expr.cast(test, "bool"), lambda: arm(node.true_branch), lambda: arm(node.false_branch))
+        results = [likeliest(self.g, each) for each in results]
         return list(results) if is_tuple else results[0]
 
     def _call(self, call: Any, variables: dict[Any, Any]) -> Any:

@@ -17,9 +17,10 @@ from typing import Any
 import numpy as np
 import onnx
 
+from ..branches import follow
 from ..builder import Builder
 from ..emitter import TooWideError
-from ..value import CONSTANT_ELEMENTS, Halves, Value, fits
+from ..value import CONSTANT_ELEMENTS, Choice, Halves, Value, fits
 from . import operators
 from .tensors import REMEDY, halves_of
 
@@ -55,6 +56,9 @@ class Conversion:
             return [_marked(each, is_large=True) for each in exact]
         if results is NotImplemented or (self.node.op_type.startswith(_PASSING) and not self.node.domain):
             return results
+        if isinstance(results[0], Choice):  # in each option's own branch, the node gives a plain tensor
+            is_wide = any(isinstance(each, Value) and each.halves for each in self.inputs)
+            return follow(self.g, results[0], lambda _: self.results()) if is_wide else results
         if not self.g.float64_as_float32 and any(_has_type(each, "float64") for each in (*self._data, *results)):
             return self._doubles(results)
         return self._integers(results)
