@@ -22,14 +22,14 @@ def needed_inputs(function: Function) -> list[Input]:
 
 def random_inputs(function: Function, guess: Guess) -> dict[str, Array]:
     return {
-        each.name: guess.steering[each.name] if each.values else _random(each, guess.shape(each), seed)
+        each.name: _random(each, guess.shape(each), seed) if (values := guess.values(each)) is None else values
         for seed, each in enumerate(needed_inputs(function))
     }
 
 
 def plainer_inputs(function: Function, inputs: Mapping[str, Array]) -> Iterator[dict[str, Array]]:
     """What to try if a kernel refuses random `inputs`, as it may an index, a length or the cast of a NaN."""
-    free = {each.name: inputs[each.name] for each in needed_inputs(function) if not each.values}
+    free = {each.name: inputs[each.name] for each in needed_inputs(function) if not (each.values or each.likely_value)}
     fractions = {name: np.abs(np.tanh(each)) for name, each in free.items() if each.dtype.kind == "f"}
     integers = [name for name, each in free.items() if each.dtype.kind in "iu" and "mask" not in name.lower()]
     lengths = {size for each in inputs.values() for size in each.shape}

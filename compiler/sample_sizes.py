@@ -31,11 +31,22 @@ _MOST_TRIES = 20_000
 class Guess:
     sizes: dict[str, int]  # of the dimensions
     computed: dict[str, int]  # of the axes that follow from them, such as `past + sequence`
-    steering: dict[str, Array]  # the inputs whose values the host program reads
+    steering: dict[str, Array]  # the inputs whose values the host program reads, and that have no likely value
 
     def shape(self, tensor: Input) -> tuple[int, ...]:
         sizes = self.computed | self.sizes
         return tuple(sizes.get(axis, 1) if isinstance(axis, str) else axis for axis in tensor.shape)
+
+    def values(self, tensor: Input) -> Array | None:
+        """The input's elements, unless they are free to be random."""
+        if tensor.likely_value is None:
+            return self.steering.get(tensor.name)
+        return np.full(self.shape(tensor), _sum_at(tensor.likely_value, self.sizes), tensor.dtype)
+
+
+def _sum_at(factors: Mapping[str, int], sizes: Mapping[str, int]) -> int:
+    """The length of a cache on the GPU is not among the sizes, and starts at 0."""
+    return sum(factor * (sizes.get(name, 0) if name else 1) for name, factor in factors.items())
 
 
 @dataclass(frozen=True)
@@ -52,8 +63,16 @@ def first_guess(function: Function, at: Mapping[str, int]) -> Guess:
     for name in at:
         if name not in sizes:
             raise InputError(f"the model has no dynamic dimension {name!r}", remedy=suggest("dimension", name, sizes))
-    guess = Guess(sizes | dict(at), {}, {})
-    ones = {x.name: np.full(guess.shape(x), x.dtype != "bool", x.dtype) for x in function.inputs if x.values}
+    sizes |= at
+    for each in function.dimensions:
+        if each.likely_value and each.name in at:  # its parts make room, the first of them first
+            for part in (name for name in sizes if each.likely_value.get(name) == 1 and name not in at):
+                sizes[part] = max(sizes[part] + at[each.name] - _sum_at(each.likely_value, sizes), 1)
+        elif each.likely_value:
+            sizes[each.name] = _sum_at(each.likely_value, sizes)
+    guess = Guess(sizes, {}, {})
+    steering = [each for each in function.inputs if each.values and each.likely_value is None]
+    ones = {each.name: np.full(guess.shape(each), each.dtype != "bool", each.dtype) for each in steering}
     return replace(guess, steering=ones)
 
 
@@ -72,7 +91,8 @@ class SizeFinder(HostProgram):
         """The commands that a first run starts with."""
         self._tries += 1
         arguments = b"".join(
-            pack_integers(guess.shape(each)) + (host_values(guess.steering[each.name], each) if each.values else b"")
+            pack_integers(guess.shape(each))
+            + (host_values(np.asarray(guess.values(each)), each) if each.values else b"")
             for each in self._function.inputs
         )
         return self.start(self._index, arguments + pack_integers([0] * len(self._function.states)))

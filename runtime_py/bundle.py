@@ -85,14 +85,16 @@ class Tensor(Record, frozen=True, omit_defaults=True, kw_only=True):
 class Input(Tensor, frozen=True, omit_defaults=True):
     values: Count
     index_limit: Count | None
+    likely_value: dict[str, int] | None = None
     is_seed: bool = False
 
 
-class Dimension(Record, frozen=True):
+class Dimension(Record, frozen=True, omit_defaults=True):
     name: str
     min: int
     max: int | None
     typical: int
+    likely_value: dict[str, int] | None = None
 
 
 class Function(Record, frozen=True):

@@ -51,7 +51,8 @@ class Judge:
         if tolerance.of_largest:  # the user's, which nothing widens
             return replace(compare(actual, expected, tolerance), drift=drift)
         alike = [each for each in nudged if each.shape == expected.shape]
-        found = replace(compare(actual, expected, tolerance, alike), drift=drift, noise_counted=True)
+        found = compare(actual, expected, tolerance, alike)
+        found = replace(found, drift=drift, noise_counted=not found.fault)
         if (
             not found.fault
             and expected.any()

@@ -64,6 +64,8 @@ class Emitter:
         self.symbol_hints: dict[str, Term] = {}  # the likely value of each symbol that is not a dimension
         self.preferred: list[Term] = []  # conditions that typical sizes should meet, beyond those required
         self.index_limits: dict[str, Term] = {}
+        self.likely_sizes: dict[str, Term] = {}  # dimensions that in a plain run follow from the others
+        self.likely_values: dict[str | None, Term] = {}  # for made-up inputs, by name: lengths that follow from sizes
         self.producers: dict[str, Node] = {}
         self.keeps_state = False  # `import --state`
         self.padded_caches: dict[str, str] = {}  # see `Graph.padded_caches`; each names its extension

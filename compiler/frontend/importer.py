@@ -121,7 +121,15 @@ def build_graph(
     typical = typical_sizes(g, list(values.values()))
     limits = {name: evaluate(limit, typical, default=1) for name, limit in g.index_limits.items()}
     inputs = tuple(
-        Input(name, value.dtype, value.shape, value.name, tuple(bound[name].symbols), limits.get(name))
+        Input(
+            name,
+            value.dtype,
+            value.shape,
+            value.name,
+            tuple(bound[name].symbols),
+            limits.get(name),
+            g.likely_values.get(name),
+        )
         if (pairs := bound[name].pairs) is None
         else Input(name, value.dtype, value.shape, pairs.name, is_wide=True)
         for name, value in values.items()
@@ -130,7 +138,7 @@ def build_graph(
         name = next(name for n in itertools.count() if (name := "seed" + "_" * n) not in values)
         inputs += (Input(name, g.seed.dtype, (), g.seed.name, is_seed=True),)
     graph = Graph(inputs, outputs, tuple(g.scope.items), typical, g.weights, padded_caches=tuple(g.padded_caches))
-    graph.weight_operands = g.weight_operands
+    graph.weight_operands, graph.likely_sizes = g.weight_operands, g.likely_sizes
     relax_text = give_stages(g, graph.regions())
     if options.dump_ir:
         options.dump("relax", relax_text())

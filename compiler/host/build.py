@@ -16,6 +16,7 @@ from webgpu_compile.runtime.bundle import Description
 from webgpu_compile.runtime.errors import BundleError
 
 from ..browser.runtime_files import runtime_files, runtime_sources
+from ..ir import polynomial
 from ..ir.evaluate import evaluate
 from ..ir.expr import Expr, Term
 from ..ir.namesakes import as_stated
@@ -87,12 +88,18 @@ def _describe_function(name: str, function: Function, buffers: tuple[int, ...]) 
         return {"name": item.name, "dtype": item.dtype, "shape": tuple(map(_axis, shape(item))), "wide": item.is_wide}
 
     inputs = [
-        tensor(item) | {"values": len(item.values), "indexLimit": item.index_limit, "isSeed": item.is_seed}
+        tensor(item)
+        | {"values": len(item.values), "indexLimit": item.index_limit, "isSeed": item.is_seed}
+        | {"likelyValue": _weighted_sum(item.likely_value)}
         for item in function.inputs
     ]
     dimensions = [
         bundle.Dimension(
-            symbol.name, symbol.value[1] or 0, symbol.value[2], evaluate(symbol, function.typical, UNKNOWN_SIZE)
+            symbol.name,
+            symbol.value[1] or 0,
+            symbol.value[2],
+            evaluate(symbol, function.typical, UNKNOWN_SIZE),
+            _weighted_sum(function.likely_sizes.get(symbol.name)),
         )
         for symbol in symbols(*(size for item in function.inputs for size in shape(item)))
     ]
@@ -104,6 +111,14 @@ def _describe_function(name: str, function: Function, buffers: tuple[int, ...]) 
         tuple(state.name for state in function.states),
         buffers,
     )
+
+
+def _weighted_sum(value: Term | None) -> dict[str, int] | None:
+    """Each dimension's factor, and the constant under the empty name. None unless `value` is such a sum."""
+    terms = {} if value is None else polynomial.terms(value)
+    if value is None or any(len(atoms) > 1 or (atoms and atoms[0].op != "symbol") for atoms in terms):
+        return None
+    return {atoms[0].name if atoms else "": factor for atoms, factor in terms.items()}
 
 
 def _axis(size: Term) -> int | str:

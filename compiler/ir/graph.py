@@ -141,6 +141,7 @@ class Graph:
     states: tuple[State, ...] = ()
     padded_caches: tuple[str, ...] = ()  # inputs whose layout uses PROMPT_LENGTH, so that they must become state
     weight_operands: dict[str, list[WeightOperand]] = field(default_factory=dict)  # by the source that reads them
+    likely_sizes: dict[str, Term] = field(default_factory=dict)
     roundings: list[Rounding] = field(default_factory=list)
 
     def items(self) -> list[Item]:

@@ -162,6 +162,7 @@ class Input:
     buffer: str
     values: tuple[Expr, ...] = ()  # a symbol an element, where the host program needs them (at full int64 width)
     index_limit: int | None = None  # the model indexes with it, so random inputs stay below this
+    likely_value: Term | None = None  # what its elements are in a plain run, such as the length of a cache
     is_seed: bool = False  # a uint32 scalar that decides the draws, and that the runtime makes up if it is not given
     is_wide: bool = False  # two words an element, the low one first
 
@@ -225,6 +226,7 @@ class Function:
     # For `run --check`, which does the same to its reference.
     caches: tuple[Input, ...] = ()  # the inputs that became states
     roundings: tuple[Rounding, ...] = ()
+    likely_sizes: dict[str, Term] = field(default_factory=dict)  # dimensions that in a plain run follow from the others
 
 
 @dataclass(frozen=True)

@@ -111,7 +111,9 @@ def _fuse(
 
     body = tuple(steps(graph.body))
     outputs = tuple(dataclasses.replace(output, buffer=buffer(output.buffer)) for output in graph.outputs)
-    function = Function(graph.inputs, outputs, body, graph.typical, graph.states, caches, tuple(graph.roundings))
+    function = Function(
+        graph.inputs, outputs, body, graph.typical, graph.states, caches, tuple(graph.roundings), graph.likely_sizes
+    )
     return Program({name: function}, tuple(assembler.kernels), assembler.parameters)
 
 

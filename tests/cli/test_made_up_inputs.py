@@ -19,14 +19,21 @@ DECODER = """(float[batch,sequence,32] x, int64[batch,total] attention_mask,
     y, key, value = com.microsoft.GroupQueryAttention<num_heads=2, kv_num_heads=2>(
         x, x, x, past_key, past_value, lengths, total)
 }"""
+LENGTHS = """(float[1,new,32] x, float[1,2,past,16] k, float[1,2,past,16] v, int32[1] last, int32 total)
+    => (float[1,new,32] y, float[1,2,all,16] key, float[1,2,all,16] value) {
+    y, key, value = com.microsoft.GroupQueryAttention<num_heads=2, kv_num_heads=2>(x, x, x, k, v, last, total)
+}"""
 MASKED = """(float[n,4] x, float[m,4] past, float[total,4] mask) => (y, present) {
     present = Concat<axis=0>(past, x)
     stacked = Concat<axis=1>(present, mask)
     y = Neg(stacked)
 }"""
 CASES = {
-    "a decoder": (DECODER, [], []),
+    "a decoder": (DECODER, [], ["--at", "sequence=3"]),
     "a decoder with its caches on the GPU": (DECODER, ["--state"], ["--at", "sequence=3"]),
+    "a decoder, by its mask": (DECODER, [], ["--at", "total=9"]),
+    "lengths as inputs": (LENGTHS, [], ["--at", "new=3"]),
+    "lengths of a cache on the GPU": (LENGTHS, ["--state"], ["--at", "new=3"]),
     "a size that is a sum": (MASKED, [], ["--at", "n=3"]),
     "a sum with a cache's length": (MASKED, ["--state"], []),
     "a shape as an input": ("(float[n,6] x, int64[2] shape) => (y) { y = Reshape(x, shape) }", [], ["--at", "n=5"]),

@@ -84,6 +84,13 @@ def test_resnet50(tmp_path):
 
 
 @pytest.mark.models
+def test_a_voice_that_draws_noise_passes_the_check(folder):
+    np.savez("inputs.npz", input=np.arange(1, 21)[None], input_lengths=[20], scales=[0.667, 1, 0.8])
+    voice = "hf://rhasspy/piper-voices/en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    run_cli("import", voice, "build", "export-params", "run", "--input", "inputs.npz", "--seed", 1, "--check")
+
+
+@pytest.mark.models
 def test_the_demos_makefile(tmp_path):
     example = copy_example("similarity", tmp_path)
     assert "Profile the code" in subprocess.check_output(["make"], cwd=example, env=ENVIRONMENT, text=True)

@@ -106,7 +106,9 @@ def attention(
     v = extended(g, past_value, split_heads(g, value, kv_num_heads))
     batch, queries, keys = q.shape[0], q.shape[2], k.shape[2]
     past = 0 if past_key is None else past_key.shape[2]
-    lengths = None if lengths is None else g.conform(lengths, [batch], "the batch sizes")
+    if lengths is not None:
+        g.likely_values[lengths.input_name] = keys
+        lengths = g.conform(lengths, [batch], "the batch sizes")
     options: dict[str, Attribute] = {"softcap": max(softcap, 0.0), "zero_masked_rows": True}
     if is_causal and lengths is None:
         options["causal_offset"] = past

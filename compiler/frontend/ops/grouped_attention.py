@@ -9,6 +9,7 @@ from ...ir import expr
 from ...ir.expr import Expr, Term
 from ...ir.indexing import broadcast_index
 from ...ir.program import Attribute
+from ...ir.rewrite import symbols
 from ..builder import Builder
 from ..registry import converts
 from ..value import Value
@@ -75,6 +76,8 @@ def group_query_attention(
     if do_rotary and (cos is None or sin is None):
         g.refuse("do_rotary needs cos_cache and sin_cache")
     angles = cos.shape[0] if do_rotary and cos is not None else None
+    if angles is not None:
+        g.preferred.append(step.room + step.queries <= angles)
     if positions is not None:
         positions = g.conform(positions, (step.batch, step.queries), "the sizes of its query and position_ids")
     places = token_places(g, step, local_window_size, causal, angles, positions)
@@ -124,6 +127,7 @@ def _step(
         appends = g.keeps_state and is_input and g.scope is g.main_scope and not isinstance(room, int)
     before = room - queries if borrows and appends else room
     keys = before + queries
+    g.likely_values |= {total_length.input_name: keys, last_positions.input_name: keys - 1}
     if appends or room == 0:
         g.require(counts is None, "query_seqlens needs a past that is given in every run", remedy="leave out --state")
         if g.terms(total_length) is not None:
@@ -134,9 +138,14 @@ def _step(
     else:
         is_counted = total_length.name in g.producers
         total = g.host_value(total_length, hint=keys)
-        g.preferred.append(expr.eq(total, room if borrows else keys))
-        if isinstance(total, Expr) and total.op == "symbol" and total.name in g.symbol_hints:  # an input's value
-            g.symbol_hints[total.name] = room if borrows else keys
+        likely = room if borrows else keys
+        g.preferred.append(expr.eq(total, likely))
+        g.likely_values |= {total_length.input_name: likely, last_positions.input_name: likely - 1}
+        if isinstance(total, Expr) and total.op == "symbol":
+            if total.name in g.symbol_hints:  # an input's value
+                g.symbol_hints[total.name] = likely
+            elif total not in symbols(likely):  # the width of a mask
+                g.likely_sizes[total.name] = likely
         # Where it is the longest sum of a mask, every sequence of a first prompt may be padded.
         keys = expr.maximum(total, queries) if is_counted else total
         g.require(keys >= queries, "total_sequence_length is {}, but it has {} new tokens", total, queries)
