@@ -179,11 +179,11 @@ def _report_check(
     if verdict.passed:
         return
     faulty = [(name, each) for name, each in verdict.outputs.items() if each.fault]
-    name, found = min(faulty, key=lambda item: (item[1].undecided, item[0] in drifts))
+    name, found = min(faulty, key=lambda item: (item[1].undecided, not item[1].is_blamable))
     cause = f"it does not match onnxruntime within {verdict.tolerance}: {found.fault}"
     if found.undecided:
         cause = f"it cannot be judged by onnxruntime: {found.fault}"
-    if found.undecided or name in drifts:
+    if not found.is_blamable:
         cause += f"\n  {drifts[name]}" if name in drifts else ""
         remedy = "try other inputs, or check an earlier value with import --keep-output"
     elif departure is None:

@@ -16,6 +16,7 @@ from .tolerance import Tolerance
 MASK = 1e30  # values beyond this are masks, which would hide any error if they set the scale
 # How far an error may pass the reference's own noise: in one element, and as a root mean square.
 _PEAK_MARGIN, _MEAN_MARGIN = 4, 2
+_BLAME_MARGIN = 100  # times the drift
 _SHORTEST_VECTOR = 64
 _FEWEST_LEVELS, _MOST_LEVELS = 8, 256
 
@@ -29,6 +30,13 @@ class Comparison:
     drift: float | None = None  # how far the reference moves after a one-ulp change, if that is past the tolerance
     noise_counted: bool = False  # it is past the tolerance alone
     undecided: bool = False  # the fault is that the reference is too unsteady to judge by
+
+    @property
+    def is_blamable(self) -> bool:
+        """Whether there is a fault that the reference's disagreement with itself cannot explain."""
+        if self.fault is None or self.undecided:
+            return False
+        return self.drift is None or not (math.isnan(self.drift) or self.error <= _BLAME_MARGIN * self.drift)
 
 
 def compare(actual: Array, expected: Array, tolerance: Tolerance, nudged: Sequence[Array] = ()) -> Comparison:

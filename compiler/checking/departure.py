@@ -65,10 +65,7 @@ def find_departure(
 
 
 def _blame(node: onnx.NodeProto, value: str, found: Comparison, *, only_when_fused: bool = False) -> Departure | None:
-    """No node is at fault for a value on which the reference disagrees with itself."""
-    if found.fault is None or found.undecided or found.drift is not None:
-        return None
-    return Departure(node, value, found.fault, only_when_fused)
+    return Departure(node, value, found.fault, only_when_fused) if found.fault and found.is_blamable else None
 
 
 def first_nan(reference: Reference, inputs: Mapping[str, Array]) -> onnx.NodeProto | None:

@@ -73,7 +73,7 @@ class Check:
                 exact = expected if judge.reference is reference else reference.run(inputs, list(outputs))
                 costs = {name: compare(value, exact[name], judge.tolerance) for name, value in outputs.items()}
                 verdict = replace(verdict, rounding=costs)
-            if any(each.fault and not each.undecided and each.drift is None for each in verdict.outputs.values()):
+            if any(each.is_blamable for each in verdict.outputs.values()):
                 departure = self._explain(reference, inputs)
                 return replace(verdict, departure=departure, case=self._save(departure, reference, inputs))
             if verdict.passed and any(each.dtype.kind == "f" and np.isnan(each).any() for each in expected.values()):

@@ -124,9 +124,11 @@ def test_an_unsteady_reference_is_reported_and_no_node_is_blamed(folder, gain, p
 
 
 def test_an_unsteady_reference_does_not_excuse_a_large_error(folder):
-    text, w = "(float[8,256] x) => (y) { phase = MatMul(x, w)  y = Sin(phase) }", random_array((256, 64)) * 1e3
+    text, w = "(float[8,256] x) => (y) { phase = MatMul(x, w)  y = Sin(phase) }", random_array((256, 64)) * 300
     other = save(model_from_text(text.replace("Sin", "Cos"), w=w), "other.onnx")
-    assert not check(model_from_text(text, w=w), run=["--reference", other], status=1)[0]["outputs"]["y"]["undecided"]
+    found, _ = check(model_from_text(text, w=w), run=["--reference", other], status=1)
+    assert found["outputs"]["y"]["drift"]
+    assert found["departure"]["value"] == "y"
 
 
 def test_a_float16_detector(folder):
