@@ -49,6 +49,19 @@ class Dimensions:
             self.settled[condition] = fault
             self.learned += 1
 
+    def shared_batch(self, first: Term, second: Term) -> Term | None:
+        """Of two batch sizes of one name, that of the input that may serve the whole batch, as a mask often does."""
+        names = [size.name for size in (first, second) if isinstance(size, Expr) and size.op == "symbol"]
+        if len(names) < 2 or stated_name(names[0]) != stated_name(names[1]):
+            return None
+        if not all(self.places.get(name, "").startswith("axis 0 ") for name in names):
+            return None
+
+        def likelihood(name: str) -> tuple[bool, int]:
+            return any(word in self.places[name] for word in ("mask", "pos", "bias")), list(self.places).index(name)
+
+        return first if likelihood(names[0]) > likelihood(names[1]) else second
+
     def believe_names(self, first: Term, second: Term) -> bool:
         """Whether two sizes that meet are taken to be equal because the model names them alike."""
         if not self.has_attention or first == second or as_stated(first) != as_stated(second):

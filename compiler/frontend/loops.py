@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -11,9 +12,9 @@ from ..ir.expr import Expr, Term
 from ..ir.program import Allocate, Assign, Copy, Loop
 from ..ir.rewrite import symbols
 from . import folding
-from .branches import copy_into, likeliest, steers
+from .branches import branch, copy_into, decided, likeliest, steers
 from .builder import Builder
-from .value import Value, static
+from .value import Choice, Value, static
 
 # (the turn, the carried values) -> whether to go on, the next carried values, and the values to stack
 Body: TypeAlias = Callable[[Term, Sequence[Any]], tuple[Term, Sequence[Any], Sequence[Value]]]
@@ -41,6 +42,36 @@ def lessons_of(g: Builder, carried: Sequence[Any]) -> Lessons:
     return lessons
 
 
+class _OpenRankError(Exception):
+    """A stacked value's rank depends on a condition that holds or fails for the whole loop."""
+
+    def __init__(self, condition: Term) -> None:
+        self.condition = condition
+
+
+def known_symbols(g: Builder) -> set[str]:
+    return {*g.dimensions.places, *g.symbol_hints, *g.symbol_places}
+
+
+def for_each_rank(g: Builder, run: Callable[[Body], Sequence[Any]], body: Body) -> list[Any]:
+    """`run(body)`, in a branch for each rank that the stacked values can have."""
+    known, take_back = known_symbols(g), g.scope.checkpoint()
+
+    def watched(turn: Term, carried: Sequence[Any]) -> tuple[Term, Sequence[Any], Sequence[Value]]:
+        going, following, rows = body(turn, carried)
+        for row in (decided(g, each) for each in rows):
+            if isinstance(row, Choice) and all(each.name in known for each in symbols(row.condition)):
+                raise _OpenRankError(row.condition)
+        return going, following, [likeliest(g, row) for row in rows]
+
+    try:
+        return list(run(watched))
+    except _OpenRankError as error:
+        take_back()
+        again = functools.partial(for_each_rank, g, run, body)
+        return list(branch(g, error.condition, again, again))
+
+
 def loop(g: Builder, turns: Term | None, start: Term, carried: Sequence[Value], body: Body) -> list[Any]:
     """Run `body` at most `turns` times, while it and `start` say so. Returns the carried values, then the stacks."""
     # Unrolling loops within loops would multiply the nodes.
@@ -62,7 +93,7 @@ def unrolled(
             going, carried, stacked = body(turn, carried)
         finally:
             g.scope.turns = outer
-        rows.append([g.unsqueeze(likeliest(g, value), [0]) for value in stacked])
+        rows.append([g.unsqueeze(value, [0]) for value in stacked])
         if isinstance(going, Expr):
             lessons.unrolls = False
             take_back()
@@ -124,14 +155,13 @@ def _attempt(g: Builder, turns: Term | None, start: Term, carries: Sequence[_Car
             scope.required[turn < turns] = None
         goes_on, following, rows = body(turn, held)
         following = [likeliest(g, value, _has_rank_of(own)) for value, own in zip(following, held, strict=True)]
-        rows = [likeliest(g, row) for row in rows]
     if any([carry.learn(g, *pair) for carry, *pair in zip(carries, held, following, strict=True)]):  # noqa: C419
         return None
     if turns is None and goes_on is True:
         g.refuse("it has neither a number of turns nor a condition that can end it")
     inside = set(g.symbol_hints) - outside
     # A stacked size that the body computes is kept in a symbol, and must be the same at every turn.
-    kept = {
+    kept: dict[Term, Expr] = {
         size: g.new_symbol(size)
         for row in rows
         for size in row.shape

@@ -103,14 +103,15 @@ class Mover(Emitter):
         if parts[0] <= parts[1] or parts[1] <= parts[0]:
             return second if parts[0] <= parts[1] else first
         equal = expr.eq(first, second)
-        is_meant_equal = self.dimensions.believe_names(first, second) or self._is_skip_connection(first, second)
-        pairs = [] if is_meant_equal else [(first, second), (second, first)]
+        candidates = self._allowed_to_stretch(first, second)
+        pairs = [(size, second if size == first else first) for size in candidates]
         stretching = [size for size, other in pairs if self.is_possible(_stretches(size, other))]
         cause = "the sizes {} and {} do not broadcast"
         if any(isinstance(size, Expr) and size not in stretching for size in (first, second)):
             cause += " to a size that the model takes"
         self.require(equal | expr.any_of(expr.eq(size, 1) for size in stretching), cause, first, second)
         if not stretching:
+            self.dimensions.believe_names(first, second)
             return min(first, second, key=lambda size: sum(1 for _ in nodes(size)))
         if has_witness(equal & (first > 1), ()):
             self.preferred.append(equal)
@@ -120,6 +121,13 @@ class Mover(Emitter):
         joined = functools.reduce(lambda a, b: expr.select(expr.eq(b, 1), a, b), ordered)
         self._joined[joined] = parts[0] | parts[1]
         return joined
+
+    def _allowed_to_stretch(self, first: Term, second: Term) -> list[Term]:
+        """Both, but for where that would undo the fusions of ordinary networks."""
+        if self.dimensions.has_attention and (batch := self.dimensions.shared_batch(first, second)) is not None:
+            return [batch]
+        is_meant_equal = self.dimensions.believe_names(first, second) or self._is_skip_connection(first, second)
+        return [] if is_meant_equal else [first, second]
 
     def _is_skip_connection(self, first: Term, second: Term) -> bool:
         """A feature map beside its upsampled half broadcasts only at one pixel, and allowing that undoes a fusion."""

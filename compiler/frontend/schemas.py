@@ -14,7 +14,7 @@ from onnx.defs import OpSchema
 from webgpu_compile.runtime.errors import ModelError
 
 from .emitter import Emitter
-from .value import TensorSequence, Value
+from .value import RaggedSequence, StackedSequence, TensorSequence, Value
 
 
 def numpy_type(element_type: int) -> str:
@@ -84,5 +84,8 @@ def _type_of(value: Any) -> onnx.TypeProto:
     if isinstance(value, Value):
         shape = [size if isinstance(size, int) else None for size in value.shape]
         return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(np.dtype(value.dtype)), shape)
-    items = value.items if isinstance(value, TensorSequence) else ()
-    return helper.make_sequence_type_proto(_type_of(items[0])) if items else onnx.TypeProto()
+    match value:
+        case TensorSequence((item, *_)) | StackedSequence(item) | RaggedSequence(item):
+            element_type = helper.np_dtype_to_tensor_dtype(np.dtype(item.dtype))
+            return helper.make_sequence_type_proto(helper.make_tensor_type_proto(element_type, None))
+    return onnx.TypeProto()

@@ -9,7 +9,7 @@ from typing import Any
 from ..ir.expr import Term
 from .branches import follow
 from .builder import Builder
-from .loops import Body, lessons_of, repeated, unrolled
+from .loops import Body, known_symbols, lessons_of, repeated, unrolled
 from .packing import (
     AnySequence,
     Layout,
@@ -48,15 +48,11 @@ def loop_with_sequences(g: Builder, turns: Term | None, start: Term, carried: Se
             return _packed(g, turns, start, carried, body, layouts)
 
 
-def _known_symbols(g: Builder) -> set[str]:
-    return {*g.dimensions.places, *g.symbol_hints, *g.symbol_places}
-
-
 def _appending(
     g: Builder, turns: Term | None, start: Term, carried: Sequence[Any], body: Body, lists: dict[int, list[Layout]]
 ) -> list[Any]:
     """A sequence that gains items of one shape at each turn is a stacked output by another name."""
-    known = _known_symbols(g)
+    known = known_symbols(g)
 
     def turn(number: Term, tensors: Sequence[Any]) -> tuple[Term, Sequence[Any], Sequence[Value]]:
         values = list(tensors)
@@ -86,7 +82,7 @@ def _packed(
     g: Builder, turns: Term | None, start: Term, carried: Sequence[Any], body: Body, layouts: dict[int, Layout]
 ) -> list[Any]:
     """Any other use. A sequence with no layout is one that has been empty so far."""
-    known = _known_symbols(g)
+    known = known_symbols(g)
 
     def flat(values: Sequence[Any]) -> list[Any]:
         tensors: list[Value] = []

@@ -104,7 +104,7 @@ ATTENTION = """(float[b,s,8] q, float[b,s,8] k, float[b,1,s] mask) => (y) {
 @pytest.mark.parametrize(
     ("text", "runs"),
     [
-        (ATTENTION, [[(2, 3, 8), (2, 5, 8), (2, 1, 5)], [(1, 4, 8), (1, 4, 8), (1, 1, 4)]]),
+        (ATTENTION, [[(2, 3, 8), (2, 5, 8), (2, 1, 5)], [(3, 4, 8), (3, 4, 8), (1, 1, 4)]]),
         ("(float[n,2] x, float[n,2] z) => (y) { y = Sub(x, z) }", [[(1, 2), (3, 2)], [(3, 2), (1, 2)], [(3, 2)] * 2]),
         ("(float[n,n] x, float[n,n] z) => (y) { y = Concat<axis=0>(x, z) }", [[(2, 3), (4, 3)]]),
         (
@@ -122,12 +122,12 @@ def test_one_name_may_stand_for_unequal_sizes(text, runs):
 
 def test_users_see_one_name_and_attention_keeps_plain_sizes():
     model = model_from_text(ATTENTION)
-    assert "broadcast_to" not in operators(imported(model))
     assert [each.shape[1] for each in imported(model, dims={"s": 7}).inputs[:2]] == [7, 7]
     with compiled(model) as loaded:
         (function,) = loaded.description.functions
     assert [each.name for each in function.dimensions] == ["b", "s"]
     assert function.inputs[1].shape == ("b", "s", 8)
+    assert [kernel.kind for kernel in loaded.description.kernels] == ["attention"]
 
 
 def test_a_broadcast_that_later_nodes_rule_out_is_not_compiled():

@@ -24,6 +24,12 @@ SQUEEZE_IF = """r = Relu(x)  n = Shape<end=1>(x)  one = Constant<value_ints=[1]>
         ("float[n,2] x, float[m,1] z", "a = Squeeze(x)  b = Squeeze(z)  c = ReduceSum(b)  y = Mul(a, c)"),
         (
             "float[n,m] x",
+            """turns = Size(x)
+            yes = Cast<to=9>(turns)  y = Loop(turns, yes) <body = g (int64 i, bool c) => (bool go, float[] row) {
+                go = Identity(c)  row = Squeeze(x) }>""",
+        ),
+        (
+            "float[n,m] x",
             """zero = Constant<value_float=0.0>()  all = Reshape(x, flat)  high = Greater(all, zero)
             at = NonZero(high)  kept = Squeeze(at)  y = Gather(all, kept)""",
         ),

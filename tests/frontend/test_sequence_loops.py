@@ -80,7 +80,8 @@ def test_a_dynamic_axis_splits_into_unequal_parts():
         {CONSTANTS} {{
         pairs = SplitToSequence<axis=1>(x, two)  y = SequenceAt(pairs, last)
         parts = SplitToSequence<axis=1>(x, lengths)  z = SequenceAt(parts, last)
-        fewer = SequenceErase(parts, zero)  back = ConcatFromSequence<axis=1>(fewer) }}""")
+        mapped = SequenceMap<body = g (float[] a) => (float[] b) {{ b = Softmax<axis=1>(a) }}>(parts)
+        fewer = SequenceErase(mapped, zero)  back = ConcatFromSequence<axis=1>(fewer) }}""")
     lengths = [[1, 0, 2, 4], [3, 1]]
     assert_matches_reference(model, *({"x": random_array((2, sum(n), 3)), "lengths": np.array(n)} for n in lengths))
 

@@ -10,7 +10,7 @@ from ...ir.expr import Term
 from .. import folding
 from ..branches import branch, follow
 from ..builder import Builder
-from ..loops import loop
+from ..loops import Body, for_each_rank, loop
 from ..registry import converts
 from ..sequence_loops import loop_with_sequences
 from ..value import Choice, Value
@@ -46,7 +46,8 @@ def repeat(
     turns = None if limit is None else g.host_value(limit, hint=16)
     endless = isinstance(turns, int) and turns >= _ENDLESS
     run = loop if all(isinstance(value, Value) for value in carried) else loop_with_sequences
-    return run(g, None if endless else turns, True if condition is None else _truth(g, condition), carried, turn)
+    start = True if condition is None else _truth(g, condition)
+    return for_each_rank(g, functools.partial(run, g, None if endless else turns, start, carried), turn)
 
 
 @converts("Scan", since=9)
@@ -76,10 +77,13 @@ def scan(
         results = body(*values, *rows)
         return True, results[: len(values)], results[len(values) :]
 
-    results = loop(g, length, True, states, turn)
-    stacks, zeros = results[len(states) :], [0] * (len(results) - len(states))
-    placed = zip(stacks, scan_output_axes or zeros, scan_output_directions or zeros, strict=True)
-    return results[: len(states)] + [_placed(g, *each) for each in placed]
+    def run(each_turn: Body) -> list[Value]:
+        results = loop(g, length, True, states, each_turn)
+        stacks, zeros = results[len(states) :], [0] * (len(results) - len(states))
+        placed = zip(stacks, scan_output_axes or zeros, scan_output_directions or zeros, strict=True)
+        return results[: len(states)] + [_placed(g, *each) for each in placed]
+
+    return for_each_rank(g, run, turn)
 
 
 def _placed(g: Builder, stack: Value, axis: int, backward: int) -> Value:
