@@ -64,7 +64,9 @@ class PreparedModel(BackendRep):
             self._loaded = key, loaded
         return self._loaded[1]
 
-    def run(self, inputs: Sequence[ArrayLike] | Mapping[str, ArrayLike] | NDArray[Any], **_: Any) -> tuple[Any, ...]:
+    def run(
+        self, inputs: Sequence[ArrayLike] | Mapping[str, ArrayLike] | NDArray[Any], seed: int | None = None, **_: Any
+    ) -> tuple[Any, ...]:
         """The outputs, by position or by name, for inputs in the model's order or by name."""
         if not isinstance(inputs, Mapping):
             arrays = [inputs] if isinstance(inputs, np.ndarray) else inputs
@@ -74,7 +76,8 @@ class PreparedModel(BackendRep):
         if missing := [name for name in self._fixed if name not in inputs]:
             raise InputError("it is missing", where=f"input {missing[0]!r}")
         loaded = self._load({name: np.asarray(inputs[name]) for name in self._fixed})
-        results = loaded.run({name: np.asarray(array) for name, array in inputs.items() if name not in self._fixed})
+        given = {name: np.asarray(array) for name, array in inputs.items() if name not in self._fixed}
+        results = loaded.run(given, seed=seed)
         names = [value.name for value in self._model.graph.output]
         outputs: tuple[Any, ...] = namedtupledict("Outputs", names)(*(results[name] for name in names))
         return outputs

@@ -96,7 +96,7 @@ def judge(case):
     try:
         prepared = onnx_backend.prepare(case.model)
         for inputs, expected in case.data_sets:
-            _assert_right(case, _arrays(inputs), prepared.run(_arrays(inputs)), _arrays(expected))
+            _assert_right(case, _arrays(inputs), prepared.run(_arrays(inputs), seed=0), _arrays(expected))
     except Error as error:
         is_crash = isinstance(error, DeviceError) or "are not valid (" in error.cause
         return Verdict("wrong" if is_crash else "refused", error.cause)
