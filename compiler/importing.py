@@ -138,8 +138,8 @@ def _compile(
         version=tool_version(),
         files={file: digest(data) for file, data in contents.items()},
         watched=tuple(watched.values()),
-        inputs=tuple(map(_signature, function.inputs)),
-        outputs=tuple(map(_signature, function.outputs)),
+        inputs=tuple(_signature(each, function.typical) for each in function.inputs),
+        outputs=tuple(_signature(each, function.typical) for each in function.outputs),
         kernels=len(program.kernels),
         launches=sum(isinstance(step, Launch) for step in walk(function.steps)),
         original_bytes=original_bytes(program.parameters),
@@ -190,8 +190,11 @@ def _is_relax_file(path: Path) -> bool:
     return path.suffix.lower() == ".json"
 
 
-def _signature(tensor: Input | Output) -> Signature:
-    return Signature(tensor.name, tensor.dtype, tuple(s if isinstance(s, int) else str(s) for s in tensor.shape))
+def _signature(tensor: Input | Output, typical: dict[str, int]) -> Signature:
+    from .ir.namesakes import as_stated
+
+    shape = [as_stated(size, but=typical) for size in tensor.shape]
+    return Signature(tensor.name, tensor.dtype, tuple(s if isinstance(s, int) else str(s) for s in shape))
 
 
 def _remove_unused(workspace: Workspace, used: set[str]) -> None:

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 MAX_RANK = 32
 MAX_ELEMENTS = 2**31 - 1  # kernels index with 32-bit integers
-_DERIVATION_DEPTH = 100  # a longer chain of small tensors is read back, which keeps the recursion shallow
+_DERIVATION_DEPTH = 100  # a longer chain of floats is read back; integers are shape arithmetic, however long
 
 
 class ConstraintError(ModelError):
@@ -226,12 +226,19 @@ class Emitter:
         """The elements as host expressions, if that takes no read back."""
         if value.terms is not None:
             return value.terms
-        if value.name not in self.scope.on_host:
-            if value.recipe is not None:
-                self.scope.on_host[value.name] = folding.terms_of(self.array(value))
+        on_host, pending = self.scope.on_host, [value]
+        while pending:  # operands first, so that a long chain does not recurse
+            last = pending[-1]
+            if last.name in on_host:
+                pending.pop()
+            elif missing := [each for each in last.derived_from if each.terms is None and each.name not in on_host]:
+                pending += missing
+            elif last.recipe is not None:
+                on_host[last.name] = folding.terms_of(self.array(last))
             else:
-                self.scope.on_host[value.name] = value.derive() if value.derive else None
-        return self.scope.on_host[value.name]
+                terms = last.derive() if last.derive else None
+                on_host[last.name] = None if terms is None else folding.each(self._shortened, terms)
+        return on_host[value.name]
 
     def fold(
         self,
@@ -265,9 +272,9 @@ class Emitter:
             terms = derive()
             return on_gpu() if terms is None else self.host_array(terms, dtype)
         result = on_gpu()
-        depth = 1 + max(operand.derivation_depth for operand in operands)
+        depth = ("float" in dtype) + max(operand.derivation_depth for operand in operands)
         if depth < _DERIVATION_DEPTH and all(operand.is_known or operand.derive for operand in operands):
-            result.derive, result.derivation_depth = derive, depth
+            result.derive, result.derived_from, result.derivation_depth = derive, tuple(operands), depth
         return result
 
     # From the host to the GPU.

@@ -42,6 +42,7 @@ class Value:
     recipe: Recipe | None = None  # constants and weights
     terms: Array | None = None  # host arrays: an expression an element
     derive: Callable[[], Array | None] | None = None  # how the host could compute a GPU tensor from the inputs' values
+    derived_from: tuple[Value, ...] = ()  # what `derive` reads
     derivation_depth: int = 0
     reshaped: Value | None = None  # the GPU tensor of fixed shape that holds the same elements in the same order
     halves: Halves | None = None

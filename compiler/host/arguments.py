@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ..ir.describe import describe
 from ..ir.expr import Expr, Term
+from ..ir.namesakes import as_stated
 from ..ir.program import Fault, Function
 from .arithmetic import Body, constant, word
 from .module import Module
@@ -82,7 +83,8 @@ def size_text(size: Term) -> str:
 def _arguments(function: Function) -> Iterator[_Argument]:
     for item in function.inputs:
         where = f"input {item.name!r}"
-        remedy = f"give it the shape [{', '.join(map(size_text, item.shape))}], or import the model with other sizes"
+        shape = ", ".join(size_text(as_stated(size, but=function.typical)) for size in item.shape)
+        remedy = f"give it the shape [{shape}], or import the model with other sizes"
         for axis, size in enumerate(item.shape):
             yield _Argument(size, where, f"axis {axis} has size {{}}", remedy)
         for position, symbol in enumerate(item.values):

@@ -90,7 +90,7 @@ def _describe_function(name: str, function: Function, buffers: tuple[int, ...]) 
     inputs = [
         tensor(item)
         | {"values": len(item.values), "indexLimit": item.index_limit, "isSeed": item.is_seed}
-        | {"likelyValue": _weighted_sum(item.likely_value)}
+        | {"likelyValue": _weighted_sum(item.likely_value, function)}
         for item in function.inputs
     ]
     dimensions = [
@@ -99,7 +99,7 @@ def _describe_function(name: str, function: Function, buffers: tuple[int, ...]) 
             symbol.value[1] or 0,
             symbol.value[2],
             evaluate(symbol, function.typical, UNKNOWN_SIZE),
-            _weighted_sum(function.likely_sizes.get(symbol.name)),
+            _weighted_sum(function.likely_sizes.get(symbol.name), function),
         )
         for symbol in symbols(*(size for item in function.inputs for size in shape(item)))
     ]
@@ -113,9 +113,9 @@ def _describe_function(name: str, function: Function, buffers: tuple[int, ...]) 
     )
 
 
-def _weighted_sum(value: Term | None) -> dict[str, int] | None:
+def _weighted_sum(value: Term | None, function: Function) -> dict[str, int] | None:
     """Each dimension's factor, and the constant under the empty name. None unless `value` is such a sum."""
-    terms = {} if value is None else polynomial.terms(value)
+    terms = {} if value is None else polynomial.terms(as_stated(value, but=function.typical))
     if value is None or any(len(atoms) > 1 or (atoms and atoms[0].op != "symbol") for atoms in terms):
         return None
     return {atoms[0].name if atoms else "": factor for atoms, factor in terms.items()}

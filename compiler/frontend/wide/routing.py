@@ -156,7 +156,12 @@ class Conversion:
     def _exact_integers(self, results: Sequence[Value], is_large: bool) -> list[Value]:
         """What the host could derive, at its own full width, it still can."""
         return [
-            dataclasses.replace(_marked(exact, is_large), derive=own.derive, derivation_depth=own.derivation_depth)
+            dataclasses.replace(
+                _marked(exact, is_large),
+                derive=own.derive,
+                derived_from=own.derived_from,
+                derivation_depth=own.derivation_depth,
+            )
             for exact, own in zip(self._in_halves(), results, strict=True)
         ]
 
