@@ -9,6 +9,7 @@ from webgpu_compile.compiler.options import Precision
 from webgpu_compile.compiler.workspace import Workspace
 
 SUITE = ("minilm", "mobilenetv2", "resnet50", "vit", "whisper_enc", "esrgan", "unet", "vae_dec")
+FAMILIES = ("yolo", "u2net", "segformer", "depth_anything", "wav2vec2", "bert_batch", "convnext", "swin")
 TOKENS = {"batch_size": 1, "sequence_length": 128}
 
 
@@ -29,7 +30,7 @@ class Case:
 CASES = {
     case.name: case
     for case in (
-        *(Case(name, name) for name in SUITE),
+        *(Case(name, name) for name in SUITE + FAMILIES),
         Case("minilm_dynamic", "minilm_dynamic", TOKENS, times_peer=False),
         Case("minilm_published", "hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx", TOKENS),
         Case("minilm_8bit", "hf://Xenova/all-MiniLM-L6-v2/onnx/model_quantized.onnx", TOKENS),

@@ -1,4 +1,4 @@
-"""Export the suite's models with torch: float32, batch 1, static shapes, opset 17, eager attention, seeded weights.
+"""Export the suite's models with torch: float32, static shapes, opset 17, eager attention, seeded weights.
 
 python benchmarks/export_models.py FOLDER [NAME]...
 """
@@ -15,8 +15,8 @@ import click
 import onnx
 import torch
 import transformers
+from networks import Detector, NestedU, RealEsrgan
 from torch import Tensor, nn
-from torch.nn import functional
 
 LARGEST_PROTOBUF = 2**31 - 2**24
 
@@ -55,52 +55,8 @@ def seeded(network: nn.Module, gain: float = 1.0) -> nn.Module:
     return network
 
 
-def conv3x3(inputs: int, outputs: int) -> nn.Module:
-    return nn.Conv2d(inputs, outputs, 3, padding=1)
-
-
-class DenseBlock(nn.Module):
-    def __init__(self, width: int = 64, growth: int = 32) -> None:
-        super().__init__()
-        self.grow = nn.ModuleList(conv3x3(width + step * growth, growth) for step in range(4))
-        self.merge = conv3x3(width + 4 * growth, width)
-
-    def forward(self, x: Tensor) -> Any:
-        features = [x]
-        for conv in self.grow:
-            features.append(functional.leaky_relu(conv(torch.cat(features, 1) if features[1:] else x), 0.2))
-        return self.merge(torch.cat(features, 1)) * 0.2 + x
-
-
-class ResidualInResidual(nn.Module):
-    def __init__(self) -> None:
-        super().__init__()
-        self.blocks = nn.Sequential(DenseBlock(), DenseBlock(), DenseBlock())
-
-    def forward(self, x: Tensor) -> Any:
-        return self.blocks(x) * 0.2 + x
-
-
-class RealEsrgan(nn.Module):
-    """RRDBNet at four times the size."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.first = conv3x3(3, 64)
-        self.body = nn.Sequential(*(ResidualInResidual() for _ in range(23)), conv3x3(64, 64))
-        self.upsample = nn.ModuleList(conv3x3(64, 64) for _ in range(2))
-        self.last = nn.Sequential(conv3x3(64, 64), nn.LeakyReLU(0.2), conv3x3(64, 3))
-
-    def forward(self, image: Tensor) -> Any:
-        x = self.first(image)
-        x = x + self.body(x)
-        for conv in self.upsample:
-            x = functional.leaky_relu(conv(functional.interpolate(x, scale_factor=2, mode="nearest")), 0.2)
-        return self.last(x)
-
-
-def picture() -> dict[str, Tensor]:
-    return {"pixel_values": torch.randn(1, 3, 224, 224)}
+def picture(side: int = 224) -> dict[str, Tensor]:
+    return {"pixel_values": torch.randn(1, 3, side, side)}
 
 
 def minilm(dynamic: bool = False) -> Export:
@@ -166,6 +122,47 @@ def vae_dec() -> Export:
     return Export(network, {"input": torch.randn(1, 4, 64, 64)}, "image")
 
 
+def yolo() -> Export:
+    return Export(seeded(Detector(), gain=1.4), {"image": torch.rand(1, 3, 640, 640)}, "detections")
+
+
+def u2net() -> Export:
+    return Export(seeded(NestedU(), gain=0.9), {"x": torch.rand(1, 3, 320, 320)}, "mask")
+
+
+def segformer() -> Export:
+    config = transformers.SegformerConfig(num_labels=150, attn_implementation="eager")  # the defaults are B0's
+    return Export(seeded(transformers.SegformerForSemanticSegmentation(config)), picture(512), "logits")
+
+
+def depth_anything() -> Export:
+    network = transformers.DepthAnythingForDepthEstimation(transformers.DepthAnythingConfig())  # the small one
+    network.set_attn_implementation("eager")
+    seeded(network).head.activation2 = nn.Identity()  # with seeded weights, the last ReLU may leave only zeros
+    return Export(network, picture(518), "depth")
+
+
+def wav2vec2() -> Export:
+    network = transformers.Wav2Vec2ForCTC(transformers.Wav2Vec2Config(attn_implementation="eager"))  # the base one
+    return Export(seeded(network), {"input_values": torch.randn(1, 80_000)}, "logits")
+
+
+def bert_batch() -> Export:
+    network = transformers.BertModel(transformers.BertConfig(attn_implementation="eager"), add_pooling_layer=False)
+    inputs = {name: torch.ones(8, 128, dtype=torch.int64) for name in ("input_ids", "attention_mask")}
+    return Export(seeded(network), inputs, "last_hidden_state")
+
+
+def convnext() -> Export:
+    network = transformers.ConvNextForImageClassification(transformers.ConvNextConfig(num_labels=1000))  # the tiny one
+    return Export(seeded(network), picture(), "logits")
+
+
+def swin() -> Export:
+    config = transformers.SwinConfig(num_labels=1000, attn_implementation="eager")  # the defaults are Swin-T's
+    return Export(seeded(transformers.SwinForImageClassification(config)), picture(), "logits")
+
+
 MODELS: dict[str, Callable[[], Export]] = {
     "minilm": minilm,
     "minilm_dynamic": lambda: minilm(dynamic=True),
@@ -176,6 +173,14 @@ MODELS: dict[str, Callable[[], Export]] = {
     "esrgan": esrgan,
     "unet": unet,
     "vae_dec": vae_dec,
+    "yolo": yolo,
+    "u2net": u2net,
+    "segformer": segformer,
+    "depth_anything": depth_anything,
+    "wav2vec2": wav2vec2,
+    "bert_batch": bert_batch,
+    "convnext": convnext,
+    "swin": swin,
 }
 ON_REQUEST: dict[str, Callable[[], Export]] = {"resnet50_trained": resnet50_trained}
 
