@@ -8,7 +8,7 @@ export async function benchmark(model, inputs, { runs = 20, warmup = 3, ...optio
     await model.reset(options.function);
     const start = performance.now();
     const outputs = await model.run(inputs, options);
-    if (options.keepOnGpu) await model.device.queue.onSubmittedWorkDone();
+    for (const output of Object.values(outputs)) if ("ready" in output) await output.ready();
     if (run >= 0) timesMs.push(performance.now() - start);
     for (const output of Object.values(outputs)) if ("dispose" in output) output.dispose();
   }

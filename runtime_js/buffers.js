@@ -1,11 +1,11 @@
 // The one owner of a model's GPU buffers.
 import { entry } from "./bundle.js";
-import { stagingBuffer, storageBuffer } from "./device.js";
+import { storageBuffer } from "./device.js";
 import { DeviceError } from "./errors.js";
+import { StagingPool } from "./readback.js";
 /** @import { CommandList, Description } from "./formats.js" */
 
 const MOST_SPARE_BYTES = 16 << 20;
-const IDLE_STAGING_BUFFERS = 2;
 
 export class Buffers {
   /** Changes whenever a buffer is made or freed. */
@@ -14,12 +14,9 @@ export class Buffers {
   ids = [];
   /** The version at which the uniform buffer was last freed. */
   sweptAt = 0;
+  staging = new StagingPool();
   /** @type {GPUBuffer[]} */
   #slots = [];
-  /** @type {Set<GPUBuffer>} */
-  #staging = new Set();
-  /** @type {GPUBuffer[]} */
-  #idle = [];
   /** @type {GPUBuffer | undefined} */
   #uniforms;
   #device;
@@ -85,31 +82,18 @@ export class Buffers {
       buffer.destroy();
       delete this.#slots[index];
     });
-    for (const buffer of this.#idle.splice(0)) this.giveBack(buffer, false);
+    this.staging.clear();
   }
 
-  /** A staging buffer. @param {number} size */
-  borrow(size) {
-    const index = this.#idle.findIndex((buffer) => buffer.size >= size);
-    const buffer = index < 0 ? stagingBuffer(this.#device, size) : this.#idle.splice(index, 1)[0];
-    this.#staging.add(buffer);
-    return buffer;
-  }
-
-  /** @param {GPUBuffer} buffer @param {boolean} reusable */
-  giveBack(buffer, reusable) {
-    if (reusable) {
-      buffer.unmap();
-      this.#idle.push(buffer);
-      this.#idle.sort((a, b) => a.size - b.size);
-      if (this.#idle.length > IDLE_STAGING_BUFFERS) this.giveBack(this.#idle.splice(0, 1)[0], false);
-    } else if (this.#staging.delete(buffer)) {
-      buffer.destroy();
-    }
+  /** The bytes that each kind of buffer holds. */
+  sizes() {
+    const totals = { weight: 0, derived: 0, activation: 0, state: 0 };
+    this.#slots.forEach(({ size }, index) => (totals[this.#description.buffers[index].kind] += size));
+    return totals;
   }
 
   dispose() {
     this.keepOnly(() => false);
-    for (const buffer of this.#staging) this.giveBack(buffer, false);
+    this.staging.clear(true);
   }
 }

@@ -1,14 +1,15 @@
-// Compiles shaders, and decodes command lists into steps with their pipelines and bind groups.
+// Decodes command lists into steps with their pipelines and bind groups.
 import { entry } from "./bundle.js";
-import { IN_DENO, watched } from "./device.js";
-import { DeviceError, damaged, messageOf } from "./errors.js";
-/** @import { Description, Pipeline, Plan, Step } from "./formats.js" */
+import { damaged } from "./errors.js";
+/** @import { Description, Plan, Step } from "./formats.js" */
 
 const [DISPATCH, COPY, CLEAR, SUBMIT, INPUT, OUTPUT, READ, CHECK, COMPILE] = [1, 2, 3, 4, 5, 6, 7, 8, 9];
-/** @type {Record<string, GPUBufferBindingType>} */
-const BINDING_TYPES = { read: "read-only-storage", read_write: "storage", uniform: "uniform" };
 const CACHED_PLANS = 8;
 const CACHED_BIND_GROUPS = 16384;
+// The GPU idles while the browser translates a batch of steps, so the first is short. Each next one may be longer, as
+// it is translated while the GPU works.
+const FIRST_BATCH = 16;
+const BATCH_GROWTH = 2;
 
 /** @param {Uint32Array} words @returns {Generator<[number, number[]]>} */
 function* commandsOf(words) {
@@ -18,6 +19,11 @@ function* commandsOf(words) {
   }
 }
 
+/** @param {number} wanted An opcode. @returns {(words: Uint32Array) => number[]} */
+const shadersOf = (wanted) => (words) =>
+  [...commandsOf(words)].flatMap(([opcode, [shader]]) => (opcode === wanted ? [shader] : []));
+export const [compiledBy, dispatchedBy] = [COMPILE, DISPATCH].map(shadersOf);
+
 /** @param {Uint32Array} a @param {Uint32Array} b */
 function areEqual(a, b) {
   if (a.length !== b.length) return false;
@@ -26,8 +32,6 @@ function areEqual(a, b) {
 }
 
 export class Commands {
-  /** @type {Pipeline[]} */
-  #pipelines = [];
   /** @type {Map<string, GPUBindGroup>} */
   #groups = new Map();
   /** @type {Plan[]} */
@@ -36,56 +40,39 @@ export class Commands {
   #device;
   #description;
   #buffers;
+  #pipelines;
 
-  /** @param {GPUDevice} device @param {Description} description @param {import("./buffers.js").Buffers} buffers */
-  constructor(device, description, buffers) {
+  /** @param {GPUDevice} device @param {Description} description @param {import("./buffers.js").Buffers} buffers @param {import("./shaders.js").Shaders} shaders */
+  constructor(device, description, buffers, { pipelines }) {
     this.#device = device;
     this.#description = description;
     this.#buffers = buffers;
+    this.#pipelines = pipelines;
   }
 
-  /** The shaders that a list of `prepare` asks for and that are not compiled yet. @param {Uint32Array} words */
-  shadersWanted(words) {
-    const asked = [...commandsOf(words)].flatMap(([opcode, [shader]]) => (opcode === COMPILE ? [shader] : []));
-    return asked.filter((shader) => !this.#pipelines[shader]);
+  /** The shaders that a list needs and that are not compiled yet. @param {Uint32Array} words */
+  lacking(words) {
+    return this.#known(words) ? [] : dispatchedBy(words).filter((shader) => !this.#pipelines[shader]);
   }
 
-  /** @param {number} index @param {string} source */
-  async compile(index, source) {
-    const device = this.#device;
-    const { path, bindings, features } = this.#description.shaders[index];
-    // Tint demands this line and naga refuses it, so the file has none.
-    const code = features.includes("subgroups") ? `enable subgroups;\n${source}` : source;
-    const [{ layout, pending }, verdict] = watched(device, path, () => {
-      const entries = bindings.map((kind, binding) => ({
-        binding,
-        visibility: GPUShaderStage.COMPUTE,
-        buffer: { type: BINDING_TYPES[kind], hasDynamicOffset: kind === "uniform" },
-      }));
-      const layout = device.createBindGroupLayout({ entries });
-      // Deno compiles at once either way, and 2.6 refuses every call of the second.
-      const pending = device[IN_DENO ? "createComputePipeline" : "createComputePipelineAsync"]({
-        label: path,
-        layout: device.createPipelineLayout({ bindGroupLayouts: [layout] }),
-        compute: { module: device.createShaderModule({ label: path, code }), entryPoint: "main" },
-      });
-      return { layout, pending };
-    });
-    const pipeline = await Promise.resolve(pending).catch(async (error) => {
-      await verdict; // which has the compiler's own message
-      throw new DeviceError(path, `it does not compile: ${messageOf(error)}`);
-    });
-    await verdict;
-    this.#pipelines[index] = { pipeline, layout };
+  /** Whether its buffers are still the model's. @param {Plan} plan */
+  isCurrent(plan) {
+    return this.#plansVersion === this.#buffers.version && this.#plans.includes(plan);
   }
 
   /** Runs at one shape, and most steps of a decoding loop, have the same commands. @param {Uint32Array} words */
   plan(words) {
     if (this.#plansVersion !== this.#buffers.version) this.#plans = [];
     this.#plansVersion = this.#buffers.version;
-    const plan = this.#plans.find(({ commands }) => areEqual(commands, words)) ?? this.#decode(words);
+    const plan = this.#known(words) ?? this.#decode(words);
+    plan.uses++;
     this.#plans = [plan, ...this.#plans.filter((other) => other !== plan)].slice(0, CACHED_PLANS);
     return plan;
+  }
+
+  /** @param {Uint32Array} words */
+  #known(words) {
+    return this.#plans.find(({ commands }) => areEqual(commands, words));
   }
 
   /** @param {Uint32Array} commands */
@@ -93,11 +80,22 @@ export class Commands {
     /** @type {Step[]} */
     let steps = [];
     /** @type {Plan} */
-    const plan = { commands, submissions: [steps], inputs: [], outputs: [], reads: [], checks: [] };
+    const plan = {
+      commands,
+      batches: [steps],
+      longBatches: new Set(),
+      encoded: [],
+      uses: 0,
+      inputs: [],
+      outputs: [],
+      reads: [],
+      checks: [],
+    };
     const lists = { [INPUT]: plan.inputs, [OUTPUT]: plan.outputs, [READ]: plan.reads, [CHECK]: plan.checks };
     if (this.#groups.size > CACHED_BIND_GROUPS) this.#groups.clear();
     for (const [opcode, operands] of commandsOf(commands)) {
       if (opcode === DISPATCH) {
+        if (steps.length >= FIRST_BATCH * BATCH_GROWTH ** (plan.batches.length - 1)) plan.batches.push((steps = []));
         steps.push(this.#dispatch(operands));
       } else if (opcode === COPY) {
         const [source, from, target, to, size] = operands;
@@ -107,7 +105,8 @@ export class Commands {
         const buffer = this.#buffers.get(operands[0]);
         steps.push((encoder) => encoder.clearBuffer(buffer, operands[1], operands[2]));
       } else if (opcode === SUBMIT) {
-        plan.submissions.push((steps = []));
+        plan.longBatches.add(plan.batches.length - 1);
+        plan.batches.push((steps = []));
       } else if (opcode in lists) {
         lists[opcode].push(operands);
       } else if (opcode !== COMPILE) {
@@ -118,7 +117,7 @@ export class Commands {
   }
 
   /** @param {number[]} operands @returns {Step} */
-  #dispatch([shader, , x, y, z, uniformOffset, ...ranges]) {
+  #dispatch([shader, launch, x, y, z, uniformOffset, ...ranges]) {
     const { pipeline, layout } = entry(this.#pipelines, shader);
     const { bindings, uniformBytes } = this.#description.shaders[shader];
     const key = `${shader}:${this.#buffers.sweptAt}:${ranges.map((word, i) => (i % 3 ? word : this.#buffers.ids[word]))}`;
@@ -131,6 +130,6 @@ export class Commands {
       });
       this.#groups.set(key, (group = this.#device.createBindGroup({ layout, entries })));
     }
-    return { pipeline, group, offsets: bindings.includes("uniform") ? [uniformOffset] : [], x, y, z };
+    return { pipeline, group, offsets: bindings.includes("uniform") ? [uniformOffset] : [], x, y, z, shader, launch };
   }
 }

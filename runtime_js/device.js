@@ -136,15 +136,3 @@ export function storageBuffer(device, size) {
 export function stagingBuffer(device, size) {
   return device.createBuffer({ size, usage: GPUBufferUsage.MAP_READ | GPUBufferUsage.COPY_DST });
 }
-
-/** The start of a staging buffer, once the GPU has filled it. @param {GPUDevice} device @param {GPUBuffer} buffer @param {number} size @param {Promise<unknown>} verdict */
-export async function mapped(device, buffer, size, verdict) {
-  try {
-    await Promise.all([buffer.mapAsync(GPUMapMode.READ, 0, size), verdict]);
-    return buffer.getMappedRange(0, size);
-  } catch (error) {
-    await verdict;
-    checkAlive(device);
-    throw new DeviceError("GPU", `the device was lost while reading: ${messageOf(error)}`, "load the model again");
-  }
-}

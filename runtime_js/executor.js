@@ -1,32 +1,37 @@
-// Runs command lists on the GPU.
+// Runs command lists on the GPU. Submitting a list is apart from reading what it made.
 import { Buffers } from "./buffers.js";
 import { entry } from "./bundle.js";
 import { Commands } from "./commands.js";
-import { mapped, storageBuffer, watched } from "./device.js";
+import { release, retain, storageBuffer, watched } from "./device.js";
 import { faultError } from "./host.js";
-import { GpuTensor, elementCount, fromWords, toWords } from "./tensors.js";
-/** @import { Call, CommandList, Description, Plan, Step } from "./formats.js" */
+import { Readback } from "./readback.js";
+import { GpuTensor, Origin, elementCount, fromWords, toWords } from "./tensors.js";
+import { hurried } from "./waiting.js";
+/** @import { Call, CommandList, Description, Plan, Probe, Range, Step, Submitted } from "./formats.js" */
 
 export class Executor {
+  /** @type {Probe | undefined} */
+  probe;
   #device;
   #description;
 
-  /** @param {GPUDevice} device @param {Description} description */
-  constructor(device, description) {
+  /** @param {GPUDevice} device @param {Description} description @param {import("./shaders.js").Shaders} shaders */
+  constructor(device, description, shaders) {
     this.#device = device;
     this.#description = description;
     this.buffers = new Buffers(device, description);
-    this.commands = new Commands(device, description, this.buffers);
+    this.commands = new Commands(device, description, this.buffers, shaders);
   }
 
   /**
-   * Run a list, and give its outputs and the words that it read. From `onSubmitted` on, another list may start.
-   * @param {CommandList} list @param {Call} call @param {() => void} [onSubmitted]
+   * Upload the inputs at once, and submit the list. Once this resolves, another list may start.
+   * @param {CommandList} list @param {Call} call @param {boolean} isAwaited Whether the caller waits for the result.
+   * @returns {Promise<Submitted>}
    */
-  async execute(list, call, onSubmitted) {
+  async submit(list, call, isAwaited) {
     const device = this.#device;
-    /** @type {Promise<void>[]} */
-    const verdicts = [];
+    /** @type {unknown[]} An input's error is this run's too. */
+    const verdicts = call.inputs.map(({ gpu }) => /** @type {GpuTensor | undefined} */ (gpu)?.origin?.take());
     /** @template T @param {() => T} work */
     const step = (work) => {
       const [result, verdict] = watched(device, "GPU", work);
@@ -35,86 +40,88 @@ export class Executor {
     };
     /** @type {Map<string, GpuTensor | import("./index.js").Tensor>} */
     const outputs = new Map();
-    /** @type {GPUBuffer | undefined} */
-    let staging;
     try {
-      let encoder = device.createCommandEncoder();
-      const submit = () => {
-        device.queue.submit([encoder.finish()]);
-        encoder = device.createCommandEncoder();
-      };
-      const plan = step(() => this.#begin(list, call, encoder));
+      /** @type {GPUCommandBuffer[]} */
+      const queued = [];
+      const plan = step(() => this.#upload(list, call, queued));
+      const encoded = plan.encoded.splice(0);
+      /** @param {number} batch */
+      const enqueue = (batch) => queued.push((!this.probe && encoded[batch]) || this.#encode(plan.batches[batch]));
+      const last = plan.batches.length - 1;
       let earlier;
-      for (const steps of plan.submissions.slice(0, -1)) {
-        step(() => (encode(encoder, steps), submit()));
-        if (call.signal) {
+      for (let batch = 0; batch < last; batch++) {
+        step(() => (enqueue(batch), device.queue.submit(queued.splice(0))));
+        if (call.signal && plan.longBatches.has(batch)) {
           // Stay one submission ahead of the GPU, so that there is something left to abort.
           const waiting = earlier;
           earlier = device.queue.onSubmittedWorkDone().catch(() => {});
-          await waiting;
+          await (waiting && hurried(device, waiting));
           call.signal.throwIfAborted();
-        }
+        } else if (!encoded[batch + 1]) await null; // lets the browser send it, so the GPU starts while we encode
       }
-      const { size, places, target } = step(() => {
-        encode(encoder, plan.submissions[plan.submissions.length - 1]);
-        const { ranges, ...rest } = this.#collect(plan, call, encoder, outputs);
-        const target = (staging = this.buffers.borrow(rest.size));
-        for (const [buffer, from, bytes, to] of ranges) {
-          encoder.copyBufferToBuffer(buffer, from, target, to, bytes);
-        }
-        device.queue.submit([encoder.finish()]);
-        return { ...rest, target };
+      const { readback, places } = step(() => {
+        enqueue(last);
+        const encoder = device.createCommandEncoder();
+        const { ranges, places } = this.#collect(plan, call, encoder, outputs);
+        // What nobody waits for may outlast the model, so it borrows nothing of the model's.
+        const readback = new Readback(device, encoder, ranges, isAwaited ? this.buffers.staging : undefined);
+        device.queue.submit([...queued, encoder.finish()]);
+        return { readback, places };
       });
-      onSubmitted?.();
 
-      const memory = await mapped(device, target, size, Promise.all(verdicts));
-      const readWords = plan.reads.reduce((sum, [, , bytes]) => sum + bytes / 4, 0);
-      const words = new Uint32Array(memory, 0, plan.checks.length + readWords).slice();
-      const status = words.subarray(0, plan.checks.length).find(Boolean);
-      if (status) throw faultError(this.#description, status - 1);
-      for (const { name, offset, shape, dtype, wide } of places)
-        outputs.set(name, fromWords(memory, offset, shape, dtype, wide));
-      this.buffers.giveBack(target, true);
-      return { outputs, words: words.subarray(plan.checks.length) };
+      /** @param {Promise<unknown>} work */
+      const wait = (work) => (this.#encodeAhead(plan), isAwaited ? hurried(device, work, plan) : work);
+      retain(device);
+      const words = readback
+        .read(Promise.all(verdicts), wait)
+        .then((results) => {
+          const status = results.splice(0, plan.checks.length).find(([word]) => word);
+          if (status) throw faultError(this.#description, status[0] - 1);
+          const read = results.splice(0, plan.reads.length);
+          places.forEach(({ name, shape, dtype, wide }, i) => outputs.set(name, fromWords(results[i], shape, dtype, wide)));
+          return read;
+        })
+        .finally(() => release(device));
+      if (!isAwaited) {
+        const origin = new Origin(words);
+        for (const output of outputs.values()) /** @type {GpuTensor} */ (output).origin = origin;
+      }
+      return { outputs, words };
     } catch (error) {
-      if (staging) this.buffers.giveBack(staging, false);
       disposeAll(outputs);
       throw error;
     }
   }
 
-  /** @param {CommandList} list @param {Call} call @param {GPUCommandEncoder} encoder */
-  #begin(list, call, encoder) {
+  /** @param {CommandList} list @param {Call} call @param {GPUCommandBuffer[]} queued */
+  #upload(list, call, queued) {
     const { queue } = this.#device;
     this.buffers.reserve(list);
     const plan = this.commands.plan(list.commands);
     if (list.uniforms.length) queue.writeBuffer(this.buffers.uniforms, 0, list.uniforms);
+    let copies;
     for (const [index, buffer, offset] of plan.inputs) {
       const input = entry(call.inputs, index);
       const bytes = (input.wide ? 8 : 4) * elementCount(input.shape);
       if (!bytes) continue;
       const target = this.buffers.get(buffer);
       const source = /** @type {GpuTensor | undefined} */ (input.gpu)?.bufferOn(this.#device, input.where);
-      if (source) encoder.copyBufferToBuffer(source, 0, target, offset, bytes);
+      if (source) (copies ??= this.#device.createCommandEncoder()).copyBufferToBuffer(source, 0, target, offset, bytes);
       else queue.writeBuffer(target, offset, toWords(input.data ?? [], input));
     }
+    if (copies) queued.push(copies.finish());
     return plan;
   }
 
   /**
-   * Copy out the outputs that stay on the GPU, and lay out one staging buffer: status words, reads, other outputs.
+   * Copy out the outputs that stay on the GPU, and list what comes back: status words, reads, other outputs.
    * @param {Plan} plan @param {Call} call @param {GPUCommandEncoder} encoder @param {Map<string, unknown>} outputs
    */
   #collect(plan, call, encoder, outputs) {
-    /** @type {[GPUBuffer, number, number, number][]} */
-    const ranges = [];
+    /** @param {number[]} operands @returns {Range} */
+    const range = ([buffer, offset, bytes = 4]) => ({ buffer: bytes ? this.buffers.get(buffer) : null, offset, bytes });
+    const ranges = [...plan.checks, ...plan.reads].map(range);
     const places = [];
-    let size = 0;
-    const stage = (/** @type {number[]} */ [buffer, offset, bytes = 4]) => {
-      if (bytes) ranges.push([this.buffers.get(buffer), offset, bytes, size]);
-      size += bytes;
-    };
-    [...plan.checks, ...plan.reads].forEach(stage);
     for (const [index, buffer, offset, ...shape] of plan.outputs) {
       const wanted = call.outputs[index];
       const bytes = 4 * elementCount(shape);
@@ -124,35 +131,44 @@ export class Executor {
         outputs.set(wanted.name, new GpuTensor(this.#device, copy, shape, wanted.dtype, wanted.wide));
         if (bytes) encoder.copyBufferToBuffer(this.buffers.get(buffer), offset, copy, 0, bytes);
       } else if (wanted) {
-        places.push({ ...wanted, shape, offset: size });
-        stage([buffer, offset, bytes]);
+        places.push({ ...wanted, shape });
+        ranges.push(range([buffer, offset, bytes]));
       }
     }
-    // Only a read tells that the work is done and the device is alive, so there is always one.
-    if (!size) ranges.push([this.buffers.uniforms, 0, (size = 4), 0]);
-    return { ranges, places, size };
+    // Only a read tells that the work is done and the device is alive. A kept output's will come later.
+    if (!outputs.size && !ranges.some(({ bytes }) => bytes)) {
+      ranges.push({ buffer: this.buffers.uniforms, offset: 0, bytes: 4 });
+    }
+    return { ranges, places };
+  }
+
+  /** A list that came twice will likely come again, so encode it while the GPU works. @param {Plan} plan */
+  #encodeAhead(plan) {
+    if (plan.uses < 2 || plan.encoded.length || this.probe || !this.commands.isCurrent(plan)) return;
+    // A command buffer that fails here is refused when it is submitted.
+    watched(this.#device, "GPU", () => plan.encoded.push(...plan.batches.map((steps) => this.#encode(steps))));
+  }
+
+  /** @param {Step[]} steps */
+  #encode(steps) {
+    const encoder = this.#device.createCommandEncoder();
+    let pass;
+    for (const step of steps) {
+      if (typeof step === "function" || this.probe?.isPerDispatch) pass = void pass?.end();
+      if (typeof step === "function") step(encoder);
+      else {
+        pass ??= encoder.beginComputePass(this.probe?.pass(step));
+        pass.setPipeline(step.pipeline);
+        pass.setBindGroup(0, step.group, step.offsets);
+        pass.dispatchWorkgroups(step.x, step.y, step.z);
+      }
+    }
+    pass?.end();
+    return encoder.finish();
   }
 }
 
 /** @param {Map<string, unknown>} outputs */
 export function disposeAll(outputs) {
   for (const output of outputs.values()) if (output instanceof GpuTensor) output.dispose();
-}
-
-/** @param {GPUCommandEncoder} encoder @param {Step[]} steps */
-function encode(encoder, steps) {
-  let pass;
-  for (const step of steps) {
-    if (typeof step === "function") {
-      pass?.end();
-      pass = undefined;
-      step(encoder);
-    } else {
-      pass ??= encoder.beginComputePass();
-      pass.setPipeline(step.pipeline);
-      pass.setBindGroup(0, step.group, step.offsets);
-      pass.dispatchWorkgroups(step.x, step.y, step.z);
-    }
-  }
-  pass?.end();
 }

@@ -1,5 +1,5 @@
 // The bundle's files and the command list, as docs/formats.md specifies them. Private to the runtime.
-import type { DType, GpuTensor, InputTensor, Signature, TensorSpec } from "./index.js";
+import type { DType, GpuTensor, InputTensor, Signature, Tensor, TensorSpec } from "./index.js";
 
 export type Binding = "read" | "read_write" | "uniform";
 
@@ -68,15 +68,53 @@ export interface Pipeline {
   layout: GPUBindGroupLayout;
 }
 
-/** Encodes a copy or a clear, or holds a dispatch. */
-export type Step =
-  | ((encoder: GPUCommandEncoder) => void)
-  | { pipeline: GPUComputePipeline; group: GPUBindGroup; offsets: number[]; x: number; y: number; z: number };
+export interface Dispatch {
+  pipeline: GPUComputePipeline;
+  group: GPUBindGroup;
+  offsets: number[];
+  x: number;
+  y: number;
+  z: number;
+  shader: number;
+  launch: number;
+}
 
-/** A decoded list. All but `submissions` hold the commands' operands. */
+/** Encodes a copy or a clear, or holds a dispatch. */
+export type Step = ((encoder: GPUCommandEncoder) => void) | Dispatch;
+
+/** Puts timestamps on the compute passes of a profile. */
+export interface Probe {
+  isPerDispatch: boolean;
+  pass(first: Dispatch): GPUComputePassDescriptor;
+}
+
+/** Bytes to read back. An empty range may have no buffer. */
+export interface Range {
+  buffer: GPUBuffer | null;
+  offset: number;
+  bytes: number;
+}
+
+/** A list that the GPU has been given. */
+export interface Submitted {
+  /** The kept outputs, which the others join once `words` resolves. */
+  outputs: Map<string, GpuTensor | Tensor>;
+  /** What each READ command read. */
+  words: Promise<Uint32Array[]>;
+}
+
+/** A decoded list. */
 export interface Plan {
   commands: Uint32Array;
-  submissions: Step[][];
+  /** Each is submitted on its own. */
+  batches: Step[][];
+  /** Those that a SUBMIT command ends. */
+  longBatches: Set<number>;
+  /** The batches, if they are ready for the next run. */
+  encoded: GPUCommandBuffer[];
+  uses: number;
+  waitedMs?: number;
+  /** The operands of the other commands. */
   inputs: number[][];
   outputs: number[][];
   reads: number[][];

@@ -68,9 +68,12 @@ export class Host {
     });
   }
 
-  /** @param {Uint32Array} words */
-  resume(words) {
-    return this.#list((memory) => (new Uint32Array(memory).set(words), this.#exports.resume()), true);
+  /** @param {Uint32Array[]} reads */
+  resume(reads) {
+    return this.#list((memory) => {
+      reads.reduce((at, words) => (new Uint32Array(memory).set(words, at), at + words.length), 0);
+      return this.#exports.resume();
+    }, true);
   }
 
   /** @param {(memory: ArrayBuffer) => number} call @returns {CommandList} */

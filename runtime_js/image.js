@@ -159,13 +159,14 @@ export function bindCanvas(device, canvas) {
       const settings = pictureSettings(where, picture, options);
       if (canvas.width !== picture.width) canvas.width = picture.width;
       if (canvas.height !== picture.height) canvas.height = picture.height;
-      await paint(where, (pass) => {
+      const painted = paint(where, (pass) => {
         const uniforms = uniformBuffer(device, [...settings, 0, 0, 0, 0]);
         pass.setPipeline(pipeline);
         pass.setBindGroup(0, bindGroup(device, pipeline, [{ buffer: uniforms }, { buffer }]));
         pass.draw(3);
         return uniforms;
       });
+      await Promise.all([tensor.ready(), painted]);
     },
     clear: async () => paint("clear()", () => {}),
     dispose() {

@@ -56,6 +56,8 @@ export interface GpuTensor<T extends DType = DType> {
   readonly buffer: GPUBuffer;
   /** The buffer holds the eight bytes of each 64-bit element instead. */
   readonly wide: boolean;
+  /** Resolves once the GPU has computed it, and rejects if that run, or one that fed it, failed. */
+  ready(): Promise<void>;
   read(): Promise<Tensor<T>>;
   dispose(): void;
 }
@@ -82,9 +84,19 @@ export interface Signature {
   states: string[];
 }
 
+export interface Progress {
+  /** The bytes of weights that have arrived, and the bytes in all. */
+  loaded: number;
+  total: number;
+  /** The shaders that are compiled, and those in all. */
+  compiled: number;
+  shaders: number;
+  /** Of both together, from 0 to 1. */
+  fraction: number;
+}
+
 export interface Transfer {
-  /** Called with the bytes of weights that have arrived, and the bytes in all. */
-  onProgress?: (progress: { loaded: number; total: number }) => void;
+  onProgress?: (progress: Progress) => void;
   signal?: AbortSignal;
 }
 
@@ -142,6 +154,8 @@ export interface Model<F extends FunctionTypes = Functions> {
     options?: RunOptions<Name, Output, Keep>,
   ): Promise<{ [Key in Output]: Placed<F[Name]["outputs"][Key], Key, Keep> }>;
 
+  /** The bytes of GPU memory that each kind of buffer holds now. */
+  memory(): { weight: number; derived: number; activation: number; state: number };
   /** Empty the caches of one function, or of all. */
   reset(name?: keyof F): Promise<void>;
   loadFunction(name: keyof F | readonly (keyof F)[], options?: Transfer): Promise<void>;

@@ -13,12 +13,13 @@ export async function load(folder, options = {}) {
   const { signal } = options;
   const files = new Files(folder, options.cache);
   const description = readDescription(await files.json("model.json", signal));
+  const wasm = files.verified(description.wasm.path, description.wasm.sha256, { signal });
+  wasm.catch(() => {}); // a failure of the device comes first
   const { device, traits } = await openDevice(description, options);
   let model;
   try {
-    const wasm = await files.verified(description.wasm.path, description.wasm.sha256, { signal });
-    model = new Model(files, description, device, await Host.create(wasm, description, traits));
-    await model.loadFunction(options.functions ?? Object.keys(model.functions), options);
+    model = new Model(files, description, device, await Host.create(await wasm, description, traits));
+    await Model.loadForFirstRun(model, options.functions ?? Object.keys(model.functions), options);
     return /** @type {import("./index.js").Model} */ (/** @type {unknown} */ (model));
   } catch (error) {
     model?.dispose();

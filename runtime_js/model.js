@@ -1,37 +1,52 @@
 // A loaded bundle. One call at a time has the host program and the buffers; the others wait their turn.
-import { MANIFEST, entry, readManifest } from "./bundle.js";
-import { release, retain, watched } from "./device.js";
-import { DeviceError, InputError, damaged } from "./errors.js";
+import { release, retain } from "./device.js";
+import { DeviceError, InputError } from "./errors.js";
 import { Executor, disposeAll } from "./executor.js";
+import { Loader } from "./loading.js";
+import { Shaders } from "./shaders.js";
 import { checkInput, giveSeed } from "./tensors.js";
-import { inLanes, streamWeights } from "./weights.js";
+import { hurried } from "./waiting.js";
 /** @import { RunOptions, Transfer } from "./index.js" */
-/** @import { Call, CommandList, Description, Manifest } from "./formats.js" */
+/** @import { Call, CommandList, Description, Probe } from "./formats.js" */
 
-const SHADER_DOWNLOADS = 16;
+// Each run that the GPU has not reached yet holds memory.
+const MOST_RUNS_AHEAD = 64;
 
 export class Model {
   /** @type {Map<number, number[] | null>} The loaded functions, with their states' lengths, or null if these are lost. */
   #loaded = new Map();
   /** @type {Promise<unknown> | undefined} */
   #lastTurn;
-  /** @type {Manifest | undefined} */
-  #manifest;
+  /** @type {Set<Promise<unknown>>} The runs that have returned and that the GPU has not finished, oldest first. */
+  #ahead = new Set();
   #life = new AbortController();
-  #files;
   #description;
   #host;
+  #shaders;
   #executor;
+  #loader;
 
   /** @param {import("./files.js").Files} files @param {Description} description @param {GPUDevice} device @param {import("./host.js").Host} host */
   constructor(files, description, device, host) {
     retain(device);
     this.device = device;
     this.functions = Object.fromEntries(description.functions.map((entry) => [entry.name, structuredClone(entry)]));
-    this.#files = files;
     this.#description = description;
     this.#host = host;
-    this.#executor = new Executor(device, description);
+    this.#shaders = new Shaders(files, device, description);
+    this.#executor = new Executor(device, description, this.#shaders);
+    this.#loader = new Loader(files, description, device, host, this.#shaders, this.#executor.buffers);
+  }
+
+  /** What `load` does. @param {Model} model @param {readonly string[]} names @param {Transfer} options */
+  static loadForFirstRun(model, names, options) {
+    const indices = [names].flat().map((name) => model.#indexOf(name));
+    return model.#inTurn(() => model.#load(indices, true, options));
+  }
+
+  /** For profiles. @param {Model} model @param {Probe | undefined} probe */
+  static watch(model, probe) {
+    model.#executor.probe = probe;
   }
 
   /** @param {Record<string, unknown>} inputs @param {RunOptions} [options] */
@@ -64,17 +79,11 @@ export class Model {
       ({ gpu, wide }, i) =>
         gpu && (specs[i].values || !gpu.wide !== !wide || Reflect.get(gpu, "device") !== this.device),
     );
-    if (this.#lastTurn || !this.#loaded.has(index) || toRead.length) {
-      // The upload comes later, when the caller may have reused the arrays. A Buffer's own `slice` copies nothing.
-      for (const input of call.inputs) {
-        const { data } = input;
-        input.data = ArrayBuffer.isView(data) ? Uint8Array.prototype.slice.call(data) : data?.slice();
-      }
-    }
+    if (this.#lastTurn || !this.#loaded.has(index) || toRead.length) keepInputs(call);
 
     return this.#inTurn(async (endTurn) => {
       signal?.throwIfAborted();
-      if (!this.#loaded.has(index)) await this.#load([index], { signal });
+      if (!this.#loaded.has(index)) await this.#load([index], true, { signal });
       for (const input of toRead) Object.assign(input, await input.gpu?.read(), { gpu: undefined });
       const lengths = this.#loaded.get(index);
       if (!lengths) throw new DeviceError(`function '${name}'`, "its state was lost in a GPU error", "call reset()");
@@ -86,14 +95,15 @@ export class Model {
           outputs.flatMap(({ name }) => (result.outputs.has(name) ? [[name, result.outputs.get(name)]] : [])),
         );
       } catch (error) {
-        // A buffer whose allocation failed stays invalid, so start afresh.
-        if (error instanceof DeviceError) {
-          if (states.length) this.#loaded.set(index, null);
-          this.#inTurn(async () => this.#sweep()).catch(() => {});
-        }
+        if (error instanceof DeviceError && states.length) this.#loaded.set(index, null);
+        this.#recoverFrom(error);
         throw error;
       }
     });
+  }
+
+  memory() {
+    return this.#executor.buffers.sizes();
   }
 
   /** @param {string} [name] */
@@ -107,7 +117,7 @@ export class Model {
   /** @param {string | readonly string[]} names @param {Transfer} [options] */
   async loadFunction(names, options = {}) {
     const indices = [names].flat().map((name) => this.#indexOf(name));
-    await this.#inTurn(() => this.#load(indices, options));
+    await this.#inTurn(() => this.#load(indices, false, options));
   }
 
   /** @param {string} name */
@@ -159,19 +169,42 @@ export class Model {
 
   /** Run a list and those that follow it. @param {CommandList} list @param {Call} call @param {() => void} [endTurn] */
   async #follow(list, call, endsEarly = false, endTurn = undefined) {
+    const wanted = call.outputs.filter(Boolean);
+    const staysOnGpu = wanted.length > 0 && wanted.every((output) => output?.keep);
     for (;;) {
-      const { outputs, words } = await this.#executor.execute(
-        list,
-        call,
-        list.complete && endsEarly ? endTurn : undefined,
-      );
-      for (const signal of [call.signal, this.#life.signal]) {
-        if (signal?.aborted) disposeAll(outputs);
-        signal?.throwIfAborted();
+      const lacking = this.#executor.commands.lacking(list.commands);
+      if (lacking.length) {
+        keepInputs(call);
+        await Promise.all(lacking.map((shader) => this.#shaders.compile(shader)));
       }
-      if (list.complete) return { outputs, values: list.values };
-      list = this.#host.resume(words);
+      const isFree = list.complete && endsEarly;
+      const { outputs, words } = await this.#executor.submit(list, call, !(isFree && staysOnGpu));
+      if (isFree) endTurn?.();
+      try {
+        const reads = await (isFree && staysOnGpu ? this.#runAhead(words, call) : words);
+        call.signal?.throwIfAborted();
+        this.#life.signal.throwIfAborted();
+        if (list.complete) return { outputs, values: list.values };
+        list = this.#host.resume(reads ?? []);
+      } catch (error) {
+        disposeAll(outputs);
+        throw error;
+      }
     }
+  }
+
+  /** Leave a run to the GPU, and wait only if too many are ahead of it. @param {Promise<unknown>} outcome @param {Call} call */
+  async #runAhead(outcome, { signal }) {
+    /** @type {Promise<unknown>} */
+    const ended = outcome.catch((error) => this.#recoverFrom(error)).finally(() => this.#ahead.delete(ended));
+    const due = [...this.#ahead].at(signal ? -1 : -MOST_RUNS_AHEAD); // what is queued can no longer be aborted
+    this.#ahead.add(ended);
+    if (due) await hurried(this.device, due);
+  }
+
+  /** A buffer whose allocation failed stays invalid, so start afresh. @param {unknown} error */
+  #recoverFrom(error) {
+    if (error instanceof DeviceError) this.#inTurn(async () => this.#sweep()).catch(() => {});
   }
 
   /** Free the activations, and all that no loaded function needs. */
@@ -185,21 +218,14 @@ export class Model {
     this.#executor.buffers.keepOnly((buffer) => needed.has(buffer));
   }
 
-  /** Download weights while the shaders compile, then derive what the kernels need. @param {number[]} asked @param {Transfer} options */
-  async #load(asked, { onProgress, signal: callers }) {
-    const indices = asked.filter((index) => !this.#loaded.has(index));
-    const failure = new AbortController();
-    const signal = AbortSignal.any([failure.signal, this.#life.signal, ...(callers ? [callers] : [])]);
-    /** @param {Promise<unknown>[]} tasks */
-    const settle = (tasks) => Promise.all(tasks.map((task) => task.catch((error) => failure.abort(error))));
+  /** Load functions, then derive what their kernels need. @param {number[]} indices @param {boolean} forFirstRun @param {Transfer} options */
+  async #load(indices, forFirstRun, { onProgress, signal }) {
     try {
-      await Promise.all([
-        settle([this.#loadShaders(indices, signal, settle)]),
-        settle([this.#loadWeights(indices, { onProgress, signal }).then(settle)]),
-      ]);
-      signal.throwIfAborted();
+      await this.#loader.load(indices, forFirstRun, onProgress, [this.#life.signal, ...(signal ? [signal] : [])]);
       for (const index of indices) {
-        await this.#follow(this.#host.prepare(index), { inputs: [], outputs: [], signal });
+        if (this.#loaded.has(index)) continue;
+        const list = this.#host.prepare(index);
+        if (list.sizes.some(Boolean)) await this.#follow(list, { inputs: [], outputs: [], signal });
         this.#startEmpty(index);
       }
     } catch (error) {
@@ -207,44 +233,14 @@ export class Model {
       throw error;
     }
   }
+}
 
-  /** @param {number[]} indices @param {AbortSignal} signal @param {(tasks: Promise<unknown>[]) => Promise<unknown>} settle */
-  async #loadShaders(indices, signal, settle) {
-    const { commands } = this.#executor;
-    const wanted = new Set(indices.flatMap((index) => commands.shadersWanted(this.#host.prepare(index).commands)));
-    /** @type {Promise<unknown>[]} */
-    const compiling = [];
-    await settle(
-      inLanes([...wanted], SHADER_DOWNLOADS, async (index) => {
-        const { path, sha256 } = entry(this.#description.shaders, index);
-        const source = new TextDecoder().decode(await this.#files.verified(path, sha256, { signal }));
-        compiling.push(settle([commands.compile(index, source)]));
-      }),
-    );
-    await Promise.all(compiling);
-  }
-
-  /** @param {number[]} indices @param {Transfer} options */
-  async #loadWeights(indices, options) {
-    const { functions, buffers: entries } = this.#description;
-    const { buffers } = this.#executor;
-    const missing = [...new Set(indices.flatMap((index) => functions[index].buffers))].filter(
-      (index) => entries[index].kind === "weight" && !buffers.has(index),
-    );
-    if (missing.length && !this.#manifest) {
-      this.#manifest = readManifest(await this.#files.json(MANIFEST, options.signal), this.#description);
-      if (this.#manifest.metadata.standIn)
-        console.warn(`${this.#files.base} has stand-in weights, not the model's own`);
-      await this.#files.keepOnly(this.#manifest.records.map((shard) => shard.sha256));
-    }
-    const [targets, verdict] = watched(
-      this.device,
-      "weights",
-      () => new Map(missing.map((index) => [entries[index].name, buffers.create(index, entries[index].bytes ?? 0)])),
-    );
-    if (targets.size < missing.length) throw damaged("model.json", "two weights have the same name");
-    await verdict;
-    return streamWeights(this.#files, this.#manifest?.records ?? [], this.device, targets, options);
+/** The upload comes later, when the caller may have reused the arrays. @param {Call} call */
+function keepInputs({ inputs }) {
+  for (const input of inputs) {
+    const { data } = input;
+    // A Buffer's own `slice` copies nothing.
+    input.data = ArrayBuffer.isView(data) ? Uint8Array.prototype.slice.call(data) : data?.slice();
   }
 }
 

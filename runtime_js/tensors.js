@@ -1,6 +1,8 @@
 // Tensors as callers see them, and the 32-bit words that the GPU holds.
-import { mapped, release, retain, stagingBuffer, watched } from "./device.js";
+import { release, retain } from "./device.js";
 import { InputError } from "./errors.js";
+import { readBuffer } from "./readback.js";
+import { hurried } from "./waiting.js";
 /** @import { DType, Tensor, TensorSpec } from "./index.js" */
 /** @import { Argument, Numbers } from "./formats.js" */
 
@@ -19,7 +21,25 @@ export const ARRAYS = {
   uint64: BigUint64Array,
 };
 
+/** A run that returned before the GPU had finished it. Whoever takes its outcome must pass on its error. */
+export class Origin {
+  isTaken = false;
+  #outcome;
+
+  /** @param {Promise<unknown>} outcome */
+  constructor(outcome) {
+    this.#outcome = outcome;
+  }
+
+  take() {
+    this.isTaken = true;
+    return this.#outcome;
+  }
+}
+
 export class GpuTensor {
+  /** @type {Origin | undefined} */
+  origin;
   #disposed = false;
 
   /** Takes over `buffer`. @param {GPUDevice} device @param {GPUBuffer} buffer @param {number[]} shape @param {DType} dtype */
@@ -39,21 +59,18 @@ export class GpuTensor {
     throw new InputError(where, "the tensor is on another device", "pass the same device to each load()");
   }
 
+  async ready() {
+    if (this.origin) await hurried(this.device, this.origin.take());
+  }
+
   async read() {
     const { device, dtype, shape } = this;
     const source = this.bufferOn(device, "read()");
-    const [staging, verdict] = watched(device, "read()", () => {
-      const target = stagingBuffer(device, source.size);
-      const encoder = device.createCommandEncoder();
-      encoder.copyBufferToBuffer(source, 0, target, 0, source.size);
-      device.queue.submit([encoder.finish()]);
-      return target;
-    });
     retain(device);
     try {
-      return fromWords(await mapped(device, staging, source.size, verdict), 0, [...shape], dtype, this.wide);
+      const words = await readBuffer(device, source, (this.wide ? 8 : 4) * elementCount(shape), this.origin?.take());
+      return fromWords(words, [...shape], dtype, this.wide);
     } finally {
-      staging.destroy();
       release(device);
     }
   }
@@ -61,6 +78,8 @@ export class GpuTensor {
   dispose() {
     if (this.#disposed) return;
     this.#disposed = true;
+    // Only shaders of the caller's own can have used it, so no call is left to reject.
+    if (this.origin?.isTaken === false) this.origin.take().catch(console.error);
     this.buffer.destroy();
     release(this.device);
   }
@@ -145,13 +164,14 @@ export function toWords(data, { dtype, where, wide }) {
   return words;
 }
 
-/** A copy. @param {ArrayBuffer} memory @param {number} offset @param {number[]} shape @param {DType} dtype @returns {Tensor} */
-export function fromWords(memory, offset, shape, dtype, wide = false) {
-  if (wide) return { data: new ARRAYS[dtype](memory.slice(offset, offset + 8 * elementCount(shape))), shape, dtype };
-  const words = new (wordsOf(dtype))(memory, offset, elementCount(shape));
+/** Takes over `bits`. @param {Uint32Array<ArrayBuffer>} bits @param {number[]} shape @param {DType} dtype @returns {Tensor} */
+export function fromWords(bits, shape, dtype, wide = false) {
+  if (wide) return { data: new ARRAYS[dtype](bits.buffer), shape, dtype };
+  const words = new (wordsOf(dtype))(bits.buffer);
+  if (words instanceof ARRAYS[dtype] && dtype !== "float16") return { data: words, shape, dtype };
   const data = new ARRAYS[dtype](words.length);
-  if (dtype.endsWith("int64")) words.forEach((word, i) => (data[i] = BigInt(word)));
-  else if (dtype === "float16") words.forEach((word, i) => (data[i] = roundToHalf(word)));
+  if (dtype.endsWith("int64")) for (let i = 0; i < words.length; i++) data[i] = BigInt(words[i]);
+  else if (dtype === "float16") for (let i = 0; i < words.length; i++) data[i] = roundToHalf(words[i]);
   else /** @type {Int32Array} */ (data).set(words);
   return { data, shape, dtype };
 }

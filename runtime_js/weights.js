@@ -1,6 +1,7 @@
 // Streams shards to the GPU, a few at a time.
 import { watched } from "./device.js";
 import { damaged } from "./errors.js";
+import { hurried } from "./waiting.js";
 /** @import { Shard, WeightRecord } from "./formats.js" */
 
 // Hashing, caching and uploading each copy a shard, so the host's peak is a few times this.
@@ -18,9 +19,9 @@ export function inLanes(items, width, work) {
 /**
  * Start filling `targets`, by tensor name.
  * @param {import("./files.js").Files} files @param {Shard[]} allShards @param {GPUDevice} device
- * @param {Map<unknown, GPUBuffer>} targets @param {import("./index.js").Transfer} options
+ * @param {Map<unknown, GPUBuffer>} targets @param {(progress: { loaded: number, total: number }) => void} onProgress @param {AbortSignal} signal
  */
-export function streamWeights(files, allShards, device, targets, { onProgress, signal }) {
+export function streamWeights(files, allShards, device, targets, onProgress, signal) {
   const shards = allShards.filter((shard) => shard.records.some((record) => targets.has(record.tensor)));
   const total = shards.reduce((sum, shard) => sum + shard.nbytes, 0);
   const largest = shards.reduce((most, shard) => Math.max(most, shard.nbytes), 0);
@@ -31,7 +32,7 @@ export function streamWeights(files, allShards, device, targets, { onProgress, s
   /** @type {Uint8Array<ArrayBuffer>[]} */
   const scratch = [];
   let loaded = 0;
-  if (total) onProgress?.({ loaded, total });
+  onProgress({ loaded, total });
 
   return inLanes(shards, width, async ({ dataPath, sha256, nbytes, records }, lane) => {
     try {
@@ -44,7 +45,7 @@ export function streamWeights(files, allShards, device, targets, { onProgress, s
       if (count <= counted) return; // a retry starts again, but progress never goes back
       loaded += count - counted;
       counted = count;
-      onProgress?.({ loaded, total });
+      onProgress({ loaded, total });
     };
     const bytes = await files.cached(dataPath, sha256, { signal, onBytes, into: scratch[lane].subarray(0, nbytes) });
     const [, verdict] = watched(device, dataPath, () => {
@@ -55,7 +56,7 @@ export function streamWeights(files, allShards, device, targets, { onProgress, s
       device.queue.submit([]);
     });
     // Waiting lets the driver free its copy before the next shard comes.
-    await Promise.all([verdict, device.queue.onSubmittedWorkDone().catch(() => {})]);
+    await hurried(device, Promise.all([verdict, device.queue.onSubmittedWorkDone().catch(() => {})]));
   });
 }
 

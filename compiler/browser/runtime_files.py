@@ -7,8 +7,8 @@ from importlib.resources import files
 from typing import Any
 
 SIGNATURE_FILE = "signature.d.ts"
-# JSDoc, and comments that have a line to themselves but for directives such as `// @ts-self-types`.
-COMMENT = re.compile(rb" */\*\*.*?\*/|^ *// [^@][^\n]*", re.DOTALL | re.MULTILINE)
+JSDOC = re.compile(rb" */\*\*.*?\*/", re.DOTALL)
+INDENT_OR_COMMENT = re.compile(rb"^ *(// (?!@ts-).*)?", re.MULTILINE)
 
 
 def runtime_sources() -> dict[str, bytes]:
@@ -20,12 +20,12 @@ def runtime_sources() -> dict[str, bytes]:
 def runtime_files(description: Mapping[str, Any]) -> dict[str, bytes]:
     """What `build` writes under runtime/, by path in the bundle. `description` is model.json's content."""
     sources = runtime_sources() | {SIGNATURE_FILE: _declarations(description["functions"]).encode()}
-    return {f"runtime/{name}": _stripped(code) if name.endswith(".js") else code for name, code in sources.items()}
+    return {f"runtime/{name}": _shortened(code) if name.endswith(".js") else code for name, code in sources.items()}
 
 
-def _stripped(code: bytes) -> bytes:
-    """Visitors need no comments, and editors find types in the declarations. Line numbers stay those of the source."""
-    return COMMENT.sub(lambda comment: b"\n" * comment[0].count(b"\n"), code)
+def _shortened(code: bytes) -> bytes:
+    """Visitors need no types or comments, and editors use the declarations. Line numbers stay those of the source."""
+    return INDENT_OR_COMMENT.sub(b"", JSDOC.sub(lambda comment: b"\n" * comment[0].count(b"\n"), code))
 
 
 def _declarations(functions: Sequence[Mapping[str, Any]]) -> str:

@@ -1,6 +1,8 @@
 // Runs the tuner's jobs, as compiler/tuning/device.py defines them.
-import { mapped, stagingBuffer, watched } from "../../../runtime_js/device.js";
+import { stagingBuffer, watched } from "../../../runtime_js/device.js";
 import { DeviceError, messageOf } from "../../../runtime_js/errors.js";
+import { readBuffer } from "../../../runtime_js/readback.js";
+import { hurried } from "../../../runtime_js/waiting.js";
 
 /** @typedef {{ number: number, code: string, bindings: GPUBufferBindingType[], features: string[] }} Shader */
 /** @typedef {{ repeats: number, calls: [number, string[], [number, number, number]][] }} Pass */
@@ -206,7 +208,7 @@ async function timeByWallClock(device, passes) {
     await Promise.all([verdict, device.queue.onSubmittedWorkDone()]);
     const start = performance.now();
     const [, submitted] = watched(device, "calls", () => device.queue.submit([commands]));
-    await device.queue.onSubmittedWorkDone();
+    await hurried(device, device.queue.onSubmittedWorkDone());
     times.push(performance.now() - start);
     await submitted;
   }
@@ -216,17 +218,7 @@ async function timeByWallClock(device, passes) {
 
 /** @param {GPUDevice} device @param {GPUBuffer} buffer */
 async function readAll(device, buffer) {
-  const staging = stagingBuffer(device, buffer.size);
-  try {
-    const [, verdict] = watched(device, "read", () => {
-      const encoder = device.createCommandEncoder();
-      encoder.copyBufferToBuffer(buffer, 0, staging, 0, buffer.size);
-      device.queue.submit([encoder.finish()]);
-    });
-    return (await mapped(device, staging, buffer.size, verdict)).slice(0);
-  } finally {
-    staging.destroy();
-  }
+  return (await readBuffer(device, buffer, buffer.size)).buffer;
 }
 
 /** A lost device accepts every call without complaint, except to map a buffer. @param {GPUDevice} device */

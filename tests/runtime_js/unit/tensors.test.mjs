@@ -4,7 +4,7 @@ import { checkInput, fromWords, toWords } from "../../../runtime_js/tensors.js";
 
 function roundTrip(dtype, data, shape = [data.length]) {
   const input = checkInput({ name: "x", dtype, shape: ["n"] }, { data, shape });
-  return [...fromWords(toWords(input.data, input).buffer, 0, shape, dtype).data];
+  return [...fromWords(new Uint32Array(toWords(input.data, input).buffer), shape, dtype).data];
 }
 
 for (const [dtype, data, expected] of [

@@ -1,0 +1,136 @@
+// Brings ranges of GPU buffers to the host, through staging buffers of a bounded size.
+import { checkAlive, stagingBuffer, watched } from "./device.js";
+import { DeviceError, messageOf } from "./errors.js";
+import { hurried } from "./waiting.js";
+/** @import { Range } from "./formats.js" */
+
+// The browser copies one page out of the GPU's memory while we copy the one before it.
+const PAGE_BYTES = 4 << 20;
+const IDLE_SETS = 2;
+const WORDS_A_MEMORY_PAGE = 1024;
+
+/** Keeps the staging buffers of the last runs for the next ones. */
+export class StagingPool {
+  /** @type {Set<GPUBuffer[]>} */
+  #all = new Set();
+  /** @type {GPUBuffer[][]} */
+  #idle = [];
+
+  /** @param {GPUDevice} device @param {number[]} sizes */
+  borrow(device, sizes) {
+    const index = this.#idle.findIndex((set) => sizes.every((size, i) => set[i]?.size >= size));
+    const set = index < 0 ? sizes.map((size) => stagingBuffer(device, size)) : this.#idle.splice(index, 1)[0];
+    this.#all.add(set);
+    return set;
+  }
+
+  /** @param {GPUBuffer[]} set */
+  giveBack(set) {
+    if (!this.#all.has(set)) return;
+    this.#idle.push(set);
+    this.#idle.sort((a, b) => a.length - b.length || (a.at(-1)?.size ?? 0) - (b.at(-1)?.size ?? 0));
+    if (this.#idle.length > IDLE_SETS) this.destroy(this.#idle.splice(0, 1)[0]);
+  }
+
+  /** @param {GPUBuffer[]} set */
+  destroy(set) {
+    if (this.#all.delete(set)) for (const buffer of set) buffer.destroy();
+  }
+
+  /** Free the idle buffers, or all. */
+  clear(inUseToo = false) {
+    for (const set of [...this.#idle.splice(0), ...(inUseToo ? this.#all : [])]) this.destroy(set);
+  }
+}
+
+export class Readback {
+  /** @type {{ size: number, parts: { range: number, from: number, to: number, bytes: number }[] }[]} */
+  #pages = [];
+  #device;
+  #ranges;
+  #pool;
+  #staging;
+
+  /** Encodes the copies. @param {GPUDevice} device @param {GPUCommandEncoder} encoder @param {Range[]} ranges @param {StagingPool} [pool] */
+  constructor(device, encoder, ranges, pool) {
+    const pages = this.#pages;
+    ranges.forEach(({ bytes: size }, range) => {
+      for (let from = 0; from < size;) {
+        if ((pages.at(-1)?.size ?? PAGE_BYTES) === PAGE_BYTES) pages.push({ size: 0, parts: [] });
+        const page = pages[pages.length - 1];
+        const bytes = Math.min(size - from, PAGE_BYTES - page.size);
+        page.parts.push({ range, from, to: page.size, bytes });
+        page.size += bytes;
+        from += bytes;
+      }
+    });
+    const sizes = pages.map(({ size }) => size);
+    this.#device = device;
+    this.#ranges = ranges;
+    this.#pool = pool;
+    this.#staging = (pool ?? new StagingPool()).borrow(device, sizes);
+    pages.forEach(({ parts }, page) => {
+      for (const { range, from, to, bytes } of parts) {
+        const { buffer, offset } = ranges[range];
+        encoder.copyBufferToBuffer(/** @type {GPUBuffer} */ (buffer), offset + from, this.#staging[page], to, bytes);
+      }
+    });
+  }
+
+  /**
+   * The words of each range, once the copies have been submitted. The verdict's error goes before any other.
+   * @param {Promise<unknown>} verdict @param {(work: Promise<unknown>) => Promise<unknown>} [wait] For the GPU's work.
+   */
+  async read(verdict, wait = (work) => hurried(this.#device, work)) {
+    const [device, pages, staging] = [this.#device, this.#pages, this.#staging];
+    /** @param {number} page */
+    const map = async (page) => {
+      const mapping = Promise.resolve(pages[page] && staging[page].mapAsync(GPUMapMode.READ, 0, pages[page].size));
+      mapping.catch(() => {});
+      await null; // lets the browser send the request
+      return { mapping };
+    };
+    try {
+      let next = await map(0);
+      const finished = wait(Promise.all([pages.length ? next.mapping : device.queue.onSubmittedWorkDone(), verdict]));
+      // New memory is slow at its first touch, so that happens while the GPU works.
+      const results = this.#ranges.map(({ bytes }) => new Uint32Array(bytes / 4));
+      for (const words of results) for (let i = 0; i < words.length; i += WORDS_A_MEMORY_PAGE) words[i] = 1;
+      await finished;
+      for (const [page, { size, parts }] of pages.entries()) {
+        if (page) await hurried(device, next.mapping);
+        next = await map(page + 1);
+        const memory = staging[page].getMappedRange(0, size);
+        for (const { range, from, to, bytes } of parts) {
+          results[range].set(new Uint32Array(memory, to, bytes / 4), from / 4);
+        }
+        staging[page].unmap();
+      }
+      if (this.#pool) this.#pool.giveBack(staging);
+      else this.discard();
+      return results;
+    } catch (error) {
+      this.discard();
+      await verdict;
+      checkAlive(device);
+      if (error instanceof RangeError) throw new DeviceError("outputs", "they do not fit in the host's memory");
+      throw new DeviceError("GPU", `the device was lost while reading: ${messageOf(error)}`, "load the model again");
+    }
+  }
+
+  discard() {
+    if (this.#pool) this.#pool.destroy(this.#staging);
+    else for (const buffer of this.#staging) buffer.destroy();
+  }
+}
+
+/** A whole buffer's words. @param {GPUDevice} device @param {GPUBuffer} buffer @param {number} bytes @param {Promise<unknown>} [earlier] What its content depends on. */
+export async function readBuffer(device, buffer, bytes, earlier) {
+  const [readback, verdict] = watched(device, "read()", () => {
+    const encoder = device.createCommandEncoder();
+    const readback = new Readback(device, encoder, [{ buffer, offset: 0, bytes }]);
+    device.queue.submit([encoder.finish()]);
+    return readback;
+  });
+  return (await readback.read(Promise.all([earlier, verdict])))[0];
+}
