@@ -9,7 +9,7 @@ LINKS := .typecheck/webgpu_compile
 NODE_MODULES := node_modules/.package-lock.json
 HAS_NODE := npm --version >/dev/null 2>&1 && node -e 'process.exit(parseInt(process.versions.node) < 20 ? 1 : 0)'
 
-.PHONY: help install demo test test-models conformance random-graphs lint format check clean adapter chromium speech
+.PHONY: help install demo test test-models conformance random-graphs lint format check clean adapter chromium firefox speech
 .DELETE_ON_ERROR:
 
 help: ## List the targets
@@ -20,7 +20,7 @@ install: adapter ## Install the tool in .venv, and a software Vulkan driver if t
 demo: install ## Compile MiniLM and rank sentences by similarity
 	$(MAKE) -C examples/similarity
 
-test: lint adapter chromium ## Lint, type-check and test everything but the large models
+test: lint adapter chromium firefox ## Lint, type-check and test everything but the large models
 	npm test --silent
 	$(BIN)/pytest $(FAIL_WHEN_STUCK) $(PYTEST_FLAGS)
 
@@ -80,8 +80,12 @@ adapter: .venv/installed
 	$(BIN)/webgpu-compile devices >/dev/null 2>&1 || scripts/apt-install mesa-vulkan-drivers libvulkan1
 
 chromium: .venv/installed
-	$(BIN)/python -c 'from webgpu_compile.compiler.browser.chromium import find_chromium; find_chromium()' 2>/dev/null \
+	$(BIN)/python -c 'from webgpu_compile.compiler.browser.chromium import CHROMIUM; CHROMIUM.find()' 2>/dev/null \
 		|| scripts/apt-install chromium
+
+firefox: .venv/installed
+	$(BIN)/python -c 'from webgpu_compile.compiler.browser.firefox import FIREFOX; FIREFOX.find()' 2>/dev/null \
+		|| scripts/apt-install firefox-esr
 
 speech:
 	command -v espeak-ng >/dev/null || scripts/apt-install espeak-ng

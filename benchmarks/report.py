@@ -1,13 +1,12 @@
-"""The suite's results as Markdown tables and a chart."""
+"""The suite's results as Markdown tables."""
 
 from __future__ import annotations
 
 import statistics
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from cases import SUITE
+from cases import FAMILIES, SUITE
 
 Results = dict[str, dict[str, Any]]
 
@@ -23,36 +22,25 @@ def failures(results: Results) -> list[str]:
 
 def tables(results: Results) -> str:
     suite = [name for name in SUITE if name in results]
+    families = [name for name in FAMILIES if name in results]
     halves = [f"{name}_f16" for name in SUITE if f"{name}_f16" in results]
-    others = sorted(results.keys() - {*suite, *halves})
+    others = sorted(results.keys() - {*suite, *families, *halves})
     parts = [
-        _speed_table(results, suite, with_mean=True),
-        _speed_table(results, others, with_mean=False),
+        _heading(results),
+        *(_speed_table(results, names) for names in (suite, families, others)),
+        _split_table(results, [*suite, *families, *others]),
         _float16_table(results, halves),
-        _start_and_memory_table(results, suite),
+        _memory_table(results, suite),
         *(f"FAILED: {failure}" for failure in failures(results)),
     ]
     return "\n\n".join(filter(None, parts))
 
 
-def draw_chart(results: Results, path: Path) -> None:
-    import matplotlib
-    from matplotlib.figure import Figure
-
-    names = [name for name in SUITE if _speedup(results, name, "tuned") and _speedup(results, name, "untuned")]
-    figure = Figure(figsize=(8, 3.4), layout="constrained")
-    axes = figure.subplots()
-    for offset, step, colour in ((-0.2, "untuned", "#9ecae1"), (0.2, "tuned", "#2171b5")):
-        ratios = [_speedup(results, name, step) or 0 for name in names]
-        bars = axes.bar([place + offset for place in range(len(names))], ratios, 0.4, label=step, color=colour)
-        axes.bar_label(bars, fmt="%.1f", fontsize=9)
-    axes.axhline(1, color="#d95f02", linewidth=1.5, label="ONNX Runtime WebGPU")
-    axes.set_xticks(range(len(names)), names)
-    axes.set_ylabel("times the speed of ONNX Runtime")
-    axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside upper center", ncols=3, frameon=False)
-    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "suite"}):
-        figure.savefig(path, metadata={"Date": None})
+def _heading(results: Results) -> str:
+    timed = [figures for steps in results.values() for figures in steps.values() if "adapter" in figures]
+    adapters = {each["adapter"] + " (SOFTWARE: these times say nothing of a GPU)" * each["software"] for each in timed}
+    versions = {f", beside ONNX Runtime {each['version']}" for each in timed if "version" in each}
+    return f"On {' and '.join(sorted(adapters))}{''.join(versions)}." if timed else ""
 
 
 def _median(results: Results, case: str, step: str) -> float | None:
@@ -75,24 +63,52 @@ def _best(results: Results, case: str) -> dict[str, Any]:
 
 
 def _mean(ratios: Iterable[float | None]) -> float | None:
-    known = list(ratios)
-    return statistics.geometric_mean(filter(None, known)) if all(known) else None
+    """Of those that were measured: a row's gap shows which were not."""
+    known = list(filter(None, ratios))
+    return statistics.geometric_mean(known) if known else None
 
 
-def _speed_table(results: Results, names: Sequence[str], with_mean: bool) -> str:
+def _speed_table(results: Results, names: Sequence[str]) -> str:
+    def figure(name: str, step: str, key: str) -> Any:
+        return results[name].get(step, {}).get(key)
+
+    def peer(name: str, mode: str) -> float | None:
+        return (figure(name, "peer", mode) or {}).get("median_ms")
+
+    def first(name: str, step: str) -> float | None:
+        return _ratio(figure(name, step, "first_result_ms"), 1e3)
+
+    columns: dict[str, Callable[[str], object]] = {
+        "ours ms": lambda name: _median(results, name, "untuned"),
+        "peer ms": lambda name: peer(name, "plain"),
+        "with capture": lambda name: peer(name, "captured"),
+        "ratio": lambda name: _speedup(results, name, "untuned"),
+        "tuned ms": lambda name: _median(results, name, "tuned"),
+        "tuned ratio": lambda name: _speedup(results, name, "tuned"),
+        "ratio if it waited as we do": lambda name: _ratio(peer(name, "hurried"), _median(results, name, "untuned")),
+        "first result s": lambda name: first(name, "untuned"),
+        "peer's s": lambda name: first(name, "peer"),
+        "first result ratio": lambda name: _ratio(first(name, "peer"), first(name, "untuned")),
+        "error": lambda name: (error := _best(results, name).get("error")) and f"{error:.0e}",
+    }
+    filled: dict[str, list[Any]] = {
+        title: cells for title, column in columns.items() if any(cells := [column(name) for name in names])
+    }
+    rows = [[name, *(cells[row] for cells in filled.values())] for row, name in enumerate(names)]
+    if len(rows) > 1:
+        rows.append(["geometric mean", *(_mean(cells) if "ratio" in title else "" for title, cells in filled.items())])
+    return _table(["Model", *filled], rows)
+
+
+def _split_table(results: Results, names: Sequence[str]) -> str:
+    parts = ("upload", "encoding", "gpu", "waiting", "read_back", "round_trip")
     rows: list[list[object]] = []
     for name in names:
-        peer = results[name].get("peer", {})
-        peer_times = [(peer.get(mode) or {}).get("median_ms") for mode in ("plain", "captured")]
-        ours = [_median(results, name, step) for step in ("untuned", "tuned")]
-        ratios = [_speedup(results, name, step) for step in ("untuned", "tuned")]
-        error = _best(results, name).get("error")
-        rows.append([name, *peer_times, *ours, *ratios, error and f"{error:.0e}"])
-    if with_mean and rows:
-        means = [_mean(_speedup(results, name, step) for name in names) for step in ("untuned", "tuned")]
-        rows.append(["geometric mean", *[""] * 4, *means, ""])
-    times = ["ONNX Runtime ms", "with capture ms", "untuned ms", "tuned ms"]
-    return _table(["Model", *times, "untuned ratio", "tuned ratio", "error"], rows)
+        ours, peer = (results[name].get(step, {}) for step in ("untuned", "peer"))
+        if split := ours.get("split"):
+            rows.append([name, *(split[f"{part}_ms"] for part in parts), ours["cpu_ms"], peer.get("cpu_ms")])
+    columns = ["upload ms", "encoding", "GPU", "waiting", "read back", "bare round trip", "our CPU", "peer's CPU"]
+    return _table(["Model", *columns], rows)
 
 
 def _float16_table(results: Results, names: Sequence[str]) -> str:
@@ -109,18 +125,17 @@ def _float16_table(results: Results, names: Sequence[str]) -> str:
     return _table(["Model", *times, "ratio", "our error", "its error"], rows)
 
 
-def _start_and_memory_table(results: Results, names: Sequence[str]) -> str:
+def _memory_table(results: Results, names: Sequence[str]) -> str:
     rows: list[list[object]] = []
     for name in names:
         ours, plan = _best(results, name), results[name]["prepare"]
         if "memory" not in ours:
             continue
-        starts = [_ratio(each.get("first_result_ms"), 1e3) for each in (results[name].get("peer", {}), ours)]
         live, slots, memory = plan["live_peak_bytes"], plan["tensor_slot_bytes"], ours["memory"]
         scratch = max(0, memory["activation"] - slots)
-        rows.append([name, *starts, live / 1e6, slots / 1e6, slots / live, scratch / 1e6, memory["derived"] / 1e6])
+        rows.append([name, live / 1e6, slots / 1e6, slots / live, scratch / 1e6, memory["derived"] / 1e6])
     memory_columns = ["live peak MB", "activations MB", "ratio", "more for scratch MB", "derived weights MB"]
-    return _table(["Model", "peer's first result s", "ours s", *memory_columns], rows)
+    return _table(["Model", *memory_columns], rows)
 
 
 def _table(columns: Sequence[str], rows: Sequence[Sequence[object]]) -> str:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import dataclasses
 import os
 import shutil
-import time
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +17,11 @@ from cases import Case
 
 from webgpu_compile.compiler import stages
 from webgpu_compile.compiler.bench import measure
-from webgpu_compile.compiler.bench.peer import time_peer
-from webgpu_compile.compiler.bench.timing import time_once
+from webgpu_compile.compiler.bench.local import LocalBench
+from webgpu_compile.compiler.bench.page import PageBench, WebPeer
+from webgpu_compile.compiler.browser.options import BROWSERS, BrowserOptions
+from webgpu_compile.compiler.browser.session import open_session
+from webgpu_compile.compiler.browser.trials import BrowserTrialDevice
 from webgpu_compile.compiler.checking.comparison import Comparison, compare
 from webgpu_compile.compiler.checking.reference import open_reference
 from webgpu_compile.compiler.checking.tolerance import QUANTISED, SIXTEEN_BITS, Tolerance, tolerance_for
@@ -29,12 +32,30 @@ from webgpu_compile.compiler.kernels.family import Plan, Variant
 from webgpu_compile.compiler.sample_inputs import random_inputs
 from webgpu_compile.compiler.sample_sizes import first_guess
 from webgpu_compile.compiler.tuning import stage
+from webgpu_compile.compiler.tuning.device import TrialDevice
 from webgpu_compile.compiler.tuning.local import LocalDevice
 from webgpu_compile.compiler.tuning.search import Budget
 from webgpu_compile.runtime.bundle import read_description
-from webgpu_compile.runtime.model import load
 
 Figures = dict[str, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Device:
+    """Where the steps run: a browser, which each starts afresh, or else a local adapter."""
+
+    name: str | None
+    browser: BrowserOptions
+    peer: WebPeer | None
+
+    @contextmanager
+    def bench(self) -> Iterator[measure.Bench]:
+        if self.name in BROWSERS:
+            with open_session(self.name, self.browser, print) as session:
+                yield PageBench(session, self.peer)
+        else:
+            with closing(LocalBench(self.name)) as bench:
+                yield bench
 
 
 def prepare(case: Case, folder: Path) -> Figures:
@@ -85,11 +106,16 @@ def convert_to_float16(path: Path) -> None:
     onnx.save(model, path, save_as_external_data=True, location="float16.data")
 
 
-def tune(case: Case, folder: Path, seconds: float) -> Figures:
+def tune(case: Case, folder: Path, device: Device, seconds: float) -> Figures:
     workspace = case.workspace(folder, tuned=True)
     program, target = load_program(workspace), workspace.target
-    with closing(LocalDevice(None, target.limits)) as device:
-        report = stage.tune(program, target, workspace.database, device, Budget(seconds), at=case.at)
+    with ExitStack() as stack:
+        trials: TrialDevice
+        if device.name in BROWSERS:
+            trials = BrowserTrialDevice(stack.enter_context(open_session(device.name, device.browser, print)))
+        else:
+            trials = stack.enter_context(closing(LocalDevice(device.name, target.limits)))
+        report = stage.tune(program, target, workspace.database, trials, Budget(seconds), at=case.at)
     return {"seconds": seconds, **dataclasses.asdict(report)}
 
 
@@ -100,36 +126,40 @@ def build_tuned(case: Case, folder: Path) -> Figures:
     return {"kernels": built.kernels, "tuned": built.tuned}
 
 
-def time_ours(case: Case, folder: Path, tuned: bool, least_cosine: float | None, seconds: float) -> Figures:
+def time_ours(
+    case: Case, folder: Path, device: Device, tuned: bool, least_cosine: float | None, seconds: float
+) -> Figures:
     workspace = case.workspace(folder, tuned=tuned)
     inputs = dict(np.load(workspace.output.parent / "inputs.npz"))
-    start = time.perf_counter()
-    with load(workspace.output) as model:
-        load_ms = (time.perf_counter() - start) * 1e3
-        (function,) = model.description.functions
-        ours = measure.measure(model, function, inputs, load_ms, seconds)
-        figures = {
-            "adapter": model.adapter.name,
+    description = read_description(workspace.output)
+    (function,) = description.functions
+    with device.bench() as bench:
+        ours = bench.measure(workspace.output, function, inputs, seconds, profiled=True)
+        kernels, dispatches = measure.profile(bench, workspace, description, function, inputs, seconds / 4)
+        return {
+            **_adapter(bench),
             **dataclasses.asdict(ours.timing),
-            "load_ms": load_ms,
-            "first_result_ms": ours.first_result_ms,
-            "memory": model.memory(),
             **_check(case, folder, ours.outputs, least_cosine),
+            "first_result_ms": ours.first_result_ms,
+            "memory": ours.memory,
+            "split": bench.split(seconds),
+            "shaders": len({each.shader for each in dispatches}),
+            "dispatches": len(dispatches),
+            "kernels": kernels,
         }
-        kernels, dispatches = measure.profile(workspace, model, function, inputs, seconds / 4)
-        if case.at:
-            unseen = random_inputs(
-                function, first_guess(function, {name: max(1, n * 3 // 5) for name, n in case.at.items()})
-            )
-            figures["unseen_shape_ms"] = time_once(lambda: model.run(unseen))
-    return {**figures, "dispatches": len(dispatches), "kernels": kernels}
 
 
-def time_onnxruntime(case: Case, folder: Path, least_cosine: float | None, seconds: float) -> Figures:
+def time_onnxruntime(case: Case, folder: Path, device: Device, least_cosine: float | None, seconds: float) -> Figures:
     home = case.workspace(folder, tuned=False).output.parent
-    names = np.load(home / "expected.npz").files
-    peer, outputs = time_peer(home / "peer" / "cut.onnx", dict(np.load(home / "inputs.npz")), names, seconds)
-    return {"median_ms": peer.best.median_ms, **dataclasses.asdict(peer), **_check(case, folder, outputs, least_cosine)}
+    inputs, expected = (dict(np.load(home / name)) for name in ("inputs.npz", "expected.npz"))
+    with device.bench() as bench:
+        peer, outputs = bench.time_peer(home / "peer" / "cut.onnx", inputs, expected, seconds)
+        figures = {**_adapter(bench), "median_ms": peer.best.median_ms, "cpu_ms": peer.best.cpu_ms}
+    return figures | dataclasses.asdict(peer) | _check(case, folder, outputs, least_cosine)
+
+
+def _adapter(bench: measure.Bench) -> Figures:
+    return {"adapter": bench.adapter.name, "software": bench.adapter.is_software}
 
 
 def _check(case: Case, folder: Path, outputs: dict[str, Array], least_cosine: float | None) -> Figures:

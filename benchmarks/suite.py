@@ -1,6 +1,7 @@
-"""Time the suite beside ONNX Runtime's WebGPU provider, and print the tables of docs/performance.md.
+"""Time the suite beside ONNX Runtime on WebGPU, and print the tables of docs/performance.md.
 
 \b
+  python benchmarks/suite.py FOLDER [CASE]... --device chromium --onnxruntime-web NPM_FOLDER
   python benchmarks/suite.py FOLDER [CASE]...
 
 A case is a name from cases.py, or an ONNX file. Importing needs torch and TVM; measuring needs neither, nor the
@@ -26,7 +27,10 @@ import click
 import msgspec
 import report
 import steps
-from cases import CASES, Case
+from cases import CASES, FAMILIES, SUITE, Case
+
+from webgpu_compile.compiler.bench.page import WebPeer
+from webgpu_compile.compiler.browser.options import BROWSERS, BrowserOptions
 
 STEP_TIMEOUT_SECONDS = 600
 
@@ -46,9 +50,10 @@ def import_case(case: Case, folder: Path) -> None:
 class Run:
     """Runs steps, and saves each one's figures as they come. A step that fails costs only its own case."""
 
-    def __init__(self, folder: Path, timeout: float) -> None:
+    def __init__(self, folder: Path, device: steps.Device, timeout: float) -> None:
         self.folder = folder
         self.results: dict[str, dict[str, Any]] = {}
+        self._device = device
         self._timeout = timeout
         self._lock = threading.Lock()
         self._start = time.monotonic()
@@ -79,18 +84,18 @@ class Run:
             # The GPU's own clock times the trials, so they may share the processor; the runs below may not.
             preparations = [pool.submit(self.step, case, "prepare", steps.prepare) for case in reversed(cases)]
             for case in cases if tune_seconds else ():
-                self.step(case, "tune", steps.tune, tune_seconds)
+                self.step(case, "tune", steps.tune, self._device, tune_seconds)
             for preparation in preparations:
                 preparation.result()
             cases = [case for case in cases if "failure" not in self.results[case.name]["prepare"]]
-            list(pool.map(lambda case: self.step(case, "build", steps.build_tuned), cases))
+            list(pool.map(lambda case: self.step(case, "build", steps.build_tuned), cases if tune_seconds else ()))
         for case in cases:
             least_cosine = self.results[case.name]["prepare"]["least_cosine"]
-            self.step(case, "untuned", steps.time_ours, False, least_cosine, seconds)
-            if self.results[case.name]["build"].get("tuned"):
-                self.step(case, "tuned", steps.time_ours, True, least_cosine, seconds)
+            self.step(case, "untuned", steps.time_ours, self._device, False, least_cosine, seconds)
+            if self.results[case.name].get("build", {}).get("tuned"):
+                self.step(case, "tuned", steps.time_ours, self._device, True, least_cosine, seconds)
             if peer and case.times_peer:
-                self.step(case, "peer", steps.time_onnxruntime, least_cosine, seconds)
+                self.step(case, "peer", steps.time_onnxruntime, self._device, least_cosine, seconds)
 
 
 def _answer(sender: Connection, function: Callable[..., steps.Figures], *arguments: object) -> None:
@@ -115,24 +120,36 @@ def find_case(name: str) -> Case:
 @click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
 @click.argument("names", nargs=-1, metavar="[CASE]...")
 @click.option("--only", type=click.Choice(["import", "measure", "report"]), help="Take one of the three phases.")
-@click.option("--tune-seconds", default=60.0, show_default=True, help="For each case.")
+@click.option("--device", help="`chromium`, `firefox` or `browser`, or a local adapter.")
+@click.option("--browser-flag", "flags", multiple=True, help="One more flag for a headless browser.")
+@click.option("--onnxruntime-web", "web_peer", default=".", type=Path, help="Where npm installed it.")
+@click.option("--tune-seconds", default=0.0, help="Also time each case after tuning it for so long.")
 @click.option("--seconds", default=1.0, show_default=True, help="How long to time each runtime on each case.")
 @click.option("--peer/--no-peer", default=True, help="Time ONNX Runtime too.")
 @click.option("--timeout", default=STEP_TIMEOUT_SECONDS, show_default=True, help="Seconds for any one step.")
 def main(
-    folder: Path, names: Sequence[str], only: str | None, tune_seconds: float, seconds: float, peer: bool, timeout: int
+    folder: Path,
+    names: Sequence[str],
+    only: str | None,
+    device: str | None,
+    flags: tuple[str, ...],
+    web_peer: Path,
+    tune_seconds: float,
+    seconds: float,
+    peer: bool,
+    timeout: int,
 ) -> None:
-    cases = [find_case(name) for name in names or CASES]
+    cases = [find_case(name) for name in names or (SUITE + FAMILIES if device in BROWSERS else CASES)]
+    needs_web_peer = peer and device in BROWSERS and only in (None, "measure")
+    place = steps.Device(device, BrowserOptions(flags=flags), WebPeer.find(web_peer) if needs_web_peer else None)
     if only in (None, "import"):
         for case in cases:
             import_case(case, folder)
     if only in (None, "measure"):
-        Run(folder, timeout).measure(cases, tune_seconds, seconds, peer)
+        Run(folder, place, timeout).measure(cases, tune_seconds, seconds, peer)
     if only != "import":
         results = msgspec.json.decode((folder / "results.json").read_bytes())
         click.echo(report.tables(results))
-        if only != "measure":
-            report.draw_chart(results, folder / "performance.svg")
         if report.failures(results):
             sys.exit(1)
 

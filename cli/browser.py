@@ -11,14 +11,18 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from webgpu_compile.compiler.browser.options import BrowserOptions
+from webgpu_compile.compiler.browser.options import BROWSERS, HEADLESS_BROWSERS, BrowserOptions
 
 if TYPE_CHECKING:
     from webgpu_compile.compiler.browser.session import BrowserSession
 
-__all__ = ["BrowserOptions", "browser_options", "open_browser"]
+__all__ = ["BROWSERS", "BrowserOptions", "browser_flag_option", "browser_options", "open_browser"]
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+browser_flag_option: Callable[[Callable[..., Any]], Callable[..., Any]] = click.option(
+    "--browser-flag", "flags", multiple=True, metavar="FLAG", help="One more flag for a headless browser. Repeat it."
+)
 
 
 def browser_options(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -31,16 +35,20 @@ def browser_options(command: Callable[..., Any]) -> Callable[..., Any]:
     @click.option("--tls-key", type=FILE, help="Its private key, unless the certificate's file holds it.")
     @functools.wraps(command)
     def with_browser(*arguments: Any, **keywords: Any) -> Any:
-        options = BrowserOptions(**{field.name: keywords.pop(field.name) for field in fields(BrowserOptions)})
+        options = BrowserOptions(
+            **{field.name: keywords.pop(field.name) for field in fields(BrowserOptions) if field.name in keywords}
+        )
         if options.tls_key and not options.tls_cert:
             raise click.UsageError("--tls-key needs --tls-cert.")
+        if options.flags and keywords.get("device") not in HEADLESS_BROWSERS:
+            raise click.UsageError("--browser-flag needs --device chromium or --device firefox.")
         return command(*arguments, browser=options, **keywords)
 
     return with_browser
 
 
 def open_browser(device: str, options: BrowserOptions) -> AbstractContextManager[BrowserSession]:
-    """`device` is `browser` or `chromium`."""
+    """`device` is one of BROWSERS."""
     from webgpu_compile.compiler.browser.session import open_session
 
     # Not logged, since nothing can go on without it, even under -q.

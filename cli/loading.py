@@ -6,12 +6,9 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from .browser import BrowserOptions
-
-BROWSERS = ("browser", "chromium")
+from .browser import BROWSERS, BrowserOptions, open_browser
 
 Loader = Callable[[Path], AbstractContextManager[Any]]
 
@@ -22,8 +19,6 @@ log = logging.getLogger(__name__)
 def open_device(device: str | None, browser: BrowserOptions) -> Iterator[Loader]:
     """Gives a function that loads a bundle's folder for the length of a `with` block."""
     if device in BROWSERS:
-        from .browser import open_browser
-
         with open_browser(device, browser) as page:
             yield lambda folder: closing(page.load(folder))
     else:

@@ -67,7 +67,7 @@ at_option: Decorator = click.option(
 device_option: Decorator = click.option(
     "--device",
     metavar="D",
-    help="A number or part of a name from `devices`, or `browser` or `chromium`.  [default: 0]",
+    help="A number or part of a name from `devices`, or `chromium`, `firefox` or `browser`.  [default: 0]",
 )
 function_option: Decorator = click.option(
     "--function", metavar="NAME", help="The bundle's function.  [default: main, or the only one]"

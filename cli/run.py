@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from .browser import browser_options
+from .browser import browser_flag_option, browser_options
 from .loading import announce, open_device
 from .options import at_option, device_option, function_option, input_option
 from .pictures import picture_options
@@ -59,6 +59,7 @@ log = logging.getLogger(__name__)
     "--save-case", type=click.Path(path_type=Path), metavar="DIR", help="Write the node that departs as a model."
 )
 @picture_options
+@browser_flag_option
 @browser_options
 @click.pass_obj
 def command(

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from .browser import browser_options
-from .loading import BROWSERS, announce
+from .browser import BROWSERS, browser_flag_option, browser_options
+from .loading import announce
 from .options import at_option, device_option
 
 if TYPE_CHECKING:
@@ -57,6 +57,7 @@ def _parse_shard(_context: click.Context, _parameter: click.Parameter, text: str
 @at_option
 @click.option("--shard", default="1/1", callback=_parse_shard, metavar="I/N", help="Take the I-th of N shares.")
 @device_option
+@browser_flag_option
 @browser_options
 @click.pass_obj
 def command(

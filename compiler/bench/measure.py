@@ -1,4 +1,4 @@
-"""The parts of `bench`: our timing, the peer's beside it, and the profile."""
+"""What `bench` finds, on a local adapter or in a page alike."""
 
 from __future__ import annotations
 
@@ -6,22 +6,21 @@ import logging
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Protocol
 
 from webgpu_compile.runtime.bundle import Description, Function
-from webgpu_compile.runtime.model import Model
 from webgpu_compile.runtime.profiling import DispatchTime
 
 from ..imported import function_keys, load_program
 from ..ir.recipes import Array
 from ..workspace import StrPath, Workspace
 from .profile import KernelTime, kernel_times, typical_run
-from .timing import FEWEST_RUNS, MOST_RUNS, WARM_UP_SHARE, Timing, time_once, time_runs
-
-if TYPE_CHECKING:
-    from .peer import PeerTiming
+from .timing import PeerTiming, Timing
 
 PROFILED_RUNS = 7
+
+Arrays = dict[str, Array]
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +29,21 @@ log = logging.getLogger(__name__)
 class Measurement:
     timing: Timing
     first_result_ms: float  # from the folder to the first outputs
-    outputs: dict[str, Array]
+    outputs: Arrays  # of the last timed run
+    memory: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Split:
+    """The parts of a run in a page, and what reading one word back takes there with our wait and with the browser's."""
+
+    upload_ms: float
+    encoding_ms: float
+    gpu_ms: float
+    waiting_ms: float
+    read_back_ms: float
+    round_trip_ms: float
+    unhurried_round_trip_ms: float
 
 
 @dataclass(frozen=True)
@@ -40,28 +53,35 @@ class Contest:
     difference: float  # the largest between its outputs and ours, as a share of its largest value
 
 
-def measure(model: Any, function: Function, inputs: Mapping[str, Array], load_ms: float, seconds: float) -> Measurement:
-    """Time a bundle that a local adapter or a browser has just loaded."""
+class NamedAdapter(Protocol):
+    @property
+    def name(self) -> str: ...
 
-    def step() -> dict[str, Array]:
-        if function.states:
-            model.reset()
-        outputs: dict[str, Array] = model.run(inputs, function=function.name)
-        return outputs
+    @property
+    def is_software(self) -> bool: ...
 
-    start = time.perf_counter()
-    outputs = step()
-    first_result_ms = load_ms + (time.perf_counter() - start) * 1e3
-    if isinstance(model, Model):
-        return Measurement(time_runs(step, seconds), first_result_ms, outputs)
-    # Timed in the page, clear of the connection.
-    (estimate_ms,) = model.benchmark(inputs, function=function.name, runs=1, warmup=0)
-    runs = min(max(FEWEST_RUNS, int(1e3 * seconds / max(estimate_ms, 0.1))), MOST_RUNS)
-    samples = model.benchmark(inputs, function=function.name, runs=runs, warmup=int(runs * WARM_UP_SHARE))
-    return Measurement(Timing.of(samples), first_result_ms, outputs)
+
+class Bench(Protocol):
+    """A device that times one runtime at a time. The profile is of the bundle that `measure` loaded."""
+
+    @property
+    def adapter(self) -> NamedAdapter: ...
+
+    def measure(
+        self, folder: Path, function: Function, inputs: Mapping[str, Array], seconds: float, profiled: bool = False
+    ) -> Measurement: ...
+
+    def dispatches(self) -> list[DispatchTime]:
+        """Those of one more run."""
+
+    def split(self, seconds: float) -> Split | None: ...
+
+    def time_peer(self, model: Path, inputs: Arrays, like: Arrays, seconds: float) -> tuple[PeerTiming, Arrays]:
+        """Unload our bundle, and time ONNX Runtime on `model`, whose outputs are `like` these."""
 
 
 def contest(
+    bench: Bench,
     workspace: Workspace,
     function: Function,
     inputs: Mapping[str, Array],
@@ -69,15 +89,14 @@ def contest(
     seconds: float,
     model_file: StrPath | None = None,
 ) -> Contest:
-    """Time ONNX Runtime's WebGPU provider on the same model, weights, inputs and outputs."""
+    """Time ONNX Runtime on WebGPU, with the same model, weights, inputs and outputs."""
     from ..checking.comparison import compare
     from ..checking.reference import open_reference
     from ..checking.tolerance import Tolerance
-    from .peer import time_peer
 
     names = list(ours.outputs)
     with open_reference(workspace, function.name, model_file) as reference:
-        peer, outputs = time_peer(reference.cut(names), reference.feed(inputs), names, seconds)
+        peer, outputs = bench.time_peer(reference.cut(names), reference.feed(inputs), ours.outputs, seconds)
     comparisons = {name: compare(ours.outputs[name], outputs[name], Tolerance(of_largest=True)) for name in names}
     for name, comparison in comparisons.items():
         if comparison.fault:
@@ -87,15 +106,19 @@ def contest(
 
 
 def profile(
-    workspace: Workspace, model: Model, function: Function, inputs: Mapping[str, Array], seconds: float
+    bench: Bench,
+    workspace: Workspace,
+    description: Description,
+    function: Function,
+    inputs: Mapping[str, Array],
+    seconds: float,
 ) -> tuple[list[KernelTime], list[DispatchTime]]:
-    runs: list[list[DispatchTime]] = []
-    spent_ms = 0.0
-    while len(runs) < PROFILED_RUNS and (not runs or spent_ms < seconds * 1e3):
-        model.reset()
-        spent_ms += time_once(lambda: runs.append(model.profile(inputs, function=function.name)))
+    deadline = time.perf_counter() + seconds
+    runs = [bench.dispatches()]
+    while len(runs) < PROFILED_RUNS and time.perf_counter() < deadline:
+        runs.append(bench.dispatches())
     dispatches = typical_run(runs)
-    return _kernel_times(workspace, model.description, function, inputs, dispatches), dispatches
+    return _kernel_times(workspace, description, function, inputs, dispatches), dispatches
 
 
 def _kernel_times(

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -15,24 +14,11 @@ from numpy.typing import NDArray
 
 from webgpu_compile.runtime.errors import DeviceError, Error
 
-from .timing import Timing, time_runs
+from .timing import PeerTiming, agrees_with_plain_run, time_runs
 
 Arrays: TypeAlias = dict[str, NDArray[Any]]
 PROVIDER = "WebGpuExecutionProvider"
 FATAL_ONLY = 4  # its errors reach us as exceptions
-
-
-@dataclass(frozen=True)
-class PeerTiming:
-    version: str
-    first_result_ms: float  # from the file to the first outputs
-    plain: Timing
-    captured: Timing | None
-    capture_refusal: str  # why there is no captured timing
-
-    @property
-    def best(self) -> Timing:
-        return min(self.plain, self.captured or self.plain, key=lambda timing: timing.median_ms)
 
 
 def time_peer(model: Path, inputs: Arrays, output_names: list[str], seconds: float) -> tuple[PeerTiming, Arrays]:
@@ -117,9 +103,8 @@ def captured_step(model: Path, inputs: Arrays, expected: Arrays) -> Callable[[],
 
     for _ in range(3):  # the first runs record; the later ones replay
         step()
-    for name, array in expected.items():
-        if not np.allclose(outputs[name], array, rtol=1e-2, atol=1e-2 * np.abs(array).max(initial=0)):
-            raise Error(f"its replayed graph gives another {name!r} than its plain run")
+    if not agrees_with_plain_run(outputs, expected):
+        raise Error("its replayed graph gives other outputs")
     return step
 
 

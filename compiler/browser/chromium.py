@@ -1,20 +1,28 @@
 """Start a headless Chromium with WebGPU."""
 
 import os
-import shutil
 import subprocess
-import tempfile
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from webgpu_compile.runtime.errors import DeviceError
+from webgpu_compile.runtime.adapters import list_adapters
 
-PATH_VARIABLE = "WEBGPU_COMPILE_CHROMIUM"
-NAMES = ("chromium", "chromium-browser", "google-chrome", "chrome", "msedge")
+from .programs import Program, running, throwaway_profile
+
+CHROMIUM = Program(
+    "Chromium",
+    "WEBGPU_COMPILE_CHROMIUM",
+    commands=("chromium", "chromium-browser", "google-chrome", "chrome", "msedge"),
+    on_macos=tuple(f"{name}.app/Contents/MacOS/{name}" for name in ("Chromium", "Google Chrome", "Microsoft Edge")),
+    on_windows=(
+        "Chromium/Application/chrome.exe",
+        "Google/Chrome/Application/chrome.exe",
+        "Microsoft/Edge/Application/msedge.exe",
+    ),
+)
 FLAGS = (
-    "--enable-unsafe-webgpu",
-    "--enable-features=Vulkan",
-    "--enable-webgpu-developer-features",  # timestamps at full resolution
+    "--enable-webgpu-developer-features",  # timestamps at full resolution, and the adapter's name
     "--disable-domain-blocking-for-3d-apis",  # or a candidate that kills the device bans the page from the GPU
     "--disable-gpu-process-crash-limit",
     "--no-first-run",
@@ -23,36 +31,29 @@ FLAGS = (
     "--disable-sync",
     "--disable-quic",
 )
-EXIT_TIMEOUT_S = 10
-
-
-def find_chromium() -> str:
-    names = [os.environ[PATH_VARIABLE]] if PATH_VARIABLE in os.environ else NAMES
-    for name in names:
-        if path := shutil.which(name):
-            return path
-    raise DeviceError(
-        f"no Chromium was found (looked for {', '.join(names)})",
-        where="--device chromium",
-        remedy=f"install it, set {PATH_VARIABLE} to its executable, or use --device browser",
-    )
+# With no display, these lead to the GPU. With no GPU either, they make `requestAdapter` hang.
+LINUX_GPU_FLAGS = (
+    "--use-angle=vulkan",
+    "--enable-features=Vulkan",
+    "--disable-vulkan-surface",
+    "--ignore-gpu-blocklist",
+)
+# The first allows Chromium's software adapter. It also adds features that visitors lack, so a GPU does without it.
+NO_GPU_FLAGS = ("--enable-unsafe-webgpu", "--enable-features=Vulkan")
 
 
 @contextmanager
-def headless_chromium(url: str) -> Iterator[subprocess.Popen[bytes]]:
+def headless_chromium(url: str, extra_flags: Sequence[str]) -> Iterator[subprocess.Popen[bytes]]:
     """Show `url` in a throwaway profile until the block ends."""
-    flags = ["--headless", *FLAGS]
+    command = [CHROMIUM.find(), "--headless", *FLAGS]
+    if all(adapter.is_software for adapter in list_adapters()):
+        command += NO_GPU_FLAGS
+    elif sys.platform == "linux":
+        command += LINUX_GPU_FLAGS
     if hasattr(os, "geteuid") and os.geteuid() == 0:
-        flags.append("--no-sandbox")  # Chromium refuses to start as root otherwise
-    with tempfile.TemporaryDirectory(prefix="webgpu-compile-", ignore_cleanup_errors=True) as profile:
-        command = [find_chromium(), *flags, f"--user-data-dir={profile}", url]
-        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        try:
-            yield process
-        finally:
-            process.terminate()
-            try:
-                process.wait(EXIT_TIMEOUT_S)
-            except subprocess.TimeoutExpired:
-                process.kill()
-                process.wait()
+        command.append("--no-sandbox")  # Chromium refuses to start as root otherwise
+    with (
+        throwaway_profile() as profile,
+        running([*command, f"--user-data-dir={profile}", *extra_flags, url]) as process,
+    ):
+        yield process

@@ -29,6 +29,7 @@ BUNDLE_FILE = re.compile(
     r"model\.(json|wasm)|ndarray-cache\.json|params_shard_\d{1,9}\.bin|shaders/\w[\w.-]{0,200}\.wgsl", re.ASCII
 )
 CONTENT_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
+FILE_TYPES = {".mjs": "text/javascript", ".wasm": "application/wasm"}
 HEADERS = {
     "Content-Security-Policy": "default-src 'self'; script-src 'self' 'wasm-unsafe-eval'; img-src data: blob:; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
@@ -48,6 +49,7 @@ class Server:
 
     def __init__(self, page: str, options: BrowserOptions, on_socket: Handler | None = None) -> None:
         self.bundles: dict[str, Path] = {}  # served under bundles/NAME/
+        self.files: dict[str, Path] = {}  # by address, each under files/
         self.url = ""
         self._options = options
         self._scheme = "https" if options.tls_cert else "http"
@@ -60,6 +62,8 @@ class Server:
         app = web.Application(middlewares=[self._guard])
         if on_socket:
             app.router.add_get("/{token}/socket", on_socket)
+        app.router.add_get("/{token}/files/{path:.+}", self._file)
+        app.router.add_get("/{token}/bundles/{name}/runtime/{path}", self._runtime_file)
         app.router.add_get("/{token}/bundles/{name}/{path:.+}", self._bundle_file)
         app.router.add_get("/{token}/{path:.*}", self._asset)
         self._runner = web.AppRunner(app, access_log=None, logger=_SilentLog(), shutdown_timeout=0.2)
@@ -111,7 +115,20 @@ class Server:
         return await handler(request)
 
     async def _asset(self, request: web.Request) -> web.StreamResponse:
-        path = request.match_info["path"] or self._page
+        return self._asset_at(request.match_info["path"] or self._page)
+
+    async def _runtime_file(self, request: web.Request) -> web.StreamResponse:
+        """Ours, and not the folder's: a page runs no script that the user's files could hold."""
+        return self._asset_at(f"runtime_js/{request.match_info['path']}")
+
+    async def _file(self, request: web.Request) -> web.StreamResponse:
+        file = self.files.get(f"files/{request.match_info['path']}")
+        if file is None:
+            raise web.HTTPNotFound
+        content_type = FILE_TYPES.get(file.suffix, "application/octet-stream")
+        return web.FileResponse(file, headers=HEADERS | {"Content-Type": content_type})
+
+    def _asset_at(self, path: str) -> web.StreamResponse:
         content_type = CONTENT_TYPES.get(PurePosixPath(path).suffix)
         if path not in self._assets or not content_type:
             raise web.HTTPNotFound

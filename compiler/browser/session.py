@@ -1,11 +1,12 @@
 """A browser tab as the device: it opens our page, and answers calls over a WebSocket."""
 
 import contextlib
+import functools
 import logging
 import queue
 import subprocess
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +18,14 @@ from webgpu_compile.runtime.errors import BundleError, DeviceError, Error, Input
 
 from . import wire
 from .chromium import headless_chromium
+from .firefox import headless_firefox
 from .model import BrowserModel
 from .options import BrowserOptions
+from .programs import cpu_seconds
 from .server import Server
 
-CHROMIUM_START_S = 120
+LAUNCHERS = {"chromium": headless_chromium, "firefox": headless_firefox}
+START_S = 120
 HEARTBEAT_S = 60  # a phone that leaves the network closes nothing
 POLL_S = 0.2
 USER_ERRORS: dict[str, type[Error]] = {kind.__name__: kind for kind in (BundleError, DeviceError, InputError)}
@@ -32,6 +36,7 @@ class BrowserSession:
     """Calls are answered one at a time, in order."""
 
     adapter: Adapter
+    cpu_seconds: Callable[[], float] | None = None  # of a browser that we started
 
     def __init__(self, options: BrowserOptions, *, has_fine_clock: bool) -> None:
         self.server = Server("device.html", options, self._converse)
@@ -42,9 +47,19 @@ class BrowserSession:
 
     def load(self, folder: Path) -> BrowserModel:
         """Load a bundle in the page. The result runs like the model that `runtime.load` gives."""
+        return BrowserModel(self, Path(folder))
+
+    def serve_bundle(self, folder: Path) -> str:
+        """Returns its address, relative to the page's."""
         name = str(len(self.server.bundles))
-        self.server.bundles[name] = Path(folder)
-        return BrowserModel(self, name, Path(folder))
+        self.server.bundles[name] = folder
+        return f"bundles/{name}/"
+
+    def serve_files(self, files: Mapping[str, Path]) -> str:
+        """Returns the address of a folder that has them under these names."""
+        address = f"files/{len(self.server.files)}/"
+        self.server.files |= {address + name: path for name, path in files.items()}
+        return address
 
     def log(self, text: str) -> None:
         self.notify("log", text=text)
@@ -122,12 +137,14 @@ class _PageLog(logging.Handler):
 
 @contextlib.contextmanager
 def open_session(device: str, options: BrowserOptions, announce: Callable[[str], object]) -> Iterator[BrowserSession]:
-    """With the device `chromium`, start one. With `browser`, `announce` the page's address and wait for a visitor."""
+    """Start a headless browser, or with the device `browser`, `announce` the page's address and wait for a visitor."""
     session = BrowserSession(options, has_fine_clock=device == "chromium")
     with contextlib.ExitStack() as stack:
         url = stack.enter_context(session.server).url
-        if device == "chromium":
-            session.await_page(_start_watch(stack.enter_context(headless_chromium(f"{url}#headless"))))
+        if device in LAUNCHERS:
+            process = stack.enter_context(LAUNCHERS[device](f"{url}#headless", options.flags))
+            session.cpu_seconds = functools.partial(cpu_seconds, process)
+            session.await_page(_start_watch(device, process))
         else:
             announce(url)
             session.await_page(lambda: None)
@@ -138,14 +155,13 @@ def open_session(device: str, options: BrowserOptions, announce: Callable[[str],
         session.notify("finish")
 
 
-def _start_watch(process: subprocess.Popen[bytes]) -> Callable[[], None]:
-    deadline = time.monotonic() + CHROMIUM_START_S
+def _start_watch(device: str, process: subprocess.Popen[bytes]) -> Callable[[], None]:
+    deadline = time.monotonic() + START_S
 
     def check() -> None:
         if process.poll() is not None or time.monotonic() > deadline:
             cause = "did not open the page" if process.returncode is None else f"ended with status {process.returncode}"
-            raise DeviceError(
-                f"Chromium {cause}", where="--device chromium", remedy="check that it starts, or use --device browser"
-            )
+            remedy = "check that it starts, or use --device browser"
+            raise DeviceError(f"{device.title()} {cause}", where=f"--device {device}", remedy=remedy)
 
     return check

@@ -26,7 +26,7 @@ class Adapter:
 
     @property
     def name(self) -> str:
-        return self.description or f"{self.vendor} {self.architecture}".strip()
+        return self.description or f"{self.vendor} {self.architecture}".strip() or "an unnamed adapter"
 
     @property
     def key(self) -> str:

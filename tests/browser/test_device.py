@@ -14,7 +14,6 @@ from tests.support import model_from_text, random_array, run_cli
 from tests.support.commands import COMMAND
 from tests.web import bundles
 from webgpu_compile.compiler import compile_model
-from webgpu_compile.compiler.browser.chromium import PATH_VARIABLE
 from webgpu_compile.compiler.browser.options import BrowserOptions
 from webgpu_compile.compiler.browser.session import open_session
 from webgpu_compile.runtime import InputError, load
@@ -93,7 +92,7 @@ def test_pictures_in_and_out_of_the_shell(folder):
 
 @pytest.mark.parametrize(("program", "message"), [("no-such-browser", "no Chromium was found"), ("false", "status 1")])
 def test_a_chromium_that_does_not_start(folder, monkeypatch, program, message):
-    monkeypatch.setenv(PATH_VARIABLE, program)
+    monkeypatch.setenv("WEBGPU_COMPILE_CHROMIUM", program)
     assert message in run_cli("-o", bundles.embedding(), "run", *CHROMIUM, status=1).stderr
 
 

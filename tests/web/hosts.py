@@ -25,7 +25,7 @@ import numpy as np
 import pytest
 
 from webgpu_compile import runtime
-from webgpu_compile.compiler.browser.chromium import FLAGS, find_chromium
+from webgpu_compile.compiler.browser.chromium import CHROMIUM, FLAGS, NO_GPU_FLAGS
 
 from .site import Site
 
@@ -167,7 +167,7 @@ def deno_binary():
 
 def node_environment():
     """Dawn rejects Debian's lavapipe, so Node borrows Chromium's SwiftShader."""
-    binary = Path(find_chromium()).resolve()
+    binary = Path(CHROMIUM.find()).resolve()
     folders = [binary.parent, binary.parent.parent / "lib" / binary.name]
     drivers = [path for folder in folders if (path := folder / "vk_swiftshader_icd.json").exists()]
     assert drivers, f"no SwiftShader beside {binary}"
@@ -179,7 +179,7 @@ def browser():
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=find_chromium(), args=[*FLAGS, *SWIFTSHADER_FLAGS])
+        yield playwright.chromium.launch(executable_path=CHROMIUM.find(), args=[*FLAGS, *NO_GPU_FLAGS, *SWIFTSHADER_FLAGS])
 
 
 @pytest.fixture

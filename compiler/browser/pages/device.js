@@ -1,18 +1,19 @@
 // The page behind --device browser: it does what session.py asks, on this browser's WebGPU.
-import { benchmark } from "../../../runtime_js/benchmark.js";
 import { load } from "../../../runtime_js/index.js";
-import { ARRAYS, isFloat } from "../../../runtime_js/tensors.js";
+import { Bench } from "./bench.js";
 import { byId, element, formatBytes, formatTime, isSoftware, showAdapter, showProgress, showStatus } from "./dom.js";
+import { packTensors, unpackTensors } from "./tensors.js";
 import { Trials, limitsOf, requestAdapter } from "./trials.js";
 import { pack, unpack } from "./wire.js";
-/** @import { DType, Model, RunOptions, Tensor } from "../../../runtime_js/index.js" */
+/** @import { Model, RunOptions, Tensor } from "../../../runtime_js/index.js" */
+/** @import { Packed } from "./tensors.js" */
 
-/** @typedef {{ name: string, shape: number[], carrier: DType, bytes: ArrayBuffer }} Packed */
 /** @typedef {{ model: string, inputs: Packed[], options: RunOptions<string, string, false> }} Request */
 
 const LOG_LINES = 500;
 /** @type {Record<string, Model>} */
 const models = {};
+const bench = new Bench();
 const trials = new Trials();
 let jobs = 0;
 let finished = false;
@@ -25,19 +26,6 @@ function log(text) {
   list.scrollTop = list.scrollHeight;
 }
 
-/** Like the Python runtime, the shell takes integers for floats and the reverse. @param {Request} request */
-function inputsOf({ model, inputs, options }) {
-  const { functions } = models[model];
-  const specs = (functions[options.function ?? "main"] ?? Object.values(functions)[0]).inputs;
-  return Object.fromEntries(
-    inputs.map(({ name, shape, carrier, bytes }) => {
-      const data = new ARRAYS[carrier](bytes);
-      const wanted = specs.find((spec) => spec.name === name)?.dtype ?? carrier;
-      return [name, { shape, data: isFloat(wanted) === isFloat(carrier) ? data : [...data] }];
-    }),
-  );
-}
-
 /** @type {Record<string, (request: any) => unknown>} */
 const METHODS = {
   log: ({ text }) => log(text),
@@ -46,9 +34,9 @@ const METHODS = {
     showStatus("Loading the model", "busy");
     const start = performance.now();
     let bytes = 0;
-    models[model] = await load(`bundles/${model}/`, {
+    models[model] = await load(model, {
       cache: false,
-      onProgress: ({ loaded, total }) => showProgress(loaded, (bytes = total)),
+      onProgress: ({ fraction, total }) => ((bytes = total), showProgress(fraction, 1)),
     });
     log(`loaded ${formatBytes(bytes)} of weights in ${formatTime(performance.now() - start)}`);
   },
@@ -57,19 +45,11 @@ const METHODS = {
     showStatus("Running", "busy");
     const start = performance.now();
     /** @type {Record<string, Tensor>} */
-    const outputs = await models[request.model].run(inputsOf(request), request.options);
+    const outputs = await models[request.model].run(unpackTensors(request.inputs), request.options);
     log(`ran in ${formatTime(performance.now() - start)}`);
-    return Object.entries(outputs).map(([name, { data, shape, dtype }]) => {
-      return { name, shape, dtype, bytes: dtype === "float16" ? new Float32Array([...data].map(Number)) : data };
-    });
+    return packTensors(outputs);
   },
-  /** @param {Request} request */
-  async benchmark(request) {
-    showStatus("Timing", "busy");
-    const { medianMs, timesMs } = await benchmark(models[request.model], inputsOf(request), request.options);
-    log(`${timesMs.length} runs, median ${formatTime(medianMs)}`);
-    return timesMs;
-  },
+  bench: ({ action, request }) => Reflect.get(bench, action).call(bench, request),
   reset: ({ model, name }) => models[model].reset(name),
   dispose: ({ model }) => models[model].dispose(),
   prepare: ({ shaders }) => trials.prepare(shaders),
@@ -106,7 +86,7 @@ async function answer(id, work) {
   try {
     reply = { id, value: await work() };
   } catch (caught) {
-    const { name, message, where, reason = message, remedy } = /** @type {any} */ (caught);
+    const { name = "Error", message = `${caught}`, where, reason = message, remedy } = /** @type {any} */ (caught);
     log(`error: ${message}`);
     reply = { id, error: { name, where, reason, remedy } };
   }

@@ -34,7 +34,10 @@ export function showAdapter(info) {
 
 /** @param {GPUAdapterInfo} info */
 export function isSoftware(info) {
-  return Boolean(info.isFallbackAdapter) || /swiftshader|llvmpipe|warp/i.test(info.architecture + info.description);
+  return (
+    Boolean(info.isFallbackAdapter) ||
+    /swiftshader|llvmpipe|lavapipe|warp|software|basic render/i.test(info.architecture + info.description)
+  );
 }
 
 /** @param {number} bytes */

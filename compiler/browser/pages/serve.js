@@ -80,9 +80,11 @@ async function choose(name) {
   const start = performance.now();
   let bytes = 0;
   await model.loadFunction(name, {
-    onProgress({ loaded, total }) {
-      showProgress(loaded, (bytes = total));
-      showStatus(`Loading: ${formatBytes(loaded)} of ${formatBytes(total)}`, "busy");
+    onProgress({ loaded, total, compiled, shaders, fraction }) {
+      bytes = total;
+      showProgress(fraction, 1);
+      const downloading = `Loading: ${formatBytes(loaded)} of ${formatBytes(total)}`;
+      showStatus(loaded < total ? downloading : `Compiling: ${compiled} of ${shaders} shaders`, "busy");
     },
   });
   showProgress(1, 1);
