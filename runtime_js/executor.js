@@ -78,7 +78,9 @@ export class Executor {
           const status = results.splice(0, plan.checks.length).find(([word]) => word);
           if (status) throw faultError(this.#description, status[0] - 1);
           const read = results.splice(0, plan.reads.length);
-          places.forEach(({ name, shape, dtype, wide }, i) => outputs.set(name, fromWords(results[i], shape, dtype, wide)));
+          places.forEach(({ name, shape, dtype, wide }, i) =>
+            outputs.set(name, fromWords(results[i], shape, dtype, wide)),
+          );
           return read;
         })
         .finally(() => release(device));
@@ -145,8 +147,11 @@ export class Executor {
   /** A list that came twice will likely come again, so encode it while the GPU works. @param {Plan} plan */
   #encodeAhead(plan) {
     if (plan.uses < 2 || plan.encoded.length || this.probe || !this.commands.isCurrent(plan)) return;
-    // A command buffer that fails here is refused when it is submitted.
-    watched(this.#device, "GPU", () => plan.encoded.push(...plan.batches.map((steps) => this.#encode(steps))));
+    try {
+      watched(this.#device, "GPU", () => plan.encoded.push(...plan.batches.map((steps) => this.#encode(steps))));
+    } catch {
+      // The device is lost, which the run reports. A command buffer that is invalid is refused when it is submitted.
+    }
   }
 
   /** @param {Step[]} steps */

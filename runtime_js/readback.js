@@ -83,23 +83,24 @@ export class Readback {
    */
   async read(verdict, wait = (work) => hurried(this.#device, work)) {
     const [device, pages, staging] = [this.#device, this.#pages, this.#staging];
-    /** @param {number} page */
+    /** @type {Promise<unknown> | undefined} */
+    let mapping;
+    /** Resolves once the browser has had the chance to send the request. @param {number} page */
     const map = async (page) => {
-      const mapping = Promise.resolve(pages[page] && staging[page].mapAsync(GPUMapMode.READ, 0, pages[page].size));
-      mapping.catch(() => {});
-      await null; // lets the browser send the request
-      return { mapping };
+      mapping = Promise.resolve(staging[page].mapAsync(GPUMapMode.READ, 0, pages[page].size));
+      mapping.catch(() => {}); // another error may come first
     };
     try {
-      let next = await map(0);
-      const finished = wait(Promise.all([pages.length ? next.mapping : device.queue.onSubmittedWorkDone(), verdict]));
+      if (pages.length) await map(0);
+      const finished = wait(Promise.all([mapping ?? device.queue.onSubmittedWorkDone(), verdict]));
+      finished.catch(() => {});
       // New memory is slow at its first touch, so that happens while the GPU works.
       const results = this.#ranges.map(({ bytes }) => new Uint32Array(bytes / 4));
       for (const words of results) for (let i = 0; i < words.length; i += WORDS_A_MEMORY_PAGE) words[i] = 1;
       await finished;
       for (const [page, { size, parts }] of pages.entries()) {
-        if (page) await hurried(device, next.mapping);
-        next = await map(page + 1);
+        if (page) await hurried(device, /** @type {Promise<unknown>} */ (mapping));
+        if (pages[page + 1]) await map(page + 1);
         const memory = staging[page].getMappedRange(0, size);
         for (const { range, from, to, bytes } of parts) {
           results[range].set(new Uint32Array(memory, to, bytes / 4), from / 4);

@@ -52,10 +52,10 @@ export async function hurried(device, work, forecast = {}) {
   const keepAsking = async () => {
     while (!isDone && !globalThis.document?.hidden) {
       const early = eagerFrom - (performance.now() - start);
-      if (early >= 1) await sleep(IN_FIREFOX ? Math.min(early, PAUSE_MS) : early);
-      else if (isSoftware || early < -EAGER_MS) {
+      if (early >= 1 && !IN_FIREFOX) await sleep(early);
+      else if (early >= 1 || early < -EAGER_MS || isSoftware) {
         if (!IN_FIREFOX) return; // its own look, each millisecond, is as good as a timer's
-        await sleep(PAUSE_MS);
+        await sleep(isSoftware || early < 0 ? PAUSE_MS : Math.min(early, PAUSE_MS));
       }
       if (!isDone) await ask(device);
     }

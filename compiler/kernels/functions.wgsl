@@ -28,6 +28,8 @@ fn rectified(x: f32) -> f32 { return select(x, 0.0, bitcast<i32>(x) <= -0x800000
 
 fn with_sign_of(size: f32, x: f32) -> f32 { return bitcast<f32>(bitcast<u32>(size) | (bitcast<u32>(x) & 0x80000000u)); }
 
+fn add_dot(sum: f32, a: vec4<f32>, b: vec4<f32>) -> f32 { return fma(a.w, b.w, fma(a.z, b.z, fma(a.y, b.y, fma(a.x, b.x, sum)))); }
+
 // Division is not correctly rounded, so whole and half quotients are made exact for floor, ceil and round.
 fn divide(a: f32, b: f32) -> f32 {
   let quotient = a / b;

@@ -14,6 +14,7 @@ from .tasks import Task
 
 FINALISTS = 4
 FINALIST_MARGIN = 1.15
+LEAST_GAIN = 1.01  # a smaller one is within what measurements differ by
 BORROWED_WINNERS = 3  # a burst
 
 
@@ -29,6 +30,8 @@ class Contest:
         self.taken: set[int] = set()  # tried, or about to be
         self.times: dict[int, float] = {}  # the latest microseconds of the sound ones
         self.confirmed: set[int] = set()
+        self.judged: set[int] = set()  # kept or dropped by a run of the model
+        self.kept: set[int] = set()
         self.trials_since_gain = 0
         self.is_abandoned = False
         self._numbers = {choice_of(candidate): number for number, candidate in enumerate(candidates)}
@@ -52,6 +55,21 @@ class Contest:
         close = [number for number in fastest if self.times[number] <= FINALIST_MARGIN * self.best_microseconds]
         return close + [0] * (0 in self.times and 0 not in close)
 
+    @property
+    def holder(self) -> int:
+        """What runs of the model have borne out so far: at first the untuned choice, unless it is unsound."""
+        sound = self.kept & self.times.keys() or ({0} if 0 in self.times else self.times.keys())
+        return min(sound, key=self.times.__getitem__, default=0)
+
+    @property
+    def challenger(self) -> int | None:
+        """The fastest that beats the holder alone, and that no run of the model has met."""
+        if self.is_abandoned or not self.times:
+            return None
+        bar = self.times[self.holder] / LEAST_GAIN
+        faster = [number for number in self.confirmed - self.judged if self.times.get(number, bar) < bar]
+        return min(faster, key=self.times.__getitem__, default=None)
+
     def note(self, record: Record) -> None:
         self.records.append(record)
         number = self._numbers.get(record.choice)
@@ -67,6 +85,10 @@ class Contest:
         self.times[number] = record.microseconds
         if record.status == "confirmed":
             self.confirmed.add(number)
+        if record.run:
+            self.judged.add(number)
+        if record.run == "kept":
+            self.kept.add(number)
 
     def propose(self, count: int, others: Iterable[Contest]) -> list[int]:
         """The untuned choice comes first, then hints, the leaders of similar tasks, and the surrogate's picks."""

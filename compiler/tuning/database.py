@@ -27,6 +27,7 @@ _RECORD_START = b'{"version"'
 
 
 Choice: TypeAlias = tuple[str, tuple[tuple[str, int], ...]]  # a family, and its knobs in the order of their names
+Verdict: TypeAlias = Literal["kept", "dropped"]
 Size: TypeAlias = Annotated[int, msgspec.Meta(ge=-(2**31), lt=2**31)]
 
 log = logging.getLogger(__name__)
@@ -43,6 +44,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     knobs: dict[str, int]
     status: Literal["screened", "confirmed", "wrong", "failed"]
     microseconds: Annotated[float, msgspec.Meta(ge=0)] = 0.0
+    run: Verdict | None = None  # what a run of the whole model made of it
 
     @property
     def choice(self) -> Choice:
@@ -90,8 +92,10 @@ def open_database(path: Path) -> Iterator[tuple[list[Record], Callable[[Record],
 def rank(records: Iterable[Record]) -> list[tuple[Choice, float]]:
     """The sound choices of one task on one device, best first, with their times in microseconds.
 
-    Those that were measured again come before all others, so that one lucky measurement decides nothing.
+    Those that a run of the model kept come first, and those that it dropped are out. Then come those that were measured
+    again, so that one lucky measurement decides nothing.
     """
+    records = list(records)
     times: dict[str, dict[Choice, list[float]]] = defaultdict(lambda: defaultdict(list))
     for record in records:
         times[record.status][record.choice].append(record.microseconds)
@@ -101,7 +105,9 @@ def rank(records: Iterable[Record]) -> list[tuple[Choice, float]]:
         medians = {choice: statistics.median(each) for choice, each in times[status].items() if choice not in unsound}
         for choice in sorted(medians, key=lambda choice: (medians[choice], repr(choice))):
             ranking.setdefault(choice, medians[choice])
-    return list(ranking.items())
+    kept, dropped = ({each.choice for each in records if each.run == verdict} for verdict in ("kept", "dropped"))
+    left = [entry for entry in ranking.items() if entry[0] in kept or entry[0] not in dropped]
+    return sorted(left, key=lambda entry: entry[0] not in kept)
 
 
 def warn_of_skipped(path: Path, reasons: Counter[str]) -> None:

@@ -6,7 +6,7 @@ import logging
 import os
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -14,13 +14,15 @@ from ..kernels import registry
 from ..kernels.registry import Candidate
 from .choices import usable_records
 from .contest import FINALIST_MARGIN, Contest
-from .database import VERSION, Record, rank
+from .database import VERSION, Record, Verdict, rank
 from .device import JobFailedError, TrialDevice
+from .rehearsal import Rehearsal
+from .stopwatch import Stopwatch
 from .tasks import Task
 from .trials import NoReferenceError, Trial, Trials
 
 BURST = 6  # trials of one task in a row, which share its buffers and one fit of its surrogate
-CONFIRMING_SHARE = 0.1  # of the time
+CONFIRMING_SHARE, JUDGING_SHARE = 0.1, 0.1  # of the time
 PATIENCE = 24  # trials without a gain that halve a task's claim
 
 log = logging.getLogger(__name__)
@@ -74,6 +76,7 @@ class Search:
         self,
         contests: Sequence[Contest],
         device: TrialDevice,
+        rehearsal: Rehearsal,
         budget: Budget,
         store: Callable[[Record], None],
         progress: Callable[[Progress], None] | None = None,
@@ -82,7 +85,9 @@ class Search:
         self.outcomes: Counter[str] = Counter()
         self._contests = contests
         self._adapter = device.adapter
-        self._trials = Trials(device)
+        self._stopwatch = Stopwatch(device)
+        self._trials = Trials(device, self._stopwatch)
+        self._rehearsal = rehearsal
         self._budget = budget
         self._store = store
         self._progress = progress
@@ -95,7 +100,7 @@ class Search:
 
     def run(self) -> None:
         queue: deque[_Pending] = deque()
-        while self._elapsed < self._budget.seconds * (1 - CONFIRMING_SHARE):
+        while self._elapsed < self._budget.seconds * (1 - CONFIRMING_SHARE - JUDGING_SHARE):
             if len(queue) < self._lead and (burst := self._next_burst()):
                 queue += burst
             elif queue:
@@ -106,8 +111,16 @@ class Search:
             pending.contest.taken.discard(pending.number)
             self._trials.discard(pending.trial)
         for contest in sorted(self._contests, key=lambda each: -each.task.launches * each.best_microseconds):
-            if self._elapsed < self._budget.seconds:
+            if self._elapsed < self._budget.seconds * (1 - JUDGING_SHARE):
                 self._confirm(contest)
+        try:
+            if self._budget.seconds and self._challengers():
+                self._trials.release()
+                self._judge()
+            while self._elapsed < self._budget.seconds and self._challengers():
+                self._judge()
+        except JobFailedError as error:
+            log.warning("the whole model could not be run, so its kernels stay as they were: %s", error)
 
     @property
     def _elapsed(self) -> float:
@@ -158,7 +171,8 @@ class Search:
             name, knobs = trial.candidate.family.name, trial.candidate.knobs
             log.log(level, "%s: %s %s is rejected: %s", contest.task.label, name, knobs, result.detail)
         self.outcomes[result.status] += 1
-        self._record(contest, trial.candidate, result.status, result.microseconds)
+        is_holder = pending.number == 0 and result.status == "screened"
+        self._record(contest, trial.candidate, result.status, result.microseconds, "kept" if is_holder else None)
         if pending.number == 0 or 0 < result.microseconds <= FINALIST_MARGIN * contest.best_microseconds:
             self._kept[contest, pending.number] = trial
         else:
@@ -181,12 +195,41 @@ class Search:
         for microseconds, number in sorted(zip(times, numbers, strict=True)):
             self._record(contest, contest.candidates[number], "confirmed", microseconds)
 
+    def _challengers(self) -> dict[Contest, int]:
+        return {each: number for each in self._contests if (number := each.challenger) is not None}
+
+    def _judge(self) -> None:
+        """A kernel that wins alone can lose in the model, so keep only the challengers that shorten a run of it."""
+        challengers = self._challengers()
+        holders = {each: each.holder for each in self._contests}
+
+        def lineup(changes: Mapping[Contest, int]) -> dict[str, Candidate]:
+            return {each.task.key: each.candidates[number] for each, number in {**holders, **changes}.items()}
+
+        def time_ratio(changes: Mapping[Contest, int], against: Mapping[Contest, int]) -> float:
+            return self._rehearsal.time_ratio(lineup(changes), lineup(against), self._stopwatch.warm_up)
+
+        # Each one's own gain may be too small to see, so all come in, and those leave whom the run is faster without.
+        chosen = dict(challengers)
+        for contest in sorted(challengers, key=lambda each: -each.task.launches * each.best_microseconds):
+            others = {each: number for each, number in chosen.items() if each is not contest}
+            if others and self._elapsed < self._budget.seconds and time_ratio(others, chosen) < 1:
+                chosen = others
+        if time_ratio(chosen, {}) >= 1:
+            chosen = {}
+        for contest, number in challengers.items():
+            verdicts: dict[int, Verdict] = {} if contest.kept else {holders[contest]: "kept"}
+            verdicts[number] = "kept" if contest in chosen else "dropped"
+            for each, verdict in verdicts.items():
+                self._record(contest, contest.candidates[each], "confirmed", contest.times[each], verdict)
+
     def _record(
         self,
         contest: Contest,
         candidate: Candidate,
         status: Literal["screened", "confirmed", "wrong", "failed"],
         microseconds: float,
+        run: Verdict | None = None,
     ) -> None:
         task = contest.task
         record = Record(
@@ -200,6 +243,7 @@ class Search:
             knobs=candidate.knobs,
             status=status,
             microseconds=round(microseconds, 3),
+            run=run,
         )
         self._store(record)
         contest.note(record)

@@ -20,6 +20,7 @@ from .choices import choice_of
 from .contest import Contest
 from .database import open_database, rank, warn_of_skipped
 from .device import Adapter, TrialDevice
+from .rehearsal import Rehearsal
 from .search import Budget, Progress, Search, open_contests
 from .tasks import Task, find_tasks, index_symbols
 
@@ -71,7 +72,7 @@ def tune(
         skipped: Counter[str] = Counter()
         contests = open_contests(tasks, device, records, skipped)
         warn_of_skipped(database, skipped)
-        search = Search(contests, device, budget, append, progress)
+        search = Search(contests, device, Rehearsal(program, target, at or {}, device), budget, append, progress)
         search.run()
     gains = sorted(filter(None, map(_gain, contests)), key=lambda gain: -gain.launches * gain.microseconds)
     outcomes = search.outcomes

@@ -63,6 +63,10 @@ class Stopwatch:
         times = [ms for each, ms in zip(job.passes, outcome.pass_ms, strict=False) if each is timed]
         return outcome, max(0.0, 1e3 * statistics.median(times) / timed.repeats / slowdown)
 
+    def warm_up(self) -> None:
+        if self._has_governor:
+            self._heat(WARM_UP_SECONDS, until_full=math.isfinite(self._best_yardstick_ms))
+
     def _execute_at_full_clock(self, job: Job) -> tuple[Outcome, float]:
         """Also gives how many times slower than its best the GPU's clock still was."""
         if not self._has_governor:

@@ -95,7 +95,7 @@ def find_tasks(
     tasks: dict[int, Task] = {}
     uncached = program.parameters if stored_bytes(program.parameters) > CACHED_MODEL_BYTES else {}
     for name in [function] if function else sorted(program.functions):
-        for launch, sizes, words in _launches(program, program.functions[name], at or {}):
+        for launch, sizes, words in sized_launches(program, program.functions[name], at or {}):
             if task := tasks.get(launch.kernel):
                 tasks[launch.kernel] = dataclasses.replace(task, launches=task.launches + 1)
                 continue
@@ -107,7 +107,7 @@ def find_tasks(
     return tasks
 
 
-def _launches(
+def sized_launches(
     program: Program, function: Function, at: Mapping[str, int]
 ) -> Iterator[tuple[Launch, dict[str, int], dict[str, Term]]]:
     """Each launch, with the symbols' values and the buffers' words there, as in the first pass of any loop."""

@@ -8,7 +8,6 @@ import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from enum import IntEnum
 from pathlib import Path
 from typing import Literal
 
@@ -16,6 +15,7 @@ from ..ir.rewrite import nodes
 from ..kernels.family import STATUS
 from ..kernels.registry import Candidate
 from .device import Call, DeviceResetError, Job, JobFailedError, Outcome, Pass, Shader, TrialDevice
+from .filling import FILL, Pattern, fill, helper_grid, padded_bytes, pattern_for
 from .plans import POISON, BoundPlan, bind_plan
 from .reference import choose_reference
 from .stopwatch import Stopwatch
@@ -24,23 +24,11 @@ from .tasks import Task, kernel_terms
 TOLERANCE = 1e-3  # of the largest output; a single term left out of a sum of thousands is ten times as much
 CONFIRMING_ROUNDS = 3
 SLOW_MS = 20.0  # a kernel that takes this long is timed well enough by one run
-_HELPER_WORKGROUPS = 512
 
-_FILL = Shader(Path(__file__).with_name("fill.wgsl").read_text("utf-8"), ("storage", "uniform"))
 _COMPARE = Shader(
     Path(__file__).with_name("compare.wgsl").read_text("utf-8"),
     ("read-only-storage", "read-only-storage", "storage", "uniform"),
 )
-
-
-class _Pattern(IntEnum):
-    """As in fill.wgsl."""
-
-    WORD = 0
-    FLOATS = 1
-    HALVES = 2
-    INTEGERS = 3
-    BITS = 4
 
 
 class NoReferenceError(Exception):
@@ -64,9 +52,9 @@ class Result:
 class Trials:
     """Keeps the buffers of the most recent tasks on the device."""
 
-    def __init__(self, device: TrialDevice) -> None:
+    def __init__(self, device: TrialDevice, stopwatch: Stopwatch) -> None:
         self._device = device
-        self._stopwatch = Stopwatch(device)
+        self._stopwatch = stopwatch
         self._resident: dict[Task, dict[str, int]] = {}  # the bytes of each one's buffers, the least recent first
         self._room = min(device.adapter.limits["maxBufferSize"], 4 << 30)  # WebGPU tells no size of memory
         self._temporaries: dict[str, int] = {}
@@ -78,13 +66,20 @@ class Trials:
         if task not in self._references:
             plan = choose_reference(task.work, self._device.adapter.is_software).plan(task.work)
             self._references[task] = bind_plan(plan, task.work.sizes, _names(task, "expected"))
-            self._device.prepare([_FILL, _COMPARE, *self._references[task].shaders])
+            self._device.prepare([FILL, _COMPARE, *self._references[task].shaders])
         bound = bind_plan(candidate.plan(task.work), task.work.sizes, _names(task, "actual"))
         self._device.prepare(bound.shaders)
         return Trial(task, candidate, bound)
 
     def discard(self, trial: Trial) -> None:
         self._device.forget(trial.plan.shaders)
+
+    def release(self) -> None:
+        """Free the buffers of all tasks."""
+        names = [*self._temporaries, *(name for sizes in self._resident.values() for name in sizes)]
+        self._resident.clear()
+        self._temporaries.clear()
+        self._execute(Job(release=tuple(names)))
 
     def screen(self, trial: Trial, expected_microseconds: float | None = None) -> Result:
         """Compare the candidate's output with the reference's, and time it. An expected time saves a round trip."""
@@ -147,7 +142,7 @@ class Trials:
             self._resident[task] = self._resident.pop(task)
             return
         sizes = {
-            name: _padded_bytes(task.words[local])
+            name: padded_bytes(task.words[local])
             for role in ("actual", "expected")
             for local, name in _names(task, role).items()
         }
@@ -182,15 +177,14 @@ class Trials:
         low, span = (0.25, 0.75) if task in self._needs_positive_inputs else (-1.0, 2.0)
         for seed, (local, name) in enumerate(_names(task, role).items()):
             if local in written and all(node.name != local for node in loads):
-                fill = _Pattern.WORD, POISON, 0.0, 0.0
+                content = Pattern.WORD, POISON, 0.0, 0.0
             elif local not in written and not inputs_too:
                 continue
             elif kernel.buffers[local] in ("int32", "uint32"):  # 0 and 1 are valid as any index, mask or condition
-                fill = _Pattern.INTEGERS, seed, 0.0, 2.0 if local in steering else 16.0
+                content = Pattern.INTEGERS, seed, 0.0, 2.0 if local in steering else 16.0
             else:
-                patterns = {"float32": _Pattern.FLOATS, "float16": _Pattern.HALVES}
-                fill = patterns.get(kernel.buffers[local], _Pattern.BITS), seed, low, span
-            calls.append(job.fill(name, task.words[local], *fill))
+                content = pattern_for(kernel.buffers[local]), seed, low, span
+            calls.append(job.fill(name, task.words[local], *content))
         return calls
 
 
@@ -205,13 +199,11 @@ class _JobDraft:
         self.create |= {**plan.uniforms, STATUS: 16}
         for name, words in plan.temporaries.items():
             if self.temporaries.get(name) != words:
-                self.create[name], self.temporaries[name] = _padded_bytes(words), words
-            self.poisons.append(self.fill(name, words, _Pattern.WORD, POISON, 0.0, 0.0))
+                self.create[name], self.temporaries[name] = padded_bytes(words), words
+            self.poisons.append(self.fill(name, words, Pattern.WORD, POISON, 0.0, 0.0))
 
-    def fill(self, name: str, words: int, pattern: _Pattern, seed: int, low: float, span: float) -> Call:
-        uniforms = f"fill {len(self.create)}"
-        self.create[uniforms] = struct.pack("<IIff", pattern, seed, low, span)
-        return Call(_FILL, (name, uniforms), _helper_grid(words))
+    def fill(self, name: str, words: int, pattern: Pattern, seed: int, low: float, span: float) -> Call:
+        return fill(self.create, name, words, pattern, seed, low, span)
 
     def add_comparisons(self, task: Task, role: str) -> list[str]:
         """A pass that compares each output in `role` with the reference's. Returns the buffers of its findings."""
@@ -223,7 +215,7 @@ class _JobDraft:
                 uniforms: struct.pack("<4I", kernel.buffers[local] == "float32", POISON, 0, 0),
             }
             buffers = _names(task, role)[local], _names(task, "expected")[local], findings, uniforms
-            calls.append(Call(_COMPARE, buffers, _helper_grid(task.words[local])))
+            calls.append(Call(_COMPARE, buffers, helper_grid(task.words[local])))
         self.passes.append(Pass(tuple(calls)))
         return [call.buffers[2] for call in calls]
 
@@ -235,11 +227,3 @@ def _names(task: Task, role: str) -> dict[str, str]:
     """The device's names for the kernel's buffers. Candidates and the reference share the inputs."""
     written = {write.buffer for write in task.work.kernel.writes.values()}
     return {local: f"{id(task)} {local} {role if local in written else 'input'}" for local in task.work.kernel.buffers}
-
-
-def _padded_bytes(words: int) -> int:
-    return 16 * max(1, -(-words // 4))
-
-
-def _helper_grid(words: int) -> tuple[int, int, int]:
-    return min(_HELPER_WORKGROUPS, words // 1024 + 1), 1, 1

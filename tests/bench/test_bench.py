@@ -96,7 +96,7 @@ def test_a_peer_that_is_not_on_webgpu_is_not_reported(bundle, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "arguments", [["--trace", "t.json"], ["--reference", "m.onnx"], ["--profile", "--device", "chromium"]]
+    "arguments", [["--trace", "t.json"], ["--reference", "m.onnx"], ["--onnxruntime-web", "."], ["--browser-flag=-x"]]
 )
 def test_options_that_would_do_nothing_are_refused(bundle, arguments):
     run_cli("bench", *arguments, status=2)

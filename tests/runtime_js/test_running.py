@@ -104,7 +104,7 @@ def test_release_frees_weights_and_dispose_leaves_no_buffer(js):
 @pytest.mark.parametrize("keep", [False, True])
 def test_a_lost_device_rejects(js, keep):
     body = """await model.run(rows(1)); spy.device.destroy();
-        return outcome(model.run(rows(1), { keepOnGpu: values[0] }));"""
+        return outcome(model.run(rows(1), { keepOnGpu: values[0] }).then(({ y }) => y.read?.()));"""
     assert with_model(js, bundles.layers(), body, keep).startswith("DeviceError: GPU: the device was lost")
 
 
@@ -229,3 +229,18 @@ def test_outputs_and_kept_outputs_by_name(js):
         h.dispose();
         return ["data" in y, "data" in h];"""
     assert with_model(js, bundles.layers(), body) == [True, False]
+
+
+def test_outputs_larger_than_any_one_staging_buffer_come_back_whole(js):
+    bundle = bundles.build(model_from_text("(float[n] x) => (a, b, c) { a = Neg(x) b = Add(x, x) c = Mul(x, a) }"))
+    body = """const sizes = [];
+        const create = spy.device.createBuffer;
+        spy.device.createBuffer = (needs) => {
+          if (needs.usage & GPUBufferUsage.MAP_READ) sizes.push(needs.size);
+          return create(needs);
+        };
+        const data = Float32Array.from({ length: 1_500_001 }, (_, i) => i % 4093);
+        const { a, b, c } = await model.run({ x: { data, shape: [data.length] } });
+        const wrong = data.filter((x, i) => a.data[i] !== -x || b.data[i] !== 2 * x || c.data[i] !== -x * x);
+        return [wrong.length, c.data.length, Math.max(...sizes) < data.byteLength];"""
+    assert with_model(js, bundle, body) == [0, 1_500_001, True]

@@ -1,5 +1,7 @@
 from collections import Counter
 from dataclasses import replace
+from itertools import product
+from operator import add
 
 import pytest
 
@@ -10,6 +12,7 @@ from webgpu_compile.compiler.tuning import stopwatch
 from webgpu_compile.compiler.tuning.database import read_database
 from webgpu_compile.compiler.tuning.device import DeviceResetError, Job
 from webgpu_compile.compiler.tuning.search import Budget
+from webgpu_compile.compiler.tuning.selection import select_variants
 from webgpu_compile.compiler.tuning.stage import tune
 from webgpu_compile.runtime.errors import DeviceError, InputError
 
@@ -69,6 +72,47 @@ def test_a_lucky_first_measurement_does_not_win(use_family, database):
     (gain,) = run(database, device=device, budget=Budget(600, trials=60)).gains
     assert min(screened(database), key=lambda record: record.microseconds).knobs != BEST
     assert gain.knobs == BEST
+
+
+class Crowded(ScriptedDevice):
+    """Among other kernels, the one for 256 elements takes five times as long with any but the untuned tile."""
+
+    def execute(self, job):
+        outcome = super().execute(job)
+        slow = [
+            Tiled.true_microseconds(256, tile, *rest) for tile in (2, 4, 8, 16) for rest in product(range(9), (0, 1))
+        ]
+        extra = [
+            4
+            * each.repeats
+            * sum(us for us in slow for call in each.calls if f"takes {us} us" in call.shader.code)
+            / 1e3
+            if {call.grid[0] for call in each.calls} == {256, 200}
+            else 0
+            for each in job.passes
+        ]
+        return replace(outcome, pass_ms=tuple(map(add, outcome.pass_ms, extra)))
+
+
+def test_a_kernel_that_wins_alone_and_loses_in_the_model_is_dropped(use_family, database):
+    use_family(Tiled)
+    report = run(database, sizes=(256, 200), device=Crowded(), budget=Budget(600, trials_per_task=36))
+    assert {gain.label: gain.knobs["tile"] for gain in report.gains} == {"doubling 256": 32, "doubling 200": 4}
+    assert any(record.run == "dropped" and record.knobs == BEST for record in read_database(database))
+
+
+def test_what_no_run_of_the_model_has_borne_out_is_not_built(use_family, database):
+    use_family(Tiled)
+
+    def interrupt(progress):
+        if progress.trials == 20:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        run(database, progress=interrupt)
+    untuned, *others = screened(database)
+    assert min(record.microseconds for record in others) < 0.8 * untuned.microseconds
+    assert select_variants(doubling_program(256), DEFAULT, database)[0][0].knobs == untuned.knobs
 
 
 def test_an_interrupted_run_resumes_and_repeats_nothing(use_family, database):

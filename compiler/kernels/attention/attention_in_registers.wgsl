@@ -67,6 +67,4 @@ var<workgroup> values: array<vec4<f32>, {{ tile * channels }}>;
 {% endfor %}
 }
 
-fn add_dot(sum: f32, a: vec4<f32>, b: vec4<f32>) -> f32 { return fma(a.w, b.w, fma(a.z, b.z, fma(a.y, b.y, fma(a.x, b.x, sum)))); }
-
 {{ functions() }}

@@ -116,8 +116,6 @@ var<workgroup> exchange: array<vec4<f32>, {{ threads * quads }}>; // among the t
 {% endfor %}
 }
 
-fn add_dot(sum: f32, a: vec4<f32>, b: vec4<f32>) -> f32 { return fma(a.w, b.w, fma(a.z, b.z, fma(a.y, b.y, fma(a.x, b.x, sum)))); }
-
 // Of four queries in a row.
 fn scores(products: vec4<f32>, batch: u32, head: u32, first: u32, key: u32) -> vec4<f32> {
   let query = min(first + vec4(0u, 1u, 2u, 3u), vec4({{ size(queries) }} - 1u));

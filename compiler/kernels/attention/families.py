@@ -1,4 +1,4 @@
-"""Three ways to share attention among threads. Each can also split the keys among workgroups, and merge after."""
+"""Four ways to share attention among threads. Each can also split the keys among workgroups, and merge after."""
 
 from __future__ import annotations
 
@@ -128,6 +128,50 @@ class InRegisters(_Attention):
         shape = self._shape(work, knobs)
         values = {"threads": shape.threads, "own": knobs["own"], "tile": shape.tile}
         return self._plan(work, "attention/attention_in_registers.wgsl", knobs["splits"], shape, **values)
+
+
+@registered
+class InTeams(_Attention):
+    """For many queries. Scores and weights pass between threads by subgroup shuffles, not through workgroup memory."""
+
+    name = "attention_in_teams"
+    knobs: ClassVar[Mapping[str, Sequence[int]]] = {
+        "threads": (64, 128, 256),
+        "team": (2, 4),
+        "tile": (16, 32),
+        "step": (2, 4),
+        "splits": (1, 2, 3, 4, 5, 6, 8, 12, 16),
+    }
+
+    @staticmethod
+    def _shares(work: Workload, knobs: Knobs) -> tuple[int, int]:
+        """The vectors that a thread has of a key, and of a value."""
+        depth, channels = _vectors(work)
+        return math.ceil(depth / knobs["team"]), math.ceil(channels / knobs["team"])
+
+    def _shape(self, work: Workload, knobs: Knobs) -> _Shape:
+        registers = 4 * knobs["team"] * sum(self._shares(work, knobs)) + 40
+        return _Shape(knobs["threads"], knobs["threads"], knobs["tile"], registers)
+
+    def features(self, knobs: Knobs) -> tuple[str, ...]:
+        return ("subgroups",)
+
+    def refusals(self, work: Workload, knobs: Knobs) -> Iterator[str]:
+        if self._shape(work, knobs).registers > 224:
+            yield "the queries would not fit in registers"
+        if 16 * knobs["tile"] * knobs["team"] * sum(self._shares(work, knobs)) > work.target.workgroup_bytes:
+            yield f"the tiles need more than {work.target.workgroup_bytes} B of workgroup memory"
+        yield from self._split_refusals(work, knobs["splits"], knobs["tile"])
+
+    def cost(self, work: Workload, knobs: Knobs) -> float:
+        shape, team, vectors = self._shape(work, knobs), knobs["team"], sum(self._shares(work, knobs))
+        each_key = vectors * (4 * team + _SHARED_READ + team * _STAGED_VECTOR / shape.threads) + 10 + 6 * team
+        return self._microseconds(work, knobs["splits"], shape, shape.tile * (each_key + 20 / knobs["step"]), 0)
+
+    def plan(self, work: Workload, knobs: Knobs) -> Plan:
+        own = {name: value for name, value in knobs.items() if name != "splits"}
+        own["depth_share"], own["channel_share"] = self._shares(work, knobs)
+        return self._plan(work, "attention/attention_in_teams.wgsl", knobs["splits"], self._shape(work, knobs), **own)
 
 
 @dataclass(frozen=True)
