@@ -1,5 +1,6 @@
 """The JavaScript runtime as a bundle carries it, with TypeScript types for that bundle's model."""
 
+import functools
 import json
 import re
 from collections.abc import Mapping, Sequence
@@ -9,6 +10,9 @@ from typing import Any
 SIGNATURE_FILE = "signature.d.ts"
 JSDOC = re.compile(rb" */\*\*.*?\*/", re.DOTALL)
 INDENT_OR_COMMENT = re.compile(rb"^ *(// (?!@ts-).*)?", re.MULTILINE)
+IMPORT = re.compile(rb'^import \{[^}]*\} from "\./([\w-]+\.js)";$', re.MULTILINE)
+MODULE_NAME = re.compile(rb'(?<=from "\./)[\w-]+\.js(?=";)')
+ENTRY, CORE = "index.js", "core.js"
 
 
 def runtime_sources() -> dict[str, bytes]:
@@ -17,15 +21,39 @@ def runtime_sources() -> dict[str, bytes]:
     return {entry.name: entry.read_bytes() for entry in entries if entry.name.endswith((".js", ".ts", ".json"))}
 
 
+@functools.cache
+def linked_runtime() -> dict[str, bytes]:
+    """The package with all that `index.js` imports joined in `core.js`: one request, and fewer bytes once compressed.
+
+    The joined modules share a scope, so their top-level names differ, and they import names as they are.
+    """
+    sources = {name: _shortened(code) if name.endswith(".js") else code for name, code in runtime_sources().items()}
+    joined: dict[str, bytes] = {}
+
+    def join_imports_of(name: str) -> None:
+        for other in map(bytes.decode, MODULE_NAME.findall(sources[name])):
+            if other not in joined:
+                join_imports_of(other)
+                joined[other] = IMPORT.sub(b"", sources[other])
+
+    def relinked(code: bytes) -> bytes:
+        return MODULE_NAME.sub(lambda name: CORE.encode() if name[0].decode() in joined else name[0], code)
+
+    join_imports_of(ENTRY)
+    others = {name: code for name, code in sources.items() if name not in joined}
+    core = re.sub(rb"\n+", b"\n", b"".join(joined.values()))
+    return {CORE: core} | {name: relinked(code) if name.endswith(".js") else code for name, code in others.items()}
+
+
 def runtime_files(description: Mapping[str, Any]) -> dict[str, bytes]:
     """What `build` writes under runtime/, by path in the bundle. `description` is model.json's content."""
-    sources = runtime_sources() | {SIGNATURE_FILE: _declarations(description["functions"]).encode()}
-    return {f"runtime/{name}": _shortened(code) if name.endswith(".js") else code for name, code in sources.items()}
+    runtime = linked_runtime() | {SIGNATURE_FILE: _declarations(description["functions"]).encode()}
+    return {f"runtime/{name}": code for name, code in runtime.items()}
 
 
 def _shortened(code: bytes) -> bytes:
-    """Visitors need no types or comments, and editors use the declarations. Line numbers stay those of the source."""
-    return INDENT_OR_COMMENT.sub(b"", JSDOC.sub(lambda comment: b"\n" * comment[0].count(b"\n"), code))
+    """Visitors need no types or comments, and editors find the types in the declarations."""
+    return INDENT_OR_COMMENT.sub(b"", JSDOC.sub(b"", code))
 
 
 def _declarations(functions: Sequence[Mapping[str, Any]]) -> str:

@@ -19,7 +19,7 @@ from aiohttp import web
 from webgpu_compile.runtime.errors import Error
 
 from .options import BrowserOptions
-from .runtime_files import runtime_sources
+from .runtime_files import linked_runtime, runtime_sources
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 T = TypeVar("T")
@@ -119,7 +119,7 @@ class Server:
 
     async def _runtime_file(self, request: web.Request) -> web.StreamResponse:
         """Ours, and not the folder's: a page runs no script that the user's files could hold."""
-        return self._asset_at(f"runtime_js/{request.match_info['path']}")
+        return self._asset_at(f"runtime/{request.match_info['path']}")
 
     async def _file(self, request: web.Request) -> web.StreamResponse:
         file = self.files.get(f"files/{request.match_info['path']}")
@@ -158,6 +158,7 @@ def _assets() -> dict[str, bytes]:
     """Addresses mirror the source tree, so that tsc follows the pages' imports of the runtime."""
     pages = (entry for entry in files(f"{__package__}.pages").iterdir() if entry.is_file())
     assets = {f"compiler/browser/pages/{entry.name}": entry.read_bytes() for entry in pages}
+    assets |= {f"runtime/{name}": content for name, content in linked_runtime().items()}
     return assets | {f"runtime_js/{name}": content for name, content in runtime_sources().items()}
 
 

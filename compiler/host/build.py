@@ -15,7 +15,7 @@ from webgpu_compile.runtime import bundle
 from webgpu_compile.runtime.bundle import Description
 from webgpu_compile.runtime.errors import BundleError
 
-from ..browser.runtime_files import runtime_files, runtime_sources
+from ..browser.runtime_files import linked_runtime, runtime_files, runtime_sources
 from ..ir import polynomial
 from ..ir.evaluate import evaluate
 from ..ir.expr import Expr, Term
@@ -153,7 +153,7 @@ def _earlier_files(folder: Path) -> set[str]:
         f"shaders/{path.name}" for path in folder.glob("shaders/*.wgsl") if is_our_shader(path.name, _content(path))
     }
     if found or SIGNATURE in _content(folder / _WASM_FILE):
-        found |= {_WASM_FILE, *(f"runtime/{name}" for name in runtime_sources())}
+        found |= {_WASM_FILE, *(f"runtime/{name}" for name in runtime_sources() | linked_runtime())}
         if not _is_another_tools(_content(folder / bundle.DESCRIPTION_FILE)):
             found.add(bundle.DESCRIPTION_FILE)
     return found

@@ -36,7 +36,7 @@ def shown_number(page, url):
 def test_load_and_run_fetch_at_most_20_kb_of_the_runtime(chromium, site):
     chromium.run(bundles.embedding(), {"ids": np.int64([1])})
     fetched = [site.file(path) for path in site.requests if "/runtime/" in path]
-    assert len(fetched) > 5
+    assert len(fetched) == 2
     assert sum(len(gzip.compress(path.read_bytes(), 6)) for path in fetched) <= 20_000
 
 

@@ -117,14 +117,14 @@ function uploaded({ model: { device, functions }, name, inputs }) {
     const words = toWords(input.data ?? [], input);
     const buffer = storageBuffer(device, words.byteLength);
     device.queue.writeBuffer(buffer, 0, words);
-    tensors[spec.name] = new GpuTensor(device, buffer, [...input.shape], spec.dtype);
+    tensors[spec.name] = new GpuTensor(device, buffer, [...input.shape], spec.dtype, input.wide);
   }
   return tensors;
 }
 
 /** Run once, with timestamps around each compute pass. @param {Subject} subject @param {boolean} isPerDispatch */
 async function timePasses({ runtime, model, name, inputs }, isPerDispatch) {
-  const { Model } = await import(`${runtime}model.js`);
+  const { Model } = await import(`${runtime}core.js`);
   const { device } = model;
   /** @type {GPUQuerySet[]} */
   const sets = [];
