@@ -43,6 +43,11 @@ class Scope:
     caches: dict[str, Lambda] = field(default_factory=dict)  # the values of those appended so far
 
 
+def _wants_scratch_beside_hooks(operator: Operator) -> bool:
+    """Special families do, and so does Winograd's last dispatch."""
+    return operator.kind not in OUTPUT_AXES or (operator.kind == "conv" and operator.reads["w"].shape[:2] == (3, 3))
+
+
 def _too_many_buffers(task: Task) -> ModelError:
     cause = f"its kernel would bind more than {DEFAULT.bindings} buffers"
     return ModelError(cause, where=task.node.fault("").where, remedy="give the node fewer inputs")
@@ -178,19 +183,27 @@ class Fuser:
         in_order = index_of(load) == (flatten(coordinates(value.axes), value.shape),)
         return load.name if in_order and self._lengths[load.name] == expr.product(value.shape) else None
 
+    def _narrows(self, operator: Operator) -> bool:
+        if operator.kind != "conv":
+            return False
+        result, picture = operator.outputs["out"].shape, operator.reads["x"].shape
+        return self._scope.size(expr.product(result)) < self._scope.size(expr.product(picture))
+
     def _launch_operator(self, epilogue: Epilogue) -> None:
         anchor, tasks = epilogue.anchor, [epilogue.anchor, *epilogue.tasks]
         operator = anchor.stage
         assert isinstance(operator, Operator)
-        # A special family may want scratch beside all of its hooks.
-        reserved = len(operator.outputs) + bool(operator.faults) + (operator.kind not in OUTPUT_AXES)
+        reserved = len(operator.outputs) + bool(operator.faults) + _wants_scratch_beside_hooks(operator)
         while True:
             reads = {name: Lambda(r.axes, self._inline(r.body, anchor)) for name, r in operator.reads.items()}
             value, offset = self._epilogue_value(epilogue)
             is_watched = not operator.faults and may_be_cut_short(operator.kind, reads, [value])
             count = self._assembler.bindings([value, *(read.body for read in reads.values())], is_watched=is_watched)
             is_crowded = count + reserved > DEFAULT.bindings
-            if not is_crowded or not self._store_an_operand(tasks):
+            # Storing a convolution's result ahead of its epilogue may move fewer bytes than storing its input.
+            fits_alone = self._assembler.bindings([read.body for read in reads.values()]) + reserved <= DEFAULT.bindings
+            splits_cheaply = epilogue.tasks and fits_alone and self._narrows(operator)
+            if not is_crowded or splits_cheaply or not self._store_an_operand(tasks):
                 break
         # A hook's type is that of the result in it, so one that ignores the result cannot be printed.
         if epilogue.tasks and (is_crowded or is_unwieldy(value) or all(node.op != "result" for node in nodes(value))):

@@ -188,6 +188,21 @@ def test_the_untuned_family(case, name):
     assert registry.candidates(Workload(case.kernel(), DEFAULT))[0].family.name == name
 
 
+@pytest.mark.parametrize("tile", [2, 4, 6])
+def test_winograd_keeps_special_values_to_the_windows_that_hold_them(tile):
+    case = Conv((1, 13, 14, 18), 16)
+    work = Workload(case.kernel(), DEFAULT)
+    arrays, expected = case.data({})
+    for (y, x, c), value in {(0, 0, 17): np.nan, (5, 7, 2): np.inf, (12, 3, 0): -np.inf}.items():
+        arrays["a"][0, y, x, c] = value
+        for ky, kx in np.ndindex(3, 3):
+            if 0 <= y + 1 - ky < 13 and 0 <= x + 1 - kx < 14:
+                expected[0, y + 1 - ky, x + 1 - kx] += value * arrays["b"][ky, kx, c]
+    best = best_of("winograd", work)
+    found = run_plan(best.family.plan(work, best.knobs | {"tile": tile}), arrays)["out"]
+    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-3)
+
+
 @pytest.mark.parametrize("shape", [(128, 384, 1536), (1, 1280, 1280), (1024, 640, 640)])
 def test_float16_weights_keep_the_untuned_choice(shape):
     single, half = (

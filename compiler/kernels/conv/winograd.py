@@ -23,7 +23,7 @@ from ..matmul import search
 from ..matmul.product import Problem, Product, matmul_kernel
 from ..matmul.tiling import Tiling, plan_product
 from ..registry import registered
-from ..shader import render
+from ..shader import needs_watching, render
 from ..target import Target
 from .pieces import in_pieces
 from .transforms import combination, transforms
@@ -102,6 +102,8 @@ class Winograd(Family):
             return "its weights are not float parameters"
         if not (isinstance(inputs, int) and isinstance(outputs, int) and min(inputs, outputs) >= _FEWEST_CHANNELS):
             return f"it has fewer than {_FEWEST_CHANNELS} input or output channels"
+        if len(kernel.buffers) + needs_watching(kernel) >= work.target.bindings:
+            return "its operands leave no binding for the products"
         return "it is empty" if 0 in kernel.reads["x"].shape + kernel.writes["out"].shape else None
 
     def settings(self, work: Workload) -> Iterator[Knobs]:

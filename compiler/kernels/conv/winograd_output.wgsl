@@ -26,5 +26,31 @@
   let sum_{{ y }}_{{ x }} = {{ combination(matrices.outputs[y], "half_{}_%d" % x) }};
 {% endfor %}
 {% endfor %}
+  // Every input of the tile reaches a corner's sum.
+{% set last = layout.tile - 1 %}
+  if ((bitcast<u32>(sum_0_0 + sum_0_{{ last }} + sum_{{ last }}_0 + sum_{{ last }}_{{ last }}) & 0x7f800000u) == 0x7f800000u) {
+    convolve_directly(n, y, x, c);
+    return;
+  }
 {{ parts.store_block(layout.tile, layout.tile, result[1], result[2], none) -}}
+}
+
+// The transforms spread an infinity or a NaN over the tile, as NaN. This keeps it to the windows that hold it.
+fn convolve_directly(n: u32, top: u32, left: u32, c: u32) {
+  for (var place = 0u; place < {{ layout.tile ** 2 }}u; place++) {
+    let y = top + place / {{ layout.tile }}u;
+    let x = left + place % {{ layout.tile }}u;
+    if (y >= {{ size(result[1]) }} || x >= {{ size(result[2]) }}) { continue; }
+    var sum = 0.0;
+    var k = 0u;
+    for (; k < {{ 9 * layout.inputs // 4 }}u && !is_nan(sum); k++) {
+      let tap = k % 9u;
+      let row = y + tap / 3u - {{ size(pads[0]) }};
+      let column = x + tap % 3u - {{ size(pads[1]) }};
+      if (row < {{ size(picture[1]) }} && column < {{ size(picture[2]) }}) {
+        sum += dot({{ read("x", "c") }}(n, row, column, k / 9u), {{ read("w", "ci") }}(tap / 3u, tap % 3u, k / 9u, c));
+      }
+    }
+    {{ write("out") }}(n, y, x, c, select(sum, from_bits(0x7fc00000u), k < {{ 9 * layout.inputs // 4 }}u));
+  }
 }
