@@ -80,6 +80,7 @@ export class Loader {
   /** What loading a function and running it at its typical sizes dispatch, if that can be told. @param {number} index */
   #firstRunShaders(index) {
     const { inputs, dimensions, states } = this.#description.functions[index];
+    if (states.length) return; // its sizes change with every step, and none should stall
     const typical = new Map(dimensions.map(({ name, typical }) => [name, typical]));
     const guesses = inputs.map(({ name, dtype, shape, values }) => ({
       where: name,
@@ -88,7 +89,7 @@ export class Loader {
       data: Array(values).fill(1),
     }));
     try {
-      const run = this.#host.start(index, guesses, Array(states.length).fill(0));
+      const run = this.#host.start(index, guesses, []);
       if (run.complete) return [this.#host.prepare(index), run].flatMap(({ commands }) => dispatchedBy(commands));
     } catch {
       // The model does not take the guess.

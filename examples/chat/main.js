@@ -11,7 +11,7 @@ addEventListener("unhandledrejection", ({ reason }) => ($("#status").textContent
 
 const json = async (name) => (await fetch(name)).json();
 const tokenizer = new Tokenizer(await json("tokenizer.json"), await json("tokenizer_config.json"));
-const model = await load("model/", { onProgress: ({ loaded, total }) => ($("progress").value = loaded / total) });
+const model = await load("model/", { onProgress: ({ fraction }) => ($("progress").value = fraction) });
 
 // The keys and values of all that was said stay on the GPU, so each run takes only the new tokens.
 let length = 0;

@@ -11,7 +11,7 @@ addEventListener("error", ({ error }) => ($("#status").textContent = error.messa
 addEventListener("unhandledrejection", ({ reason }) => ($("#status").textContent = reason.message));
 
 const labels = await (await fetch("labels.json")).json();
-const model = await load("model/", { onProgress: ({ loaded, total }) => ($("progress").value = loaded / total) });
+const model = await load("model/", { onProgress: ({ fraction }) => ($("progress").value = fraction) });
 
 async function classify(source, width, height) {
   const start = performance.now();

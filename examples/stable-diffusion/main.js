@@ -21,8 +21,8 @@ const settings = await json("pipeline.json");
 const tokenizer = new Tokenizer(await json("tokenizer.json"), {});
 const megabytes = (bytes) => Math.round(bytes / 1e6).toLocaleString();
 const model = await load("model/", {
-  onProgress: ({ loaded, total }) =>
-    report(`Downloading ${megabytes(loaded)} of ${megabytes(total)} MB`, loaded / total),
+  onProgress: ({ loaded, total, fraction }) =>
+    report(loaded < total ? `Downloading ${megabytes(loaded)} of ${megabytes(total)} MB` : "Compiling", fraction),
 });
 const canvas = bindCanvas(model.device, $("canvas"));
 
@@ -46,9 +46,9 @@ async function generate() {
   const contexts = await Promise.all(prompts.map(encode));
   const noise = normal(settings.latents, { seed, std: settings.deviation[form.scheduler.value] });
   let state = { following: noise, denoised: noise, timestep: { data: [settings.first_timestep], shape: [1] } };
+  let shown;
   try {
     for (let index = 0; index < steps; index++) {
-      report(`Step ${index + 1} of ${steps}`, index / steps);
       const { following: latents, denoised: earlier, timestep } = state;
       const noises = await Promise.all(
         contexts.map(({ context }) => run("unet", { sample: latents, timestep, encoder_hidden_states: context })),
@@ -60,8 +60,12 @@ async function generate() {
       });
       release(state, ...noises);
       state = next;
-      await canvas.show(state.preview, LEVELS);
+      // No run waits for the GPU. Waiting for the last step's preview keeps the page in time, and the GPU a step ahead.
+      await shown;
+      report(`Step ${index + 1} of ${steps}`, index / steps);
+      shown = canvas.show(state.preview, LEVELS);
     }
+    await shown;
     report("Decoding", 1);
     const decoded = await run("vae", { input: state.decodable });
     await canvas.show(decoded.image, LEVELS).finally(() => release(decoded));

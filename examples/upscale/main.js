@@ -5,7 +5,7 @@ const $ = (selector) => document.querySelector(selector);
 addEventListener("error", ({ error }) => ($("#status").textContent = error.message));
 addEventListener("unhandledrejection", ({ reason }) => ($("#status").textContent = reason.message));
 
-const model = await load("model/", { onProgress: ({ loaded, total }) => ($("progress").value = loaded / total) });
+const model = await load("model/", { onProgress: ({ fraction }) => ($("progress").value = fraction) });
 
 /** @param {File | undefined} file */
 async function open(file) {
