@@ -3,9 +3,11 @@ import { entry } from "./bundle.js";
 import { storageBuffer } from "./device.js";
 import { DeviceError } from "./errors.js";
 import { StagingPool } from "./readback.js";
+import { Uploads } from "./uploads.js";
 /** @import { CommandList, Description } from "./formats.js" */
 
 const MOST_SPARE_BYTES = 16 << 20;
+const UPLOAD_BUFFERS = 3;
 
 export class Buffers {
   /** Changes whenever a buffer is made or freed. */
@@ -24,6 +26,7 @@ export class Buffers {
 
   /** @param {GPUDevice} device @param {Description} description */
   constructor(device, description) {
+    this.uploads = new Uploads(device, UPLOAD_BUFFERS);
     this.#device = device;
     this.#description = description;
   }
@@ -83,6 +86,7 @@ export class Buffers {
       delete this.#slots[index];
     });
     this.staging.clear();
+    this.uploads.clear();
   }
 
   /** The bytes that each kind of buffer holds. */

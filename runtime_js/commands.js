@@ -26,6 +26,7 @@ export const [compiledBy, dispatchedBy] = [COMPILE, DISPATCH].map(shadersOf);
 
 /** @param {Uint32Array} a @param {Uint32Array} b */
 function areEqual(a, b) {
+  if (a === b) return true;
   if (a.length !== b.length) return false;
   for (let i = 0; i < a.length; i++) if (a[i] !== b[i]) return false;
   return true;
@@ -65,6 +66,7 @@ export class Commands {
     if (this.#plansVersion !== this.#buffers.version) this.#plans = [];
     this.#plansVersion = this.#buffers.version;
     const plan = this.#known(words) ?? this.#decode(words);
+    plan.commands = words; // a list that the host repeats is then known at a glance
     plan.uses++;
     this.#plans = [plan, ...this.#plans.filter((other) => other !== plan)].slice(0, CACHED_PLANS);
     return plan;

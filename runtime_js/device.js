@@ -48,14 +48,19 @@ export function release(device) {
   if (!--record.users && record.gpu) device.destroy();
 }
 
-/** A retained device, and which of the bundle's traits hold on it. @param {Description} needs @param {import("./index.js").LoadOptions} options */
+/**
+ * Which of the bundle's traits hold on the device. That is known well before the device itself, which comes retained.
+ * @param {Description} needs @param {import("./index.js").LoadOptions} options
+ */
 export async function openDevice(needs, { device, gpu = globalThis.navigator?.gpu }) {
-  let info;
+  let info, features, opening;
   if (device) {
     requireOf(device, needs, "request it in requestDevice(), or let load() open the device");
     // Deno aborts on `adapterInfo` once the device's adapter has been collected.
     if (!IN_DENO) info = device.adapterInfo;
     else if (needs.traits.some((trait) => trait.startsWith("adapter:"))) info = (await gpu.requestAdapter())?.info;
+    features = [...device.features];
+    opening = Promise.resolve(device);
   } else {
     if (!gpu) {
       const remedy = "use a browser with WebGPU, on https or localhost; in Node, pass { gpu } from the webgpu package";
@@ -69,18 +74,23 @@ export async function openDevice(needs, { device, gpu = globalThis.navigator?.gp
     const requiredFeatures = /** @type {GPUFeatureName[]} */ (
       [...adapter.features].filter((name) => needs.features.includes(name) || needs.traits.includes(`feature:${name}`))
     );
-    info = adapter.info;
-    try {
-      device = await adapter.requestDevice({ requiredLimits, requiredFeatures });
-    } catch (error) {
-      throw new DeviceError("WebGPU", `the device could not be opened: ${messageOf(error)}`);
-    }
-    recordOf(device).gpu = gpu; // Dawn under Node crashes if this is collected first
+    [info, features] = [adapter.info, requiredFeatures];
+    opening = (async () => {
+      try {
+        const opened = await adapter.requestDevice({ requiredLimits, requiredFeatures });
+        recordOf(opened).gpu = gpu; // Dawn under Node crashes if this is collected first
+        return opened;
+      } catch (error) {
+        throw new DeviceError("WebGPU", `the device could not be opened: ${messageOf(error)}`);
+      }
+    })();
   }
-  retain(device);
   const vendor = `adapter:${slug(VENDORS[info?.vendor ?? ""] ?? info?.vendor)}`;
-  const held = [vendor, `${vendor}/${slug(info?.architecture)}`, ...[...device.features].map((f) => `feature:${f}`)];
-  return { device, traits: needs.traits.map((trait) => held.includes(trait)) };
+  const held = [vendor, `${vendor}/${slug(info?.architecture)}`, ...features.map((f) => `feature:${f}`)];
+  return {
+    opening: opening.then((opened) => (retain(opened), opened)),
+    traits: needs.traits.map((trait) => held.includes(trait)),
+  };
 }
 
 function slug(name = "") {

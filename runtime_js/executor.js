@@ -48,16 +48,21 @@ export class Executor {
       /** @param {number} batch */
       const enqueue = (batch) => queued.push((!this.probe && encoded[batch]) || this.#encode(plan.batches[batch]));
       const last = plan.batches.length - 1;
+      /** @param {number} batch */
+      const paces = (batch) => call.signal && plan.longBatches.has(batch);
       let earlier;
-      for (let batch = 0; batch < last; batch++) {
-        step(() => (enqueue(batch), device.queue.submit(queued.splice(0))));
-        if (call.signal && plan.longBatches.has(batch)) {
+      for (let batch = 0; batch < last;) {
+        step(() => {
+          do (enqueue(batch), device.queue.submit(queued.splice(0)));
+          while (++batch < last && encoded[batch] && !paces(batch - 1));
+        });
+        if (call.signal && paces(batch - 1)) {
           // Stay one submission ahead of the GPU, so that there is something left to abort.
           const waiting = earlier;
           earlier = device.queue.onSubmittedWorkDone().catch(() => {});
           await (waiting && hurried(device, waiting));
           call.signal.throwIfAborted();
-        } else if (!encoded[batch + 1]) await null; // lets the browser send it, so the GPU starts while we encode
+        } else if (!encoded[batch]) await null; // lets the browser send it, so the GPU starts while we encode
       }
       const { readback, places } = step(() => {
         enqueue(last);
@@ -66,6 +71,7 @@ export class Executor {
         // What nobody waits for may outlast the model, so it borrows nothing of the model's.
         const readback = new Readback(device, encoder, ranges, isAwaited ? this.buffers.staging : undefined);
         device.queue.submit([...queued, encoder.finish()]);
+        this.buffers.uploads.recycle();
         return { readback, places };
       });
 
@@ -101,16 +107,20 @@ export class Executor {
     this.buffers.reserve(list);
     const plan = this.commands.plan(list.commands);
     if (list.uniforms.length) queue.writeBuffer(this.buffers.uniforms, 0, list.uniforms);
+    /** @type {GPUCommandEncoder | undefined} */
     let copies;
+    const encoder = () => (copies ??= this.#device.createCommandEncoder());
+    const parts = [];
     for (const [index, buffer, offset] of plan.inputs) {
       const input = entry(call.inputs, index);
       const bytes = (input.wide ? 8 : 4) * elementCount(input.shape);
       if (!bytes) continue;
       const target = this.buffers.get(buffer);
       const source = /** @type {GpuTensor | undefined} */ (input.gpu)?.bufferOn(this.#device, input.where);
-      if (source) (copies ??= this.#device.createCommandEncoder()).copyBufferToBuffer(source, 0, target, offset, bytes);
-      else queue.writeBuffer(target, offset, toWords(input.data ?? [], input));
+      if (source) encoder().copyBufferToBuffer(source, 0, target, offset, bytes);
+      else parts.push({ target, offset, data: toWords(input.data ?? [], input) });
     }
+    this.buffers.uploads.write(encoder, parts, plan.uses > 1);
     if (copies) queued.push(copies.finish());
     return plan;
   }

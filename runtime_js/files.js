@@ -7,18 +7,29 @@ const CACHE_PREFIX = "webgpu-compile:";
 const CONTENT_KEY = "https://sha256.invalid/";
 
 /** @typedef {Uint8Array<ArrayBuffer>} Bytes */
-/** @typedef {{ signal?: AbortSignal, into?: Bytes, onBytes?: (count: number) => void }} ReadOptions */
+/** @typedef {{ signal?: AbortSignal, cache?: RequestCache }} ReadOptions */
 
 export class Files {
+  /** @type {Map<string, Promise<Bytes>>} */
+  #early = new Map();
+
   /** @param {string | URL} folder */
   constructor(folder, useCache = true) {
     this.base = folderUrl(folder);
     this.useCache = useCache && this.base.protocol !== "file:";
   }
 
+  /** Start on a file that will soon be asked for. @param {{ path: string, sha256?: string }} file @param {AbortSignal} [signal] */
+  prefetch({ path, sha256 = "" }, signal) {
+    if (this.#early.has(path)) return;
+    const bytes = this.#whole(path, sha256, { signal, cache: sha256 ? "default" : undefined });
+    bytes.catch(() => {});
+    this.#early.set(path, bytes);
+  }
+
   /** A file that is revalidated on every load. @param {string} path @param {AbortSignal} [signal] */
   async json(path, signal) {
-    const text = new TextDecoder().decode(await this.#read(path, "", { signal }));
+    const text = new TextDecoder().decode(await this.#whole(path, "", { signal }));
     try {
       return /** @type {unknown} */ (JSON.parse(text));
     } catch {
@@ -27,33 +38,41 @@ export class Files {
     }
   }
 
-  /** @param {string} path @param {string} sha256 @param {ReadOptions} options */
-  async verified(path, sha256, options) {
-    // The second try passes over an HTTP cache that has kept a wrong answer.
-    for (const cache of /** @type {const} */ (["default", "reload"])) {
-      const bytes = await this.#read(path, sha256, options, cache);
-      if ((await digest(bytes)) === sha256) return bytes;
-    }
-    throw damaged(path, "it does not match its checksum");
+  /** @param {{ path: string, sha256: string }} file @param {AbortSignal} [signal] */
+  verified({ path, sha256 }, signal) {
+    return untilRight(path, async (cache) => {
+      const bytes = await this.#whole(path, sha256, { signal, cache });
+      return matches(await crypto.subtle.digest("SHA-256", bytes), sha256) && bytes;
+    });
   }
 
   /**
-   * As `verified`, through the Cache API, whose failures only cost the caching.
-   * @param {string} path @param {string} sha256 @param {ReadOptions} options
+   * Fill `scratch` with a shard and check it, through the Cache API, whose failures only cost the caching.
+   * @param {import("./formats.js").Shard} shard @param {import("./scratch.js").Scratch} scratch
+   * @param {(count: number) => void} onBytes @param {AbortSignal} signal
+   * @returns {Promise<{ caching?: Promise<void> }>}
    */
-  async cached(path, sha256, options) {
+  async shard({ dataPath: path, sha256, nbytes }, scratch, onBytes, signal) {
+    /** @param {Response} response */
+    const take = async ({ body }) => {
+      await scratch.fill(
+        path,
+        body ?? new Blob().stream(),
+        nbytes,
+        (count) => (signal.throwIfAborted(), onBytes(count)),
+      );
+      return matches(await scratch.hash(nbytes), sha256);
+    };
     const key = CONTENT_KEY + sha256;
     const cache = await this.#cache();
     try {
       const hit = cache && ((await cache.match(key)) ?? (await caches.match(key)));
-      const bytes = hit && (await collect(path, chunksOf(hit), options));
-      if (bytes && (await digest(bytes)) === sha256) return bytes;
+      if (hit && (await take(hit))) return {};
     } catch {
       // Download it instead.
     }
-    const bytes = await this.verified(path, sha256, options);
-    await cache?.put(key, new Response(bytes)).catch(() => {});
-    return bytes;
+    await untilRight(path, (cache) => this.#read(path, sha256, { signal, cache }, take));
+    return { caching: cache?.put(key, new Response(scratch.bytes(nbytes))).catch(() => {}) };
   }
 
   /** Forget the shards of earlier deployments at this address. @param {string[]} hashes */
@@ -76,9 +95,15 @@ export class Files {
     }
   }
 
-  /** @param {string} path @param {string} sha256 @param {ReadOptions} options @param {RequestCache} cache */
-  async #read(path, sha256, options, cache = "no-cache") {
-    const { signal } = options;
+  /** @param {string} path @param {string} sha256 @param {ReadOptions} options */
+  #whole(path, sha256, options) {
+    const early = this.#early.get(path);
+    this.#early.delete(path);
+    return early ?? this.#read(path, sha256, options, async (response) => new Uint8Array(await response.arrayBuffer()));
+  }
+
+  /** @template T @param {string} path @param {string} sha256 @param {ReadOptions} options @param {(response: Response) => Promise<T>} take */
+  async #read(path, sha256, { signal, cache = "no-cache" }, take) {
     const url = new URL(path, this.base);
     const local = url.protocol === "file:";
     if (sha256 && !local) url.searchParams.set("sha256", sha256);
@@ -87,10 +112,12 @@ export class Files {
       try {
         if (local) {
           const stream = process.getBuiltinModule("fs").createReadStream(url, { highWaterMark: 1 << 20 });
-          return await collect(path, stream, options);
+          return await take(
+            new Response(/** @type {any} */ (process.getBuiltinModule("stream").Readable.toWeb(stream))),
+          );
         }
         const response = await fetch(url, { signal, cache });
-        if (response.ok) return await collect(path, chunksOf(response), options);
+        if (response.ok) return await take(response);
         await response.body?.cancel();
         const reason = `HTTP status ${response.status} from ${url}`;
         const mayPass = response.status >= 500 || [408, 429].includes(response.status);
@@ -136,37 +163,14 @@ function folderUrl(folder) {
   return new URL(".", url);
 }
 
-/** Safari cannot iterate over a stream. @param {Response} response */
-async function* chunksOf(response) {
-  const reader = response.body?.getReader();
-  try {
-    for (let chunk; (chunk = (await reader?.read())?.value);) yield chunk;
-  } finally {
-    reader?.cancel().catch(() => {});
-  }
+/** The second try passes over an HTTP cache that has kept a wrong answer. @template T @param {string} path @param {(cache: RequestCache) => Promise<T | false>} read */
+async function untilRight(path, read) {
+  const result = (await read("default")) || (await read("reload"));
+  if (!result) throw damaged(path, "it does not match its checksum");
+  return result;
 }
 
-/**
- * Gather a file. With `into`, it must fill just that.
- * @param {string} path @param {AsyncIterable<Bytes>} chunks @param {ReadOptions} options
- */
-async function collect(path, chunks, { into, onBytes, signal }) {
-  const parts = [];
-  let size = 0;
-  for await (const chunk of chunks) {
-    signal?.throwIfAborted();
-    if (into && size + chunk.length > into.length) throw damaged(path, `it is longer than its ${into.length} bytes`);
-    if (into) into.set(chunk, size);
-    else parts.push(chunk);
-    size += chunk.length;
-    onBytes?.(size);
-  }
-  if (into && size < into.length) throw damaged(path, `it is cut off, at ${size} of ${into.length} bytes`);
-  return into ?? new Uint8Array(await new Blob(parts).arrayBuffer());
-}
-
-/** @param {Bytes} bytes */
-async function digest(bytes) {
-  const hash = new Uint8Array(await crypto.subtle.digest("SHA-256", bytes));
-  return Array.from(hash, (byte) => byte.toString(16).padStart(2, "0")).join("");
+/** @param {ArrayBuffer | undefined} hash @param {string} sha256 */
+function matches(hash = new ArrayBuffer(0), sha256) {
+  return Array.from(new Uint8Array(hash), (byte) => byte.toString(16).padStart(2, "0")).join("") === sha256;
 }

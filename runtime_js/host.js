@@ -15,6 +15,8 @@ export function faultError({ faults }, index, values = []) {
 }
 
 export class Host {
+  /** @type {Map<number, { key: string, list: CommandList }>} Each function's last list, if it was a whole run. */
+  #repeats = new Map();
   #exports;
   #description;
 
@@ -59,13 +61,18 @@ export class Host {
       for (let i = 0; i < count; i++) values.push(convert(/** @type {number} */ (data[i])));
     });
     values.push(...stateLengths.map(BigInt));
-    return this.#list((memory) => {
+    const key = values.map((value) => (Object.is(value, -0) ? "-0" : value)).join();
+    const last = this.#repeats.get(index);
+    if (last?.key === key) return last.list;
+    const list = this.#list((memory) => {
       const view = new DataView(memory);
       values.forEach((value, i) =>
         typeof value === "bigint" ? view.setBigInt64(8 * i, value, true) : view.setFloat64(8 * i, value, true),
       );
       return this.#exports.start(index);
     });
+    if (list.complete) this.#repeats.set(index, { key, list });
+    return list;
   }
 
   /** @param {Uint32Array[]} reads */

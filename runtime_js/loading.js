@@ -1,5 +1,5 @@
 // Brings functions onto the GPU: their weights download while their shaders compile.
-import { MANIFEST, readManifest } from "./bundle.js";
+import { MANIFEST, entry, readManifest } from "./bundle.js";
 import { compiledBy, dispatchedBy } from "./commands.js";
 import { watched } from "./device.js";
 import { damaged } from "./errors.js";
@@ -8,6 +8,21 @@ import { inLanes, streamWeights } from "./weights.js";
 /** @import { Description, Manifest } from "./formats.js" */
 
 const SHADER_DOWNLOADS = 16;
+const PREFETCHED_SHADERS = 64;
+
+/**
+ * Fetch the small files of the named functions, while the device opens.
+ * @param {import("./files.js").Files} files @param {Description} description @param {import("./host.js").Host} host
+ * @param {string[]} names @param {AbortSignal} [signal]
+ */
+export function prefetchFunctions(files, { functions, buffers, shaders }, host, names, signal) {
+  functions.forEach((each, index) => {
+    if (!names.includes(each.name)) return;
+    if (each.buffers.some((buffer) => buffers[buffer].kind === "weight")) files.prefetch({ path: MANIFEST }, signal);
+    const wanted = [...new Set(compiledBy(host.prepare(index).commands))].slice(0, PREFETCHED_SHADERS);
+    for (const shader of wanted) files.prefetch(entry(shaders, shader), signal);
+  });
+}
 
 export class Loader {
   /** @type {Manifest | undefined} */

@@ -6,6 +6,7 @@ import { hurried } from "./waiting.js";
 
 // The browser copies one page out of the GPU's memory while we copy the one before it.
 const PAGE_BYTES = 4 << 20;
+const PAGES_AHEAD = 1;
 const IDLE_SETS = 2;
 const WORDS_A_MEMORY_PAGE = 1024;
 
@@ -83,24 +84,25 @@ export class Readback {
    */
   async read(verdict, wait = (work) => hurried(this.#device, work)) {
     const [device, pages, staging] = [this.#device, this.#pages, this.#staging];
-    /** @type {Promise<unknown> | undefined} */
-    let mapping;
-    /** Resolves once the browser has had the chance to send the request. @param {number} page */
-    const map = async (page) => {
-      mapping = Promise.resolve(staging[page].mapAsync(GPUMapMode.READ, 0, pages[page].size));
-      mapping.catch(() => {}); // another error may come first
+    /** @type {Promise<unknown>[]} */
+    const mappings = [];
+    /** Each resolves once the browser has had the chance to send its request. */
+    const mapNext = async () => {
+      const page = mappings.length;
+      mappings.push(Promise.resolve(staging[page].mapAsync(GPUMapMode.READ, 0, pages[page].size)));
+      mappings[page].catch(() => {}); // another error may come first
     };
     try {
-      if (pages.length) await map(0);
-      const finished = wait(Promise.all([mapping ?? device.queue.onSubmittedWorkDone(), verdict]));
+      if (pages.length) await mapNext();
+      const finished = wait(Promise.all([mappings[0] ?? device.queue.onSubmittedWorkDone(), verdict]));
       finished.catch(() => {});
       // New memory is slow at its first touch, so that happens while the GPU works.
       const results = this.#ranges.map(({ bytes }) => new Uint32Array(bytes / 4));
       for (const words of results) for (let i = 0; i < words.length; i += WORDS_A_MEMORY_PAGE) words[i] = 1;
       await finished;
       for (const [page, { size, parts }] of pages.entries()) {
-        if (page) await hurried(device, /** @type {Promise<unknown>} */ (mapping));
-        if (pages[page + 1]) await map(page + 1);
+        if (page) await hurried(device, mappings[page]);
+        while (mappings.length < Math.min(page + 1 + PAGES_AHEAD, pages.length)) await mapNext();
         const memory = staging[page].getMappedRange(0, size);
         for (const { range, from, to, bytes } of parts) {
           results[range].set(new Uint32Array(memory, to, bytes / 4), from / 4);

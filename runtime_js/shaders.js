@@ -27,8 +27,8 @@ export class Shaders {
 
   /** @param {number} index @param {AbortSignal} signal */
   async fetch(index, signal) {
-    const { path, sha256 } = entry(this.#description.shaders, index);
-    this.#sources[index] ??= new TextDecoder().decode(await this.#files.verified(path, sha256, { signal }));
+    const file = entry(this.#description.shaders, index);
+    this.#sources[index] ??= new TextDecoder().decode(await this.#files.verified(file, signal));
   }
 
   /** @param {number} index */

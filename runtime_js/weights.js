@@ -1,12 +1,15 @@
 // Streams shards to the GPU, a few at a time.
 import { watched } from "./device.js";
-import { damaged } from "./errors.js";
+import { Scratch } from "./scratch.js";
+import { Uploads } from "./uploads.js";
 import { hurried } from "./waiting.js";
 /** @import { Shard, WeightRecord } from "./formats.js" */
 
 // Hashing, caching and uploading each copy a shard, so the host's peak is a few times this.
 const BYTES_IN_FLIGHT = 64 << 20;
 const SHARDS_IN_FLIGHT = { least: 2, most: 6 };
+const PIECE_BYTES = 2 << 20;
+const PIECES_IN_FLIGHT = 4;
 
 /** Call `work` on each item, `width` at once. @template T @param {T[]} items @param {number} width @param {(item: T, lane: number) => Promise<void>} work */
 export function inLanes(items, width, work) {
@@ -29,17 +32,13 @@ export function streamWeights(files, allShards, device, targets, onProgress, sig
     Math.max(Math.floor(BYTES_IN_FLIGHT / largest), SHARDS_IN_FLIGHT.least),
     SHARDS_IN_FLIGHT.most,
   );
-  /** @type {Uint8Array<ArrayBuffer>[]} */
-  const scratch = [];
+  const isLarge = total > PIECE_BYTES * PIECES_IN_FLIGHT;
+  const scratches = shards.slice(0, width).map(() => new Scratch(largest, isLarge));
+  const uploads = new Uploads(device, PIECES_IN_FLIGHT);
   let loaded = 0;
   onProgress({ loaded, total });
 
-  return inLanes(shards, width, async ({ dataPath, sha256, nbytes, records }, lane) => {
-    try {
-      scratch[lane] ??= new Uint8Array(largest);
-    } catch {
-      throw damaged(dataPath, `a shard of ${largest} bytes does not fit in memory`);
-    }
+  const lanes = inLanes(shards, scratches.length, async (shard, lane) => {
     let counted = 0;
     const onBytes = (/** @type {number} */ count) => {
       if (count <= counted) return; // a retry starts again, but progress never goes back
@@ -47,17 +46,48 @@ export function streamWeights(files, allShards, device, targets, onProgress, sig
       counted = count;
       onProgress({ loaded, total });
     };
-    const bytes = await files.cached(dataPath, sha256, { signal, onBytes, into: scratch[lane].subarray(0, nbytes) });
-    const [, verdict] = watched(device, dataPath, () => {
-      for (const record of records) {
-        const target = targets.get(record.tensor);
-        if (target) device.queue.writeBuffer(target, record.tensorOffset, decode(bytes, record));
-      }
-      device.queue.submit([]);
-    });
-    // Waiting lets the driver free its copy before the next shard comes.
-    await hurried(device, Promise.all([verdict, device.queue.onSubmittedWorkDone().catch(() => {})]));
+    const { caching } = await files.shard(shard, scratches[lane], onBytes, signal);
+    const verdicts = [];
+    for (const parts of piecesOf(shard, scratches[lane].bytes(shard.nbytes), targets)) {
+      for (let busy; (busy = uploads.busy);) await busy;
+      signal.throwIfAborted();
+      const [, verdict] = watched(device, shard.dataPath, () => {
+        const encoder = device.createCommandEncoder();
+        const isWhole = parts.reduce((sum, { data }) => sum + data.byteLength, 0) === PIECE_BYTES;
+        uploads.write(() => encoder, parts, isLarge && isWhole);
+        device.queue.submit([encoder.finish()]);
+        uploads.recycle();
+      });
+      verdicts.push(verdict);
+    }
+    await Promise.all([caching, hurried(device, Promise.all(verdicts))]);
   });
+  const ended = Promise.allSettled(lanes).then(() => {
+    for (const scratch of scratches) scratch.close();
+    uploads.clear();
+  });
+  return [...lanes, ended];
+}
+
+/** A shard's wanted records, PIECE_BYTES at a time. @param {Shard} shard @param {Uint8Array<ArrayBuffer>} bytes @param {Map<unknown, GPUBuffer>} targets */
+function* piecesOf({ records }, bytes, targets) {
+  /** @type {import("./uploads.js").Part[]} */
+  let parts = [];
+  let room = PIECE_BYTES;
+  for (const record of records) {
+    const target = targets.get(record.tensor);
+    if (!target) continue;
+    const whole = decode(bytes, record);
+    for (let from = 0; from < whole.length;) {
+      const data = whole.subarray(from, from + room);
+      parts.push({ target, offset: record.tensorOffset + from, data });
+      from += data.length;
+      if ((room -= data.length)) continue;
+      yield parts;
+      [parts, room] = [[], PIECE_BYTES];
+    }
+  }
+  if (parts.length) yield parts;
 }
 
 /** A record as whole words. @param {Uint8Array<ArrayBuffer>} shard @param {WeightRecord} record */
@@ -72,5 +102,5 @@ function decode(shard, { format, byteOffset, nbytes }) {
   const halves = new Uint16Array(shard.buffer, byteOffset, nbytes / 2);
   const words = new Uint32Array(halves.length);
   for (let i = 0; i < words.length; i++) words[i] = halves[i] << 16;
-  return words;
+  return new Uint8Array(words.buffer);
 }
