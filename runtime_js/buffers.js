@@ -21,6 +21,8 @@ export class Buffers {
   #slots = [];
   /** @type {GPUBuffer | undefined} */
   #uniforms;
+  /** @type {Uint8Array | undefined} What the uniform buffer holds. */
+  #written;
   #device;
   #description;
 
@@ -34,6 +36,12 @@ export class Buffers {
   get uniforms() {
     const usage = GPUBufferUsage.UNIFORM | GPUBufferUsage.COPY_SRC | GPUBufferUsage.COPY_DST;
     return (this.#uniforms ??= this.#device.createBuffer({ size: this.#description.uniformBytes || 4, usage }));
+  }
+
+  /** @param {Uint8Array<ArrayBuffer>} bytes */
+  writeUniforms(bytes) {
+    if (bytes.length && bytes !== this.#written) this.#device.queue.writeBuffer(this.uniforms, 0, bytes);
+    this.#written = bytes;
   }
 
   /** @param {number} index */
@@ -79,7 +87,7 @@ export class Buffers {
   keepOnly(keep) {
     this.sweptAt = ++this.version;
     this.#uniforms?.destroy();
-    this.#uniforms = undefined;
+    this.#uniforms = this.#written = undefined;
     this.#slots.forEach((buffer, index) => {
       if (keep(index)) return;
       buffer.destroy();

@@ -8,8 +8,8 @@ const CACHED_PLANS = 8;
 const CACHED_BIND_GROUPS = 16384;
 // The GPU idles while the browser translates a batch of steps, so the first is short. Each next one may be longer, as
 // it is translated while the GPU works.
-const FIRST_BATCH = 16;
-const BATCH_GROWTH = 2;
+const FIRST_BATCH = 8;
+const BATCH_GROWTH = 4;
 
 /** @param {Uint32Array} words @returns {Generator<[number, number[]]>} */
 function* commandsOf(words) {

@@ -103,10 +103,9 @@ export class Executor {
 
   /** @param {CommandList} list @param {Call} call @param {GPUCommandBuffer[]} queued */
   #upload(list, call, queued) {
-    const { queue } = this.#device;
     this.buffers.reserve(list);
     const plan = this.commands.plan(list.commands);
-    if (list.uniforms.length) queue.writeBuffer(this.buffers.uniforms, 0, list.uniforms);
+    this.buffers.writeUniforms(list.uniforms);
     /** @type {GPUCommandEncoder | undefined} */
     let copies;
     const encoder = () => (copies ??= this.#device.createCommandEncoder());

@@ -8,7 +8,7 @@ import { inLanes, streamWeights } from "./weights.js";
 /** @import { Description, Manifest } from "./formats.js" */
 
 const SHADER_DOWNLOADS = 16;
-const PREFETCHED_SHADERS = 64;
+const PREFETCHED_SHADERS = 256;
 
 /**
  * Fetch the small files of the named functions, while the device opens.
@@ -75,15 +75,14 @@ export class Loader {
     const weights = settle([this.#loadWeights(functions, report, signal).then(settle)]);
     weights.then(() => (isDownloading = false));
 
-    /** @type {Promise<unknown>[]} */
-    const compiling = [];
-    const fetchOne = async (/** @type {number} */ shader) => {
-      await shaders.fetch(shader, signal);
-      if (!needed.has(shader)) return;
-      compiling.push(settle([shaders.compile(shader).then(() => report({ compiled: progress.compiled + 1 }))]));
-    };
-    await settle(inLanes([...needed, ...spare], SHADER_DOWNLOADS, fetchOne));
-    await Promise.all(compiling);
+    /** @param {number[]} wanted */
+    const fetchAll = (wanted) => settle(inLanes(wanted, SHADER_DOWNLOADS, (shader) => shaders.fetch(shader, signal)));
+    await fetchAll([...needed]);
+    // The browser parses one at a time and then compiles on many cores, so the longest go first.
+    const compiling = (signal.aborted ? [] : [...needed])
+      .sort((a, b) => shaders.length(b) - shaders.length(a))
+      .map((shader) => shaders.compile(shader).then(() => report({ compiled: progress.compiled + 1 })));
+    await Promise.all([settle(compiling), fetchAll(spare)]);
     inLanes(spare, 1, async (shader) => {
       // The run that needs it reports its failure.
       if (isDownloading && !signal.aborted) await shaders.compile(shader).catch(() => {});

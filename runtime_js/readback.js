@@ -4,9 +4,9 @@ import { DeviceError, messageOf } from "./errors.js";
 import { hurried } from "./waiting.js";
 /** @import { Range } from "./formats.js" */
 
-// The browser copies one page out of the GPU's memory while we copy the one before it.
-const PAGE_BYTES = 4 << 20;
-const PAGES_AHEAD = 1;
+// The browser copies one page out of the GPU's memory while we copy the one before it. Each costs a round trip.
+const PAGES = 3;
+const PAGE_BYTES = { least: 1 << 20, most: 16 << 20 };
 const IDLE_SETS = 2;
 const WORDS_A_MEMORY_PAGE = 1024;
 
@@ -55,11 +55,13 @@ export class Readback {
   /** Encodes the copies. @param {GPUDevice} device @param {GPUCommandEncoder} encoder @param {Range[]} ranges @param {StagingPool} [pool] */
   constructor(device, encoder, ranges, pool) {
     const pages = this.#pages;
+    const share = ranges.reduce((sum, { bytes }) => sum + bytes, 0) / PAGES;
+    const full = Math.min(Math.ceil(share / PAGE_BYTES.least) * PAGE_BYTES.least, PAGE_BYTES.most);
     ranges.forEach(({ bytes: size }, range) => {
       for (let from = 0; from < size;) {
-        if ((pages.at(-1)?.size ?? PAGE_BYTES) === PAGE_BYTES) pages.push({ size: 0, parts: [] });
+        if ((pages.at(-1)?.size ?? full) === full) pages.push({ size: 0, parts: [] });
         const page = pages[pages.length - 1];
-        const bytes = Math.min(size - from, PAGE_BYTES - page.size);
+        const bytes = Math.min(size - from, full - page.size);
         page.parts.push({ range, from, to: page.size, bytes });
         page.size += bytes;
         from += bytes;
@@ -102,7 +104,7 @@ export class Readback {
       await finished;
       for (const [page, { size, parts }] of pages.entries()) {
         if (page) await hurried(device, mappings[page]);
-        while (mappings.length < Math.min(page + 1 + PAGES_AHEAD, pages.length)) await mapNext();
+        if (pages[page + 1]) await mapNext();
         const memory = staging[page].getMappedRange(0, size);
         for (const { range, from, to, bytes } of parts) {
           results[range].set(new Uint32Array(memory, to, bytes / 4), from / 4);

@@ -32,6 +32,11 @@ export class Shaders {
   }
 
   /** @param {number} index */
+  length(index) {
+    return this.#sources[index]?.length ?? 0;
+  }
+
+  /** @param {number} index */
   compile(index) {
     return (this.#compiling[index] ??= this.#compile(index).catch((error) => {
       delete this.#compiling[index];

@@ -32,6 +32,7 @@ from .limits import declared_limits
 from .module import SIGNATURE, Module
 from .publish import publish
 from .shaders import ShaderTable, is_our_shader
+from .sharing import share_shaders
 from .steps import StepCompiler
 
 _WASM_FILE = "model.wasm"
@@ -41,6 +42,7 @@ def build_bundle(
     program: Program, variants: Variants, folder: Path, *, target: Target, weights_digest: str
 ) -> Description:
     """Write all of the bundle but its weights, in place of an earlier build."""
+    variants = share_shaders(variants)
     module = Module()
     buffers = BufferTable(program, variants)
     launcher = Launcher(module, program.kernels, variants)

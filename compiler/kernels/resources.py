@@ -2,12 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from ..ir.expr import Expr, Term
 from ..ir.program import STORAGE_BITS, Storage
 from .family import FIRST_FAULT, STATUS, Binding
 from .spelling import literal
+
+_SIZES = "struct Sizes {"
+
+
+def _uniform_block(fields: Sequence[str], binding: int) -> list[str]:
+    return [_SIZES, *fields, "}", f"@group(0) @binding({binding}) var<uniform> sizes: Sizes;"]
+
+
+def with_more_uniforms(source: str, names: Sequence[str], bindings: int, *, has_uniforms: bool) -> str:
+    """A finished shader with more `u32` fields at the end of `sizes`."""
+    fields = [f"  {name}: u32," for name in names]
+    if not has_uniforms:
+        return "\n".join([source, *_uniform_block(fields, bindings), ""])
+    end = source.index("}", source.index(_SIZES))
+    return "\n".join([source[: end - 1], *fields, source[end:]])
 
 
 class Resources:
@@ -62,9 +77,8 @@ class Resources:
             variable = f"{binding.buffer}: {self._type(binding.buffer)}"
             lines.append(f"@group(0) @binding({number}) var<storage, {access}> {variable};")
         if self._uniforms:
-            lines.append("struct Sizes {")
-            lines += [f"  {name}: {'f32' if v.dtype == 'float32' else 'u32'}," for v, name in self._uniforms.items()]
-            lines += ["}", f"@group(0) @binding({len(self.bindings)}) var<uniform> sizes: Sizes;"]
+            fields = [f"  {name}: {'f32' if v.dtype == 'float32' else 'u32'}," for v, name in self._uniforms.items()]
+            lines += _uniform_block(fields, len(self.bindings))
         for buffer, widths in self._loads.items():
             lines += [self._load_function(buffer, lanes) for lanes in sorted(widths)]
         for buffer, widths in self._stores.items():

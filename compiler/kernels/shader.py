@@ -135,4 +135,5 @@ def render(template: str, kernel: Kernel, workgroups: Term | tuple[Term, Term, T
         parts[0] = _ENTRY.sub(rf"\g<0>\n  hidden_zero = groups.z - {size(grid[2])};", parts[0])
     parts += ["\n".join(resources.declarations()), *library]
     name = Path(template).name.partition(".")[0]
-    return Dispatch(name, "\n\n".join(parts) + "\n", resources.bindings, resources.uniforms, grid, is_watched)
+    source, may_share = "\n\n".join(parts) + "\n", values.get("may_share", False)
+    return Dispatch(name, source, resources.bindings, resources.uniforms, grid, is_watched, may_share)

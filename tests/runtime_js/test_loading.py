@@ -1,5 +1,7 @@
 """Downloads, the cache and the device, in real Chromium."""
 
+import functools
+import hashlib
 import os
 import shutil
 import threading
@@ -8,9 +10,9 @@ import time
 import numpy as np
 import pytest
 
-from tests.support import assert_close
+from tests.support import assert_close, model_from_text, random_array
 from tests.web import bundles
-from tests.web.hosts import JavaScriptError
+from tests.web.hosts import JavaScriptError, PageHost
 
 IDS = np.array([0, 5000, 9999])
 SHARD = "params_shard_1.bin"
@@ -162,3 +164,30 @@ def test_the_callers_device_is_used_and_outlives_the_model(js, bundle):
 def test_no_webgpu(deno, bundle, options, message):
     with pytest.raises(JavaScriptError, match=f"DeviceError.*{message}"):
         deno.call(script(f"await load(url, {options});"), deno.url(bundle))
+
+
+@functools.cache
+def large():
+    """Enough for workers to hash the shards, and for mapped buffers to carry them, with tensors across their ends."""
+    weights = {name: random_array((size,), seed=size) for name, size in (("u", 1_700_001), ("v", 3), ("w", 900_000))}
+    text = "(float[1] x) => (a, b, c) { a = Mul(x, u) b = Mul(x, v) c = Mul(x, w) }"
+    return bundles.build(model_from_text(text, **weights), shard_mb=3), weights
+
+
+@pytest.mark.parametrize("policy", [None, "worker-src 'none'"])
+def test_large_weights_arrive_whole_with_workers_or_without(page, site, policy):
+    bundle, weights = large()
+    site.headers |= {"Content-Security-Policy": policy} if policy else {}
+    host, workers = PageHost(page, site), []
+    page.on("worker", lambda worker: workers.append(worker))  # noqa: PLW0108
+    slow_and_wrong = lambda handler, body: (time.sleep(0.5), handler.answer(bytes(len(body))))  # noqa: E731
+    site.faults[SHARD] = [slow_and_wrong]
+    body = """const { a, b, c } = await (await load(url)).run({ x: { data: [1], shape: [1] } });
+        const hash = async ({ data }) => [...new Uint8Array(await crypto.subtle.digest("SHA-1", data))];
+        return Promise.all([a, b, c].map(hash));"""
+    hashes = host.call(script(body), site.url(bundle))
+    assert hashes == [list(hashlib.sha1(each.tobytes()).digest()) for each in weights.values()]
+    assert shards_fetched(site).count(SHARD) == 2
+    assert policy or workers
+    page.wait_for_timeout(500)
+    assert page.workers == []

@@ -132,7 +132,7 @@ def test_a_list_that_was_encoded_ahead_reads_each_runs_own_inputs(js):
     layers = " ".join(f"x{i + 1} = Softmax(x{i})" for i in range(60))
     text = f"(float[n,4] x0) => (y) {{ {layers} y = Add(x60, x0) }}"
     body = """const results = [];
-        for (const [value, n] of [[1, 2], [2, 2], [3, 2], [4, 2], [5, 900], [6, 2], [7, 2], [8, 2]]) {
+        for (const [value, n] of [2, 2, 2, 2, 3000, 3000, 3000, 2].map((n, i) => [i + 1, n])) {
           const { y } = await model.run({ x0: { data: new Float32Array(4 * n).fill(value), shape: [n, 4] } });
           results.push(y.data.at(-1));
         }

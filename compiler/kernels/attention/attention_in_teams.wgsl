@@ -1,7 +1,8 @@
 {% from "attention/common.wgsl" import locate, functions with context %}
+{% set step = 4 %}
 {% set operands = [("keys", "k", depth, depth_share), ("values", "v", channels, channel_share)] %}
 {# What the team's member `lane ^ j` holds. #}
-{% macro partner(value, j) %}{{ "subgroupShuffleXor(%s, %du * spacing)" % (value, j) if j else value }}{% endmacro %}
+{% macro partner(value, j) %}{{ "subgroupShuffleXor(%s, %du)" % (value, j) if j else value }}{% endmacro %}
 // A team of {{ team }} threads keeps {{ team }} queries and their sums in registers, each thread every {{ team }}th vector of them all, so
 // what it reads of a key serves {{ team }} queries. Its slot j is for the query of the member `lane ^ j`: the parts of a
 // score then meet, and a weight spreads, by one shuffle a slot. A thread does the softmax of its own query, in slot 0.
@@ -9,11 +10,9 @@
 var<workgroup> {{ name }}: array<array<array<array<vec4<f32>, {{ team }}>, {{ share }}>, {{ step }}>, {{ tile // step }}>;
 {% endfor %}
 
-{{ main(threads, "subgroup_invocation_id", "subgroup_size") }} {
+{{ main(threads, "subgroup_invocation_id") }} {
 {{ locate(threads, tile) }}
-  // Neighbours belong to two teams and read the same vector, which halves the reads of workgroup memory.
-  let spacing = min(subgroup_size / {{ team }}u, 2u);
-  let lane = subgroup_invocation_id / spacing % {{ team }}u;
+  let lane = subgroup_invocation_id % {{ team }}u;
   let query = min(first_query + thread, last_query);
 {% for j in range(team) %}
   let query{{ j }} = first_query + {{ partner("thread", j) }};

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from ...ir import expr
@@ -16,6 +16,7 @@ from ..shader import render
 
 _SPLITS = (1, 2, 4, 8, 16)
 _UNROLLED = 128  # multiplications in a loop's body; with all unrolled, NVIDIA's driver compiles for half a second
+_TEAM_TILE = 16  # keys; larger tiles measured the same
 # The estimates are fitted to trials on an H100.
 _PROCESSORS = 132
 _CLOCKS_A_MICROSECOND = 1750
@@ -56,7 +57,7 @@ class _Attention(Family):
         queued = math.ceil(workgroups / _PROCESSORS)
         waiting = math.ceil(queued / resident) * (issue + latency)
         working = 0.22 * queued * warps * issue
-        clocks = (tiles + 0.2) * math.hypot(waiting, working)
+        clocks = (tiles + shape.start) * math.hypot(waiting, working)
         merging = 3.3 + batch * queries * heads * channels * splits / 1e6 if splits > 1 else 0
         return 3 + clocks / _CLOCKS_A_MICROSECOND + merging
 
@@ -98,6 +99,7 @@ class _Shape:
     block: int  # queries a workgroup
     tile: int  # keys at a time
     registers: int  # a thread, roughly
+    start: float = field(default=0.2, kw_only=True)  # loading the queries and storing the sums, in tiles
 
 
 @registered
@@ -136,11 +138,9 @@ class InTeams(_Attention):
 
     name = "attention_in_teams"
     knobs: ClassVar[Mapping[str, Sequence[int]]] = {
-        "threads": (64, 128, 256),
+        "threads": (64, 128),
         "team": (2, 4),
-        "tile": (16, 32),
-        "step": (2, 4),
-        "splits": (1, 2, 3, 4, 5, 6, 8, 12, 16),
+        "splits": (1, 2, 3, 4, 5, 6, 7, 8, 12, 16),
     }
 
     @staticmethod
@@ -150,8 +150,8 @@ class InTeams(_Attention):
         return math.ceil(depth / knobs["team"]), math.ceil(channels / knobs["team"])
 
     def _shape(self, work: Workload, knobs: Knobs) -> _Shape:
-        registers = 4 * knobs["team"] * sum(self._shares(work, knobs)) + 40
-        return _Shape(knobs["threads"], knobs["threads"], knobs["tile"], registers)
+        registers = 4 * knobs["team"] * sum(self._shares(work, knobs)) + 56
+        return _Shape(knobs["threads"], knobs["threads"], _TEAM_TILE, registers, start=1.5)
 
     def features(self, knobs: Knobs) -> tuple[str, ...]:
         return ("subgroups",)
@@ -159,17 +159,16 @@ class InTeams(_Attention):
     def refusals(self, work: Workload, knobs: Knobs) -> Iterator[str]:
         if self._shape(work, knobs).registers > 224:
             yield "the queries would not fit in registers"
-        if 16 * knobs["tile"] * knobs["team"] * sum(self._shares(work, knobs)) > work.target.workgroup_bytes:
-            yield f"the tiles need more than {work.target.workgroup_bytes} B of workgroup memory"
-        yield from self._split_refusals(work, knobs["splits"], knobs["tile"])
+        yield from self._split_refusals(work, knobs["splits"], _TEAM_TILE)
 
     def cost(self, work: Workload, knobs: Knobs) -> float:
         shape, team, vectors = self._shape(work, knobs), knobs["team"], sum(self._shares(work, knobs))
-        each_key = vectors * (4 * team + _SHARED_READ + team * _STAGED_VECTOR / shape.threads) + 10 + 6 * team
-        return self._microseconds(work, knobs["splits"], shape, shape.tile * (each_key + 20 / knobs["step"]), 0)
+        each_key = vectors * (4 * team + _SHARED_READ + team * _STAGED_VECTOR / shape.threads) + 4 * team
+        return self._microseconds(work, knobs["splits"], shape, shape.tile * each_key, 0)
 
     def plan(self, work: Workload, knobs: Knobs) -> Plan:
         own = {name: value for name, value in knobs.items() if name != "splits"}
+        own["tile"] = _TEAM_TILE
         own["depth_share"], own["channel_share"] = self._shares(work, knobs)
         return self._plan(work, "attention/attention_in_teams.wgsl", knobs["splits"], self._shape(work, knobs), **own)
 

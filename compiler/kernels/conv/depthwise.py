@@ -90,6 +90,7 @@ class Depthwise(Family):
             expr.ceil_div(count, knobs["threads"]),
             **knobs,
             count=count,
+            may_share=True,
             blocks=[expr.maximum(each, 1) for each in blocks],
             inputs=kernel.reads["x"].shape[1:3],
             outputs=(height, width),

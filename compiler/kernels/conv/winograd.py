@@ -141,7 +141,7 @@ class Winograd(Family):
             "layout": layout, "matrices": transforms(layout.tile), "combination": combination, "threads": _THREADS,
             "first": _FIRST if chunks > 1 else 0, "count": count, "pads": kernel.attrs["pads"],
             "picture": kernel.reads["x"].shape, "result": kernel.writes["out"].shape,
-            "channels": kernel.reads["w"].shape[2:],
+            "channels": kernel.reads["w"].shape[2:], "may_share": True,
         }  # fmt: skip
 
         def transform(part: str, threads: Term, **more: object) -> Dispatch:

@@ -38,6 +38,7 @@ DIRECT: Mapping[str, Sequence[int]] = {
 }
 _FEWEST_THREADS = 64
 _MOST_UNROLLED = 1024  # multiplications in a loop's body; longer ones compile slowly and gain nothing
+_PRICE_OF_UNROLLING = 0.04  # the share of its time that the longest body must save, as visitors wait for it to compile
 _MOST_WASTE = 2  # of work on padding, against the tiling that fits best
 _MOST_SPLIT_TILES = 2048
 _SHORTLIST = 48
@@ -63,6 +64,12 @@ def _space(is_tiled: bool, threads: int, workgroup_bytes: int) -> tuple[list[Til
     return fitting, cost.table(fitting)
 
 
+def _priced(problem: Problem, tilings: cost.Floats) -> cost.Floats:
+    _, _, _, rows, columns, depth, *_ = tilings
+    price: cost.Floats = 1 + _PRICE_OF_UNROLLING * rows * columns * depth / _MOST_UNROLLED
+    return cost.microseconds(problem, tilings) * price
+
+
 @functools.lru_cache(maxsize=1024)
 def _ranked(problem: Problem, is_tiled: bool, threads: int, workgroup_bytes: int, count: int) -> dict[Tiling, float]:
     unsplit, table = _space(is_tiled, threads, workgroup_bytes)
@@ -79,7 +86,7 @@ def _ranked(problem: Problem, is_tiled: bool, threads: int, workgroup_bytes: int
     )
     chosen = table[:, which]
     chosen[Tiling._fields.index("splits")] = splits[which_splits, 0]
-    times = cost.microseconds(problem, chosen).round(6)  # so that ties fall the same way on every machine
+    times = _priced(problem, chosen).round(6)  # so that ties fall the same way on every machine
     best = np.argsort(times, kind="stable")[:count].tolist()
     return {unsplit[which[i]]._replace(splits=_SPLITS[which_splits[i]]): float(times[i]) for i in best}
 
@@ -91,4 +98,4 @@ def shortlist(problem: Problem, target: Target, is_tiled: bool, count: int = _SH
 
 def estimate(problem: Problem, target: Target, tiling: Tiling) -> float:
     known = shortlist(problem, target, tiling.buffers > 0).get(tiling)
-    return float(cost.microseconds(problem, cost.table([tiling]))[0]) if known is None else known
+    return float(_priced(problem, cost.table([tiling]))[0]) if known is None else known

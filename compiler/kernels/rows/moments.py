@@ -24,6 +24,7 @@ def _by_group(kernel: Kernel, items: Term, *, chunked: bool) -> Dispatch:
         "rows/moments.wgsl",
         kernel,
         batch * groups,
+        may_share=True,
         **team,
         tasks=batch * groups,
         group_count=groups,
@@ -86,5 +87,13 @@ class ChunkedMoments(Family):
         span, vectors = knobs["depth"] * 256 // columns, expr.ceil_div(channels, 4)
         chunks, blocks = expr.ceil_div(positions, span), expr.ceil_div(vectors, columns)
         values = {"batch": batch, "positions": positions, "vectors": vectors, "items": chunks, "blocks": blocks}
-        first = render("rows/chunk_moments.wgsl", kernel, batch * chunks * blocks, columns=columns, span=span, **values)
+        first = render(
+            "rows/chunk_moments.wgsl",
+            kernel,
+            batch * chunks * blocks,
+            columns=columns,
+            span=span,
+            may_share=True,
+            **values,
+        )
         return Plan((first, _by_group(kernel, chunks, chunked=True)), {"partial": batch * chunks * vectors * 16})
