@@ -21,7 +21,9 @@ from ..params.sources import external_files
 from .measure import Arrays, Measurement, Split
 from .timing import MOST_RUNS, PeerTiming, Timing, agrees_with_plain_run, time_repeats
 
-CAPTURE_TRIES = 3  # now and then it traps on a model that it captures in another try
+# Its replay with bound outputs fails or not by where its allocator puts a handle, so other tries leave them unbound.
+_CAPTURE_TRIES = (True, False, True)
+_CHANCE_FAILURES = ("unreachable", "gpuBufferMetadata")
 _LIBRARY_FILES = ("ort.*.min.mjs", "ort-wasm-simd-threaded.*")
 
 
@@ -95,13 +97,13 @@ class PageBench:
         plain, outputs = self._time(seconds), self._outputs()
 
         def time_again(capture: bool, hurry: bool) -> tuple[Timing | None, str]:
-            for _ in range(CAPTURE_TRIES):
+            for bind_outputs in _CAPTURE_TRIES:
                 try:
-                    start(capture=capture, hurry=hurry)
+                    start(capture=capture, bindOutputs=bind_outputs, hurry=hurry)
                     timing = self._time(seconds)
                 except DeviceError as error:
                     refusal = error.cause.strip().partition("\n")[0]
-                    if "unreachable" not in refusal:
+                    if not any(each in refusal for each in _CHANCE_FAILURES):
                         break
                 else:
                     agrees = agrees_with_plain_run(self._outputs(), outputs)

@@ -13,6 +13,7 @@ import { hurried } from "../../../runtime_js/waiting.js";
  * @property {Packed[]} inputs
  * @property {Output[]} outputs
  * @property {boolean} capture Record the graph once, and replay it on bound buffers.
+ * @property {boolean} [bindOutputs] With `capture`: the output buffers are ours, and not its own.
  * @property {boolean} hurry Let it wait for the GPU as our runtime does.
  */
 
@@ -21,7 +22,7 @@ const LARGEST_ARRAY_BYTES = 2 ** 31 - 2 ** 21;
 let instances = 0;
 
 /** @param {PeerRequest} request @returns {Promise<Contender>} */
-export async function openPeer({ folder, data, inputs, outputs, capture, hurry }) {
+export async function openPeer({ folder, data, inputs, outputs, capture, bindOutputs, hurry }) {
   const base = new URL(folder, location.href).href;
   // Each gets an instance of its own, since a failed capture leaves the library's WebAssembly unusable.
   const ort = await import(`${base}ort.${"Suspending" in WebAssembly ? "jspi" : "webgpu"}.min.mjs?${instances++}`);
@@ -46,7 +47,7 @@ export async function openPeer({ folder, data, inputs, outputs, capture, hurry }
     const given = new ARRAYS[carrier](bytes);
     return dtype === carrier ? given : new ARRAYS[dtype](/** @type {any} */ (given));
   });
-  const step = (capture ? capturedStep : plainStep)({ ort, session, device, inputs, arrays, outputs });
+  const step = (capture ? capturedStep : plainStep)({ ort, session, device, inputs, arrays, outputs, bindOutputs });
 
   const { mapAsync } = GPUBuffer.prototype;
   const forecast = {};
@@ -58,7 +59,7 @@ export async function openPeer({ folder, data, inputs, outputs, capture, hurry }
   return { step, close: () => ((GPUBuffer.prototype.mapAsync = mapAsync), session.release()) };
 }
 
-/** @typedef {{ ort: any, session: any, device: GPUDevice, inputs: Packed[], arrays: ArrayBufferView<any>[], outputs: Output[] }} Setting */
+/** @typedef {{ ort: any, session: any, device: GPUDevice, inputs: Packed[], arrays: ArrayBufferView<any>[], outputs: Output[], bindOutputs?: boolean }} Setting */
 
 /** @param {Setting} setting */
 function plainStep({ ort, session, inputs, arrays, outputs }) {
@@ -74,7 +75,7 @@ function plainStep({ ort, session, inputs, arrays, outputs }) {
 }
 
 /** @param {Setting} setting */
-function capturedStep({ ort, session, device, inputs, arrays, outputs }) {
+function capturedStep({ ort, session, device, inputs, arrays, outputs, bindOutputs }) {
   const { STORAGE, COPY_SRC, COPY_DST, MAP_READ } = GPUBufferUsage;
   /** @param {Output} tensor */
   const bind = ({ name, dtype, shape }) => {
@@ -90,9 +91,11 @@ function capturedStep({ ort, session, device, inputs, arrays, outputs }) {
   const staging = results.map(({ buffer }) => device.createBuffer({ size: buffer.size, usage: MAP_READ | COPY_DST }));
   return async () => {
     sources.forEach(({ buffer }, i) => device.queue.writeBuffer(buffer, 0, arrays[i]));
-    await session.run(feeds, fetches);
+    const made = await (bindOutputs ? session.run(feeds, fetches) : session.run(feeds));
     const encoder = device.createCommandEncoder();
-    results.forEach(({ buffer }, i) => encoder.copyBufferToBuffer(buffer, 0, staging[i], 0, buffer.size));
+    results.forEach(({ name, buffer }, i) =>
+      encoder.copyBufferToBuffer(made[name].gpuBuffer, 0, staging[i], 0, buffer.size),
+    );
     device.queue.submit([encoder.finish()]);
     await Promise.all(staging.map((buffer) => buffer.mapAsync(GPUMapMode.READ)));
     return Object.fromEntries(
