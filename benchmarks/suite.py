@@ -124,7 +124,7 @@ def find_case(name: str) -> Case:
 @click.option("--browser-flag", "flags", multiple=True, help="One more flag for a headless browser.")
 @click.option("--onnxruntime-web", "web_peer", default=".", type=Path, help="Where npm installed it.")
 @click.option("--tune-seconds", default=0.0, help="Also time each case after tuning it for so long.")
-@click.option("--seconds", default=1.0, show_default=True, help="How long to time each runtime on each case.")
+@click.option("--seconds", default=0.5, show_default=True, help="How long to time each runtime on each case.")
 @click.option("--peer/--no-peer", default=True, help="Time ONNX Runtime too.")
 @click.option("--timeout", default=STEP_TIMEOUT_SECONDS, show_default=True, help="Seconds for any one step.")
 def main(
