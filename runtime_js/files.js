@@ -55,12 +55,7 @@ export class Files {
   async shard({ dataPath: path, sha256, nbytes }, scratch, onBytes, signal) {
     /** @param {Response} response */
     const take = async ({ body }) => {
-      await scratch.fill(
-        path,
-        body ?? new Blob().stream(),
-        nbytes,
-        (count) => (signal.throwIfAborted(), onBytes(count)),
-      );
+      await scratch.fill(path, body ?? new Blob().stream(), nbytes, onBytes, signal);
       return matches(await scratch.hash(nbytes), sha256);
     };
     const key = CONTENT_KEY + sha256;

@@ -29,8 +29,9 @@ export class Scratch {
   /**
    * Take a file that must have `size` bytes.
    * @param {string} path @param {ReadableStream<Bytes>} stream @param {number} size @param {(count: number) => void} onBytes
+   * @param {AbortSignal} signal
    */
-  async fill(path, stream, size, onBytes) {
+  async fill(path, stream, size, onBytes, signal) {
     try {
       // The byte past the end shows a file that is too long. A read that fails keeps the buffer.
       if (!this.#buffer.byteLength) this.#buffer = new ArrayBuffer(this.#capacity + 1);
@@ -45,10 +46,15 @@ export class Scratch {
     } catch {
       [reader, isInPlace] = [stream.getReader(), false];
     }
+    // Node's fetch leaves the body open when an abort comes with its last bytes.
+    const cancel = () => reader.cancel().catch(() => {});
+    signal.addEventListener("abort", cancel);
     try {
+      signal.throwIfAborted();
       for (let count = 0; ;) {
         const room = new Uint8Array(this.#buffer, count, size + 1 - count);
         const { value, done } = await (isInPlace ? reader.read(room) : reader.read());
+        signal.throwIfAborted();
         if (isInPlace && value) this.#buffer = value.buffer;
         if (done && count < size) throw damaged(path, `it is cut off, at ${count} of ${size} bytes`);
         if (done) return;
@@ -57,7 +63,8 @@ export class Scratch {
         onBytes(count);
       }
     } finally {
-      reader.cancel().catch(() => {});
+      signal.removeEventListener("abort", cancel);
+      cancel();
     }
   }
 

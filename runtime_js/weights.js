@@ -32,11 +32,11 @@ export function streamWeights(files, allShards, device, targets, onProgress, sig
     Math.max(Math.floor(BYTES_IN_FLIGHT / largest), SHARDS_IN_FLIGHT.least),
     SHARDS_IN_FLIGHT.most,
   );
+  let loaded = 0;
+  onProgress({ loaded, total }); // it may throw, so before any worker starts
   const isLarge = total > PIECE_BYTES * PIECES_IN_FLIGHT;
   const scratches = shards.slice(0, width).map(() => new Scratch(largest, isLarge));
   const uploads = new Uploads(device, PIECES_IN_FLIGHT);
-  let loaded = 0;
-  onProgress({ loaded, total });
 
   const lanes = inLanes(shards, scratches.length, async (shard, lane) => {
     let counted = 0;
