@@ -37,6 +37,13 @@ def test_a_branch_on_an_input_takes_no_read_back():
     assert_matches_reference(model, *({"flag": np.array(flag), "x": X} for flag in (True, False, True)))
 
 
+def test_a_loop_of_no_turns_stacks_rows_of_the_declared_size():
+    model = model_from_text("""(int64 turns, float[3] x) => (float[?,?] rows) <int64[1] one = {1}> {
+        rows = Loop(turns, "") <body = g (int64 i, bool c) => (bool go, float[1] row) {
+            go = Identity(c)  start = Reshape(i, one)  end = Add(start, one)  row = Slice(x, start, end) }> }""")
+    assert_matches_reference(model, *({"turns": np.array(turns), "x": X} for turns in (0, 3, 0)))
+
+
 def test_a_constant_condition_leaves_one_branch():
     assert count_steps(imported(model_from_text(CHOICE), consts={"flag": np.array(True)}), Branch) == 0
 

@@ -6,11 +6,15 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from ...ir.expr import Term
+import onnx
+
+from ...ir import expr
+from ...ir.expr import Expr, Term
+from ...ir.rewrite import symbols
 from .. import folding
 from ..branches import branch, follow
 from ..builder import Builder
-from ..loops import Body, for_each_rank, loop
+from ..loops import Body, for_each_rank, known_symbols, loop
 from ..registry import converts
 from ..sequence_loops import loop_with_sequences
 from ..value import Choice, Value
@@ -47,7 +51,26 @@ def repeat(
     endless = isinstance(turns, int) and turns >= _ENDLESS
     run = loop if all(isinstance(value, Value) for value in carried) else loop_with_sequences
     start = True if condition is None else _truth(g, condition)
-    return for_each_rank(g, functools.partial(run, g, None if endless else turns, start, carried), turn)
+    known = known_symbols(g)
+
+    def all_turns(each_turn: Body) -> list[Any]:
+        results = run(g, None if endless else turns, start, carried, each_turn)
+        stacks = zip(results[len(carried) :], body.graph.output[1 + len(carried) :], strict=True)
+        return [*results[: len(carried)], *(_declared_if_empty(g, *each, known) for each in stacks)]
+
+    return for_each_rank(g, all_turns, turn)
+
+
+def _declared_if_empty(g: Builder, stack: Value, row: onnx.ValueInfoProto, known: set[str]) -> Value:
+    """With no turn to compute a row's size, it is the one that the body declares, as in onnxruntime."""
+    count, *sizes = stack.shape
+    declared = [each.dim_value for each in row.type.tensor_type.shape.dim]
+    if len(declared) != len(sizes):
+        return stack
+    for axis, (size, stated) in enumerate(zip(sizes, declared, strict=True)):
+        if stated > 0 and isinstance(size, Expr) and any(each.name not in known for each in symbols(size)):
+            sizes[axis] = expr.select(expr.eq(count, 0), stated, size)
+    return g.reshape(stack, [count, *sizes])
 
 
 @converts("Scan", since=9)
