@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from webgpu_compile.runtime.errors import InputError
 
@@ -117,7 +117,7 @@ def _decode(path: Path) -> NDArray[np.float32]:
         chunks = _png_chunks(content)
         with Image.open(io.BytesIO(content), formats=sorted(set(FORMATS.values()))) as file:
             is_deep = chunks.get(b"IHDR", b"")[8:9] == b"\x10"
-            samples, alpha = _deep_samples(content, file) if is_deep else _samples(ImageOps.exif_transpose(file))
+            samples, alpha = _deep_samples(content, file) if is_deep else _samples(_as_shown(file, path))
             levels = to_srgb(samples, file.info.get("icc_profile"), chunks, str(path))
         return np.dstack([levels, alpha]).astype(np.float32, copy=False)
     except UnknownColoursError as error:
@@ -126,6 +126,15 @@ def _decode(path: Path) -> NDArray[np.float32]:
         cause = "it is in no known format" if isinstance(error, UnidentifiedImageError) else error
         remedy = "give a whole JPEG, PNG or WebP file"
         raise InputError(f"cannot read the picture: {cause}", where=str(path), remedy=remedy) from error
+
+
+def _as_shown(picture: Image.Image, path: Path) -> Image.Image:
+    """Turned as Chromium turns it, so that a page and the shell give a model the same tensor."""
+    if picture.format != "WEBP":
+        return ImageOps.exif_transpose(picture)
+    if picture.getexif().get(ExifTags.Base.Orientation, 1) != 1:
+        log.warning("%s: a WebP's EXIF orientation is ignored, as in Chromium; turn its pixels instead", path)
+    return picture
 
 
 def _png_chunks(content: bytes) -> dict[bytes, bytes]:

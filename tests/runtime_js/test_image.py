@@ -116,6 +116,10 @@ def test_the_page_and_the_shell_see_the_same_colours(chromium, tmp_path):
         (tmp_path / f"{name}.png").write_bytes(content)
     Image.fromarray(rgb).save(tmp_path / "p3.webp", lossless=True, icc_profile=p3)
     Image.fromarray(rgb).save(tmp_path / "p3.jpg", subsampling=0, icc_profile=p3)
+    exif = Image.Exif()
+    exif[0x0112] = 6  # turn it clockwise to view it
+    for suffix in ("jpg", "png", "webp"):
+        Image.fromarray(rgb).save(tmp_path / f"turned.{suffix}", lossless=True, subsampling=0, exif=exif)
     script = f"""async (url, rgba, files) => {{ {START}
       const sources = files.map((src) => Object.assign(new Image(), {{ src }}));
       await Promise.all(sources.map((image) => image.decode()));
