@@ -127,5 +127,5 @@ def bit_cast(g: Builder, x: Value, *, to: int) -> Value:
     if "float" not in x.dtype + dtype:
         return g.cast(x, dtype)
     if widths != {32}:
-        g.refuse(f"the bits of {x.dtype if x.is_float else dtype} are not kept: the GPU holds every float as float32")
+        g.refuse(f"the bits of {x.dtype if x.is_float else dtype} cannot be reinterpreted, only those of float32")
     return g.map(lambda v: expr.bitcast(v, word_type(dtype)), x, dtype=dtype)
