@@ -203,6 +203,19 @@ def test_winograd_keeps_special_values_to_the_windows_that_hold_them(tile):
     np.testing.assert_allclose(found, expected, rtol=0, atol=1e-3)
 
 
+@pytest.mark.parametrize("tile", [2, 4, 6])
+@pytest.mark.parametrize("sentinel", [-1e9, -3e30])
+def test_winograd_keeps_a_huge_value_from_its_neighbours(tile, sentinel):
+    case = Conv((1, 13, 14, 18), 16)
+    work = Workload(case.kernel(), DEFAULT)
+    arrays, expected = case.data({})
+    arrays["a"][0, 5, 7, 2] = sentinel
+    best = best_of("winograd", work)
+    found = run_plan(best.family.plan(work, best.knobs | {"tile": tile}), arrays)["out"].copy()
+    found[0, 4:7, 6:9] = expected[0, 4:7, 6:9]  # the windows that hold it
+    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-3)
+
+
 @pytest.mark.parametrize("shape", [(128, 384, 1536), (1, 1280, 1280), (1024, 640, 640)])
 def test_float16_weights_keep_the_untuned_choice(shape):
     single, half = (

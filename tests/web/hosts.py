@@ -179,7 +179,9 @@ def browser():
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM.find(), args=[*FLAGS, *NO_GPU_FLAGS, *SWIFTSHADER_FLAGS])
+        yield playwright.chromium.launch(
+            executable_path=CHROMIUM.find(), args=[*FLAGS, *NO_GPU_FLAGS, *SWIFTSHADER_FLAGS]
+        )
 
 
 @pytest.fixture

@@ -28,14 +28,29 @@
 {% endfor %}
   // Every input of the tile reaches a corner's sum.
 {% set last = layout.tile - 1 %}
-  if ((bitcast<u32>(sum_0_0 + sum_0_{{ last }} + sum_{{ last }}_0 + sum_{{ last }}_{{ last }}) & 0x7f800000u) == 0x7f800000u) {
+  var is_spoilt = (bitcast<u32>(sum_0_0 + sum_0_{{ last }} + sum_{{ last }}_0 + sum_{{ last }}_{{ last }}) & 0x7f800000u) == 0x7f800000u;
+  var largest = 0.0;
+{% for y in range(layout.tile) %}
+ {% for x in range(layout.tile) %} largest = max(largest, abs(sum_{{ y }}_{{ x }}));{% endfor %}
+
+{% endfor %}
+  // A row's worth of sums that are dwarfed by a large one is no accident, and its rounding would swamp them.
+  if (largest > 1024.0) {
+    let small = largest / 1024.0;
+    var dwarfed = 0;
+{% for row in range(layout.tile) %}
+    if (y + {{ row }}u < {{ size(result[1]) }}) { dwarfed += {% for column in range(layout.tile) %}{{ " + " if column }}i32((abs(sum_{{ row }}_{{ column }}) < small) & (x + {{ column }}u < {{ size(result[2]) }})){% endfor %}; }
+{% endfor %}
+    is_spoilt |= dwarfed >= {{ layout.tile }};
+  }
+  if (is_spoilt) {
     convolve_directly(n, y, x, c);
     return;
   }
 {{ parts.store_block(layout.tile, layout.tile, result[1], result[2], none) -}}
 }
 
-// The transforms spread an infinity or a NaN over the tile, as NaN. This keeps it to the windows that hold it.
+// The transforms spread an infinity, a NaN or the rounding of a huge value over the tile. This keeps it to the windows that hold it.
 fn convolve_directly(n: u32, top: u32, left: u32, c: u32) {
   for (var place = 0u; place < {{ layout.tile ** 2 }}u; place++) {
     let y = top + place / {{ layout.tile }}u;
