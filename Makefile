@@ -9,7 +9,7 @@ LINKS := .typecheck/webgpu_compile
 NODE_MODULES := node_modules/.package-lock.json
 HAS_NODE := npm --version >/dev/null 2>&1 && node -e 'process.exit(parseInt(process.versions.node) < 20 ? 1 : 0)'
 
-.PHONY: help install demo test test-models conformance random-graphs lint format check clean adapter chromium firefox speech
+.PHONY: help install demo test test-models conformance random-graphs snapshots lint format check clean adapter chromium firefox speech
 .DELETE_ON_ERROR:
 
 help: ## List the targets
@@ -32,6 +32,9 @@ conformance: .venv/dev adapter ## Run ONNX's node tests, and rewrite the tables 
 
 random-graphs: .venv/dev adapter ## Compare 1,000 new random graphs with onnxruntime, or RANDOM_GRAPHS=N
 	RANDOM_GRAPHS=$(or $(RANDOM_GRAPHS),1000) $(BIN)/pytest tests/operators/test_random_graphs.py
+
+snapshots: .venv/dev ## Rewrite the shaders, command lists and errors in tests/snapshots/expected
+	REFRESH_SNAPSHOTS=1 $(BIN)/pytest -q tests/snapshots
 
 lint: .venv/dev $(NODE_MODULES) $(LINKS) ## Run ruff, mypy, the import rules, eslint and tsc
 	$(BIN)/ruff check

@@ -1,0 +1,27 @@
+// The output before any update.
+@compute @workgroup_size(256)
+fn main(
+  @builtin(local_invocation_index) thread: u32,
+  @builtin(workgroup_id) group: vec3<u32>,
+  @builtin(num_workgroups) groups: vec3<u32>,
+) {
+  let i = workgroup_index(group, groups) * 256u + thread;
+  if (i < sizes.s0) { write_out(i, read_base(i)); }
+}
+
+fn workgroup_index(group: vec3<u32>, groups: vec3<u32>) -> u32 { return group.y * groups.x + group.x; }
+
+fn write_out(i0: u32, value: i32) {
+  store_out0(i0, value);
+}
+
+fn read_base(i0: u32) -> i32 {
+  return i32(-1);
+}
+
+@group(0) @binding(0) var<storage, read_write> out0: array<i32>;
+struct Sizes {
+  s0: u32,
+}
+@group(0) @binding(1) var<uniform> sizes: Sizes;
+fn store_out0(i: u32, value: i32) { out0[i] = value; }

@@ -1,0 +1,235 @@
+// out[m, n] = a[m, k] * b[k, n]. A workgroup owns 32 x 32 of out, a thread 2 x 4, and a step covers 32 of k.
+// Operands pass through workgroup memory as [buffer][slot][place][slice][reader]. Each thread fills one cell of every
+// slot, and slot and place together count a reader's vectors. So from one access to the next only constant indices
+// change, and bounds are checked once.
+var<workgroup> tile_a: array<array<array<array<array<vec4<f32>, 16>, 2>, 8>, 2>, 1>;
+
+// The place, slice and reader that a thread fetches for. Neighbouring threads read neighbouring memory.
+fn cell_a(thread: u32) -> vec3<u32> {
+  let place = thread / 128u * 4u + thread % 4u;
+  return vec3(place, thread / 4u % 2u, thread / 8u % 16u);
+}
+
+fn fetch_a(batch: u32, first: u32, step: u32, slot: u32, cell: vec3<u32>) -> vec4<f32> {
+  let line = slot * 2u + cell.x / 4u;
+  let along = cell.x % 4u;
+  let position = first + line * 16u + cell.z;
+  let m = position;
+  let k4 = step * 8u + cell.y * 4u + along;
+  return read_a_k4(batch, m, k4);
+}
+
+var<workgroup> tile_b: array<array<array<array<array<vec4<f32>, 8>, 2>, 16>, 1>, 1>;
+
+// The place, slice and reader that a thread fetches for. Neighbouring threads read neighbouring memory.
+fn cell_b(thread: u32) -> vec3<u32> {
+  return vec3(thread / 16u, thread / 8u % 2u, thread % 8u);
+}
+
+fn fetch_b(batch: u32, first: u32, step: u32, slot: u32, cell: vec3<u32>) -> vec4<f32> {
+  let line = slot * 16u + cell.x / 1u;
+  let along = cell.x % 1u;
+  let position = first / 4u + along * 8u + cell.z;
+  let n4 = position;
+  let k = step * 32u + cell.y * 16u + line;
+  return read_b_n4(batch, k, n4);
+}
+
+// The row and the vector of out that a sum belongs to.
+fn place(first_m: u32, first_n: u32, ty: u32, tx: u32, sum: u32) -> vec2<u32> {
+  let i = sum / 1u;
+  let m = first_m + (i / 1u * 16u + ty) * 1u + i % 1u;
+  return vec2(m, first_n / 4u + sum % 1u * 8u + tx);
+}
+
+fn is_inside(at: vec2<u32>) -> bool {
+  return true & true;
+}
+
+fn store(layer: u32, exists: bool, at: vec2<u32>, value: vec4<f32>, first_at: vec2<u32>, first_value: vec4<f32>) {
+  let inside = exists & is_inside(at);
+  // A sum past the edge stores the thread's first one again. A branch would make the epilogue's loads wait in turn.
+  let chosen = select(first_at, at, inside);
+  write_out_n4(layer, chosen.x, chosen.y, select(first_value, value, inside));
+}
+
+@compute @workgroup_size(256)
+fn main(
+  @builtin(local_invocation_index) thread: u32,
+  @builtin(workgroup_id) group: vec3<u32>,
+  @builtin(num_workgroups) groups: vec3<u32>,
+) {
+  hidden_zero = groups.z - 1u;
+  let index = workgroup_index(group, groups);
+  if (index >= 256u) { return; }
+  let tile_row = index / 16u;
+  let first_n = index % 16u * 32u;
+  let first_m = tile_row % 16u * 32u;
+  let layer = tile_row / 16u;
+  let batch = layer % 1u;
+  let first_step = 0u;
+  let end_step = 8u;
+ var sum_0_0 = vec4<f32>();
+ var sum_1_0 = vec4<f32>();
+
+  let slice = thread / 128u % 2u;
+  // Pairs of threads share their columns, and pairs of pairs their rows, which halves the reads of workgroup memory.
+  let tx = thread / 2u % 8u;
+  let ty = (thread / 16u * 2u + thread % 2u) % 16u;
+  let a_cell = cell_a(thread);
+  let a_reader = (a_cell.z ^ ((a_cell.y * 4u + a_cell.x % 4u) * 1u % 8u));
+  let b_cell = cell_b(thread);
+  let b_reader = b_cell.z;
+  var next_a_0 = vec4<f32>();
+  var next_b_0 = vec4<f32>();
+  if (first_step < end_step) {
+    { next_a_0 = fetch_a(batch, first_m, first_step, 0u, a_cell); }
+    { next_b_0 = fetch_b(batch, first_n, first_step, 0u, b_cell); }
+  }
+
+  for (var step = first_step; step < end_step; step++) {
+    let buffer = step % 1u;
+    workgroupBarrier();
+    tile_a[buffer][0][a_cell.x][a_cell.y][a_reader] = next_a_0;
+    tile_b[buffer][0][b_cell.x][b_cell.y][b_reader] = next_b_0;
+    // Before the barrier, or the driver moves these loads to the end of the step to spare registers.
+    if (step + 1u < end_step) {
+      { next_a_0 = fetch_a(batch, first_m, step + 1u, 0u, a_cell); }
+      { next_b_0 = fetch_b(batch, first_n, step + 1u, 0u, b_cell); }
+    }
+    workgroupBarrier();
+    let a_0 = (ty ^ ((slice * 4u + 0u % 4u) * 1u % 8u));
+    let a_0_0 = tile_a[buffer][0][0][slice][a_0];
+    let a_0_1 = tile_a[buffer][0][4][slice][a_0];
+    let b_0 = tx;
+    let b_0_0 = tile_b[buffer][0][0][slice][b_0];
+    let b_0_1 = tile_b[buffer][0][1][slice][b_0];
+    let b_0_2 = tile_b[buffer][0][2][slice][b_0];
+    let b_0_3 = tile_b[buffer][0][3][slice][b_0];
+    sum_0_0 = fma(a_0_0.xxxx, b_0_0, sum_0_0);
+    sum_1_0 = fma(a_0_1.xxxx, b_0_0, sum_1_0);
+    sum_0_0 = fma(a_0_0.yyyy, b_0_1, sum_0_0);
+    sum_1_0 = fma(a_0_1.yyyy, b_0_1, sum_1_0);
+    sum_0_0 = fma(a_0_0.zzzz, b_0_2, sum_0_0);
+    sum_1_0 = fma(a_0_1.zzzz, b_0_2, sum_1_0);
+    sum_0_0 = fma(a_0_0.wwww, b_0_3, sum_0_0);
+    sum_1_0 = fma(a_0_1.wwww, b_0_3, sum_1_0);
+    let a_1 = (ty ^ ((slice * 4u + 1u % 4u) * 1u % 8u));
+    let a_1_0 = tile_a[buffer][0][1][slice][a_1];
+    let a_1_1 = tile_a[buffer][0][5][slice][a_1];
+    let b_1 = tx;
+    let b_1_0 = tile_b[buffer][0][4][slice][b_1];
+    let b_1_1 = tile_b[buffer][0][5][slice][b_1];
+    let b_1_2 = tile_b[buffer][0][6][slice][b_1];
+    let b_1_3 = tile_b[buffer][0][7][slice][b_1];
+    sum_0_0 = fma(a_1_0.xxxx, b_1_0, sum_0_0);
+    sum_1_0 = fma(a_1_1.xxxx, b_1_0, sum_1_0);
+    sum_0_0 = fma(a_1_0.yyyy, b_1_1, sum_0_0);
+    sum_1_0 = fma(a_1_1.yyyy, b_1_1, sum_1_0);
+    sum_0_0 = fma(a_1_0.zzzz, b_1_2, sum_0_0);
+    sum_1_0 = fma(a_1_1.zzzz, b_1_2, sum_1_0);
+    sum_0_0 = fma(a_1_0.wwww, b_1_3, sum_0_0);
+    sum_1_0 = fma(a_1_1.wwww, b_1_3, sum_1_0);
+    let a_2 = (ty ^ ((slice * 4u + 2u % 4u) * 1u % 8u));
+    let a_2_0 = tile_a[buffer][0][2][slice][a_2];
+    let a_2_1 = tile_a[buffer][0][6][slice][a_2];
+    let b_2 = tx;
+    let b_2_0 = tile_b[buffer][0][8][slice][b_2];
+    let b_2_1 = tile_b[buffer][0][9][slice][b_2];
+    let b_2_2 = tile_b[buffer][0][10][slice][b_2];
+    let b_2_3 = tile_b[buffer][0][11][slice][b_2];
+    sum_0_0 = fma(a_2_0.xxxx, b_2_0, sum_0_0);
+    sum_1_0 = fma(a_2_1.xxxx, b_2_0, sum_1_0);
+    sum_0_0 = fma(a_2_0.yyyy, b_2_1, sum_0_0);
+    sum_1_0 = fma(a_2_1.yyyy, b_2_1, sum_1_0);
+    sum_0_0 = fma(a_2_0.zzzz, b_2_2, sum_0_0);
+    sum_1_0 = fma(a_2_1.zzzz, b_2_2, sum_1_0);
+    sum_0_0 = fma(a_2_0.wwww, b_2_3, sum_0_0);
+    sum_1_0 = fma(a_2_1.wwww, b_2_3, sum_1_0);
+    let a_3 = (ty ^ ((slice * 4u + 3u % 4u) * 1u % 8u));
+    let a_3_0 = tile_a[buffer][0][3][slice][a_3];
+    let a_3_1 = tile_a[buffer][0][7][slice][a_3];
+    let b_3 = tx;
+    let b_3_0 = tile_b[buffer][0][12][slice][b_3];
+    let b_3_1 = tile_b[buffer][0][13][slice][b_3];
+    let b_3_2 = tile_b[buffer][0][14][slice][b_3];
+    let b_3_3 = tile_b[buffer][0][15][slice][b_3];
+    sum_0_0 = fma(a_3_0.xxxx, b_3_0, sum_0_0);
+    sum_1_0 = fma(a_3_1.xxxx, b_3_0, sum_1_0);
+    sum_0_0 = fma(a_3_0.yyyy, b_3_1, sum_0_0);
+    sum_1_0 = fma(a_3_1.yyyy, b_3_1, sum_1_0);
+    sum_0_0 = fma(a_3_0.zzzz, b_3_2, sum_0_0);
+    sum_1_0 = fma(a_3_1.zzzz, b_3_2, sum_1_0);
+    sum_0_0 = fma(a_3_0.wwww, b_3_3, sum_0_0);
+    sum_1_0 = fma(a_3_1.wwww, b_3_3, sum_1_0);
+  }
+
+  let owner = thread % 128u;
+  let share = thread / 128u;
+  workgroupBarrier();
+  {
+    let owner = ty * 8u + tx;
+    tile_a[0][0u][owner / 16u][slice % 2u][owner % 16u] = sum_0_0;
+    tile_a[0][1u][owner / 16u][slice % 2u][owner % 16u] = sum_1_0;
+  }
+  workgroupBarrier();
+  var total_0 = vec4<f32>();
+  if (true) {
+    let slot = share + 0u;
+    total_0 = tile_a[0][slot][owner / 16u][0][owner % 16u];
+    total_0 += tile_a[0][slot][owner / 16u][1][owner % 16u];
+  }
+  let first_at = place(first_m, first_n, owner / 8u, owner % 8u, share + 0u);
+  if (true && is_inside(first_at)) {
+    store(layer, true, place(first_m, first_n, owner / 8u, owner % 8u, share + 0u), total_0, first_at, total_0);
+  }
+}
+
+fn read_a_k4(batch: u32, m: u32, k4: u32) -> vec4<f32> {
+  let t0 = load_in0_x4(m * 64u + k4);
+  return vec4(t0.x, t0.y, t0.z, t0.w);
+}
+
+fn read_b_n4(batch: u32, k: u32, n4: u32) -> vec4<f32> {
+  let t0 = load_in1_x4(k * 128u + n4);
+  return vec4(t0.x, t0.y, t0.z, t0.w);
+}
+
+fn write_out_n4(batch: u32, m: u32, n4: u32, value: vec4<f32>) {
+  let t0 = load_in2_x4(n4);
+  let t1 = value.x + t0.x;
+  let t2 = value.y + t0.y;
+  let t3 = value.z + t0.z;
+  let t4 = value.w + t0.w;
+  let t5 = settled(t1) * settled((erf(settled(settled(t1) * 0.70710677f)) * 0.5f) + 0.5f);
+  let t6 = settled(t2) * settled((erf(settled(settled(t2) * 0.70710677f)) * 0.5f) + 0.5f);
+  let t7 = settled(t3) * settled((erf(settled(settled(t3) * 0.70710677f)) * 0.5f) + 0.5f);
+  let t8 = settled(t4) * settled((erf(settled(settled(t4) * 0.70710677f)) * 0.5f) + 0.5f);
+  store_out0_x4(m * 128u + n4, vec4(t5, t6, t7, t8));
+}
+
+fn workgroup_index(group: vec3<u32>, groups: vec3<u32>) -> u32 { return group.y * groups.x + group.x; }
+
+@group(0) @binding(0) var<storage, read> in0: array<vec4<f32>>;
+@group(0) @binding(1) var<storage, read> in1: array<vec4<f32>>;
+@group(0) @binding(2) var<storage, read> in2: array<vec4<f32>>;
+@group(0) @binding(3) var<storage, read_write> out0: array<vec4<f32>>;
+fn load_in0_x4(i: u32) -> vec4<f32> { return in0[i]; }
+fn load_in1_x4(i: u32) -> vec4<f32> { return in1[i]; }
+fn load_in2_x4(i: u32) -> vec4<f32> { return in2[i]; }
+fn store_out0_x4(i: u32, value: vec4<f32>) { out0[i] = value; }
+
+// A driver may rewrite arithmetic by the rules of real numbers, but not across this: it cannot know that zero is zero.
+var<private> hidden_zero: u32;
+fn settled(x: f32) -> f32 { return bitcast<f32>(bitcast<u32>(x) | hidden_zero); }
+
+fn with_sign_of(size: f32, x: f32) -> f32 { return bitcast<f32>(bitcast<u32>(size) | (bitcast<u32>(x) & 0x80000000u)); }
+
+// Abramowitz and Stegun 7.1.26, within 1.5e-7; the series keeps the relative error small near zero.
+fn erf(x: f32) -> f32 {
+  let s = x * x;
+  let t = 1.0 / (1.0 + 0.3275911 * abs(x));
+  let tail = t * (0.2548296 + t * (-0.28449672 + t * (1.4214138 + t * (-1.4531521 + t * 1.0614054)))) * exp(-s);
+  let series = 1.1283792 * x * (1.0 + s * (-0.33333334 + s * (0.1 - s * 0.023809524)));
+  return select(with_sign_of(1.0 - tail, x), series, s < 0.04);
+}

@@ -1,0 +1,232 @@
+// A team of 4 threads keeps 4 queries and their sums in registers, each thread every 4th vector of them all, so
+// what it reads of a key serves 4 queries. Its slot j is for the query of the member `lane ^ j`: the parts of a
+// score then meet, and a weight spreads, by one shuffle a slot. A thread does the softmax of its own query, in slot 0.
+var<workgroup> keys: array<array<array<array<vec4<f32>, 4>, 4>, 4>, 4>;
+var<workgroup> values: array<array<array<array<vec4<f32>, 4>, 4>, 4>, 4>;
+
+fn work(thread: u32, group: vec3<u32>, groups: vec3<u32>, subgroup_invocation_id: u32) {
+  let index = workgroup_index(group, groups);
+  let split = index % 7u;
+  let first_query = index / 7u % 12u * 128u;
+  let head = index / 84u % 6u;
+  let batch = index / 504u;
+  if (batch >= 1u) { return; }
+  let key_head = head / 1u;
+  let last_query = 1500u - 1u;
+  let visible = 1500u;
+  let share = (visible + 111u) / 112u * 16u;
+  let first_key = split * share;
+  let end_key = min(first_key + share, visible);
+
+  let lane = subgroup_invocation_id % 4u;
+  let query = min(first_query + thread, last_query);
+  let query0 = first_query + thread;
+  let query1 = first_query + subgroupShuffleXor(thread, 1u);
+  let query2 = first_query + subgroupShuffleXor(thread, 2u);
+  let query3 = first_query + subgroupShuffleXor(thread, 3u);
+  let q0_0 = fetch_q(batch, head, min(query0, last_query), 0u + lane);
+  let q0_1 = fetch_q(batch, head, min(query0, last_query), 4u + lane);
+  let q0_2 = fetch_q(batch, head, min(query0, last_query), 8u + lane);
+  let q0_3 = fetch_q(batch, head, min(query0, last_query), 12u + lane);
+ var sum0_0 = vec4(0.0); var sum0_1 = vec4(0.0); var sum0_2 = vec4(0.0); var sum0_3 = vec4(0.0);
+  let q1_0 = fetch_q(batch, head, min(query1, last_query), 0u + lane);
+  let q1_1 = fetch_q(batch, head, min(query1, last_query), 4u + lane);
+  let q1_2 = fetch_q(batch, head, min(query1, last_query), 8u + lane);
+  let q1_3 = fetch_q(batch, head, min(query1, last_query), 12u + lane);
+ var sum1_0 = vec4(0.0); var sum1_1 = vec4(0.0); var sum1_2 = vec4(0.0); var sum1_3 = vec4(0.0);
+  let q2_0 = fetch_q(batch, head, min(query2, last_query), 0u + lane);
+  let q2_1 = fetch_q(batch, head, min(query2, last_query), 4u + lane);
+  let q2_2 = fetch_q(batch, head, min(query2, last_query), 8u + lane);
+  let q2_3 = fetch_q(batch, head, min(query2, last_query), 12u + lane);
+ var sum2_0 = vec4(0.0); var sum2_1 = vec4(0.0); var sum2_2 = vec4(0.0); var sum2_3 = vec4(0.0);
+  let q3_0 = fetch_q(batch, head, min(query3, last_query), 0u + lane);
+  let q3_1 = fetch_q(batch, head, min(query3, last_query), 4u + lane);
+  let q3_2 = fetch_q(batch, head, min(query3, last_query), 8u + lane);
+  let q3_3 = fetch_q(batch, head, min(query3, last_query), 12u + lane);
+ var sum3_0 = vec4(0.0); var sum3_1 = vec4(0.0); var sum3_2 = vec4(0.0); var sum3_3 = vec4(0.0);
+  var total = 0.0;
+  var peak = LOWEST;
+  for (var start = first_key; start < end_key; start += 16u) {
+    let k0 = fetch_k(batch, key_head, min(start + (thread + 0u) / 16u, end_key - 1u), (thread + 0u) % 16u);
+    let k128 = fetch_k(batch, key_head, min(start + (thread + 128u) / 16u, end_key - 1u), (thread + 128u) % 16u);
+    let v0 = fetch_v(batch, key_head, min(start + (thread + 0u) / 16u, end_key - 1u), (thread + 0u) % 16u);
+    let v128 = fetch_v(batch, key_head, min(start + (thread + 128u) / 16u, end_key - 1u), (thread + 128u) % 16u);
+    workgroupBarrier();
+    { let i = thread + 0u; { keys[i / 64u][i / 16u % 4u][i / 4u % 4u][i % 4u] = k0; } }
+    { let i = thread + 128u; { keys[i / 64u][i / 16u % 4u][i / 4u % 4u][i % 4u] = k128; } }
+    { let i = thread + 0u; { values[i / 64u][i / 16u % 4u][i / 4u % 4u][i % 4u] = v0; } }
+    { let i = thread + 128u; { values[i / 64u][i / 16u % 4u][i / 4u % 4u][i % 4u] = v128; } }
+    workgroupBarrier();
+    for (var turn = 0u; turn < 4u; turn++) {
+      var highest = peak;
+ var part0_0 = 0.0; var part0_1 = 0.0; var part0_2 = 0.0; var part0_3 = 0.0;
+      { let k = keys[turn][0][0][lane]; part0_0 = add_dot(part0_0, q0_0, k); part0_1 = add_dot(part0_1, q1_0, k); part0_2 = add_dot(part0_2, q2_0, k); part0_3 = add_dot(part0_3, q3_0, k); }
+      { let k = keys[turn][0][1][lane]; part0_0 = add_dot(part0_0, q0_1, k); part0_1 = add_dot(part0_1, q1_1, k); part0_2 = add_dot(part0_2, q2_1, k); part0_3 = add_dot(part0_3, q3_1, k); }
+      { let k = keys[turn][0][2][lane]; part0_0 = add_dot(part0_0, q0_2, k); part0_1 = add_dot(part0_1, q1_2, k); part0_2 = add_dot(part0_2, q2_2, k); part0_3 = add_dot(part0_3, q3_2, k); }
+      { let k = keys[turn][0][3][lane]; part0_0 = add_dot(part0_0, q0_3, k); part0_1 = add_dot(part0_1, q1_3, k); part0_2 = add_dot(part0_2, q2_3, k); part0_3 = add_dot(part0_3, q3_3, k); }
+ var part1_0 = 0.0; var part1_1 = 0.0; var part1_2 = 0.0; var part1_3 = 0.0;
+      { let k = keys[turn][1][0][lane]; part1_0 = add_dot(part1_0, q0_0, k); part1_1 = add_dot(part1_1, q1_0, k); part1_2 = add_dot(part1_2, q2_0, k); part1_3 = add_dot(part1_3, q3_0, k); }
+      { let k = keys[turn][1][1][lane]; part1_0 = add_dot(part1_0, q0_1, k); part1_1 = add_dot(part1_1, q1_1, k); part1_2 = add_dot(part1_2, q2_1, k); part1_3 = add_dot(part1_3, q3_1, k); }
+      { let k = keys[turn][1][2][lane]; part1_0 = add_dot(part1_0, q0_2, k); part1_1 = add_dot(part1_1, q1_2, k); part1_2 = add_dot(part1_2, q2_2, k); part1_3 = add_dot(part1_3, q3_2, k); }
+      { let k = keys[turn][1][3][lane]; part1_0 = add_dot(part1_0, q0_3, k); part1_1 = add_dot(part1_1, q1_3, k); part1_2 = add_dot(part1_2, q2_3, k); part1_3 = add_dot(part1_3, q3_3, k); }
+ var part2_0 = 0.0; var part2_1 = 0.0; var part2_2 = 0.0; var part2_3 = 0.0;
+      { let k = keys[turn][2][0][lane]; part2_0 = add_dot(part2_0, q0_0, k); part2_1 = add_dot(part2_1, q1_0, k); part2_2 = add_dot(part2_2, q2_0, k); part2_3 = add_dot(part2_3, q3_0, k); }
+      { let k = keys[turn][2][1][lane]; part2_0 = add_dot(part2_0, q0_1, k); part2_1 = add_dot(part2_1, q1_1, k); part2_2 = add_dot(part2_2, q2_1, k); part2_3 = add_dot(part2_3, q3_1, k); }
+      { let k = keys[turn][2][2][lane]; part2_0 = add_dot(part2_0, q0_2, k); part2_1 = add_dot(part2_1, q1_2, k); part2_2 = add_dot(part2_2, q2_2, k); part2_3 = add_dot(part2_3, q3_2, k); }
+      { let k = keys[turn][2][3][lane]; part2_0 = add_dot(part2_0, q0_3, k); part2_1 = add_dot(part2_1, q1_3, k); part2_2 = add_dot(part2_2, q2_3, k); part2_3 = add_dot(part2_3, q3_3, k); }
+ var part3_0 = 0.0; var part3_1 = 0.0; var part3_2 = 0.0; var part3_3 = 0.0;
+      { let k = keys[turn][3][0][lane]; part3_0 = add_dot(part3_0, q0_0, k); part3_1 = add_dot(part3_1, q1_0, k); part3_2 = add_dot(part3_2, q2_0, k); part3_3 = add_dot(part3_3, q3_0, k); }
+      { let k = keys[turn][3][1][lane]; part3_0 = add_dot(part3_0, q0_1, k); part3_1 = add_dot(part3_1, q1_1, k); part3_2 = add_dot(part3_2, q2_1, k); part3_3 = add_dot(part3_3, q3_1, k); }
+      { let k = keys[turn][3][2][lane]; part3_0 = add_dot(part3_0, q0_2, k); part3_1 = add_dot(part3_1, q1_2, k); part3_2 = add_dot(part3_2, q2_2, k); part3_3 = add_dot(part3_3, q3_2, k); }
+      { let k = keys[turn][3][3][lane]; part3_0 = add_dot(part3_0, q0_3, k); part3_1 = add_dot(part3_1, q1_3, k); part3_2 = add_dot(part3_2, q2_3, k); part3_3 = add_dot(part3_3, q3_3, k); }
+      let s0 = score(part0_0 + subgroupShuffleXor(part0_1, 1u) + subgroupShuffleXor(part0_2, 2u) + subgroupShuffleXor(part0_3, 3u), batch, head, query, start + turn * 4u + 0u);
+      highest = max(highest, s0);
+      let s1 = score(part1_0 + subgroupShuffleXor(part1_1, 1u) + subgroupShuffleXor(part1_2, 2u) + subgroupShuffleXor(part1_3, 3u), batch, head, query, start + turn * 4u + 1u);
+      highest = max(highest, s1);
+      let s2 = score(part2_0 + subgroupShuffleXor(part2_1, 1u) + subgroupShuffleXor(part2_2, 2u) + subgroupShuffleXor(part2_3, 3u), batch, head, query, start + turn * 4u + 2u);
+      highest = max(highest, s2);
+      let s3 = score(part3_0 + subgroupShuffleXor(part3_1, 1u) + subgroupShuffleXor(part3_2, 2u) + subgroupShuffleXor(part3_3, 3u), batch, head, query, start + turn * 4u + 3u);
+      highest = max(highest, s3);
+      let rises = highest > peak + 8.0; // weights up to e^8 do no harm, and rescaling becomes rare
+      let drop = select(0.0, peak - highest, rises);
+      peak = select(peak, highest, rises);
+      let drop0 = drop;
+      let drop1 = subgroupShuffleXor(drop, 1u);
+      let drop2 = subgroupShuffleXor(drop, 2u);
+      let drop3 = subgroupShuffleXor(drop, 3u);
+      if (drop0 + drop1 + drop2 + drop3 < 0.0) {
+        let fade0 = exp(drop0); sum0_0 *= fade0; sum0_1 *= fade0; sum0_2 *= fade0; sum0_3 *= fade0;
+        let fade1 = exp(drop1); sum1_0 *= fade1; sum1_1 *= fade1; sum1_2 *= fade1; sum1_3 *= fade1;
+        let fade2 = exp(drop2); sum2_0 *= fade2; sum2_1 *= fade2; sum2_2 *= fade2; sum2_3 *= fade2;
+        let fade3 = exp(drop3); sum3_0 *= fade3; sum3_1 *= fade3; sum3_2 *= fade3; sum3_3 *= fade3;
+        total *= fade0;
+      }
+      let p0 = exp(s0 - peak);
+      total += p0;
+ let p0_0 = p0; let p0_1 = subgroupShuffleXor(p0, 1u); let p0_2 = subgroupShuffleXor(p0, 2u); let p0_3 = subgroupShuffleXor(p0, 3u);
+      let p1 = exp(s1 - peak);
+      total += p1;
+ let p1_0 = p1; let p1_1 = subgroupShuffleXor(p1, 1u); let p1_2 = subgroupShuffleXor(p1, 2u); let p1_3 = subgroupShuffleXor(p1, 3u);
+      let p2 = exp(s2 - peak);
+      total += p2;
+ let p2_0 = p2; let p2_1 = subgroupShuffleXor(p2, 1u); let p2_2 = subgroupShuffleXor(p2, 2u); let p2_3 = subgroupShuffleXor(p2, 3u);
+      let p3 = exp(s3 - peak);
+      total += p3;
+ let p3_0 = p3; let p3_1 = subgroupShuffleXor(p3, 1u); let p3_2 = subgroupShuffleXor(p3, 2u); let p3_3 = subgroupShuffleXor(p3, 3u);
+      { let v = values[turn][0][0][lane]; sum0_0 = fma(vec4(p0_0), v, sum0_0); sum1_0 = fma(vec4(p0_1), v, sum1_0); sum2_0 = fma(vec4(p0_2), v, sum2_0); sum3_0 = fma(vec4(p0_3), v, sum3_0); }
+      { let v = values[turn][0][1][lane]; sum0_1 = fma(vec4(p0_0), v, sum0_1); sum1_1 = fma(vec4(p0_1), v, sum1_1); sum2_1 = fma(vec4(p0_2), v, sum2_1); sum3_1 = fma(vec4(p0_3), v, sum3_1); }
+      { let v = values[turn][0][2][lane]; sum0_2 = fma(vec4(p0_0), v, sum0_2); sum1_2 = fma(vec4(p0_1), v, sum1_2); sum2_2 = fma(vec4(p0_2), v, sum2_2); sum3_2 = fma(vec4(p0_3), v, sum3_2); }
+      { let v = values[turn][0][3][lane]; sum0_3 = fma(vec4(p0_0), v, sum0_3); sum1_3 = fma(vec4(p0_1), v, sum1_3); sum2_3 = fma(vec4(p0_2), v, sum2_3); sum3_3 = fma(vec4(p0_3), v, sum3_3); }
+      { let v = values[turn][1][0][lane]; sum0_0 = fma(vec4(p1_0), v, sum0_0); sum1_0 = fma(vec4(p1_1), v, sum1_0); sum2_0 = fma(vec4(p1_2), v, sum2_0); sum3_0 = fma(vec4(p1_3), v, sum3_0); }
+      { let v = values[turn][1][1][lane]; sum0_1 = fma(vec4(p1_0), v, sum0_1); sum1_1 = fma(vec4(p1_1), v, sum1_1); sum2_1 = fma(vec4(p1_2), v, sum2_1); sum3_1 = fma(vec4(p1_3), v, sum3_1); }
+      { let v = values[turn][1][2][lane]; sum0_2 = fma(vec4(p1_0), v, sum0_2); sum1_2 = fma(vec4(p1_1), v, sum1_2); sum2_2 = fma(vec4(p1_2), v, sum2_2); sum3_2 = fma(vec4(p1_3), v, sum3_2); }
+      { let v = values[turn][1][3][lane]; sum0_3 = fma(vec4(p1_0), v, sum0_3); sum1_3 = fma(vec4(p1_1), v, sum1_3); sum2_3 = fma(vec4(p1_2), v, sum2_3); sum3_3 = fma(vec4(p1_3), v, sum3_3); }
+      { let v = values[turn][2][0][lane]; sum0_0 = fma(vec4(p2_0), v, sum0_0); sum1_0 = fma(vec4(p2_1), v, sum1_0); sum2_0 = fma(vec4(p2_2), v, sum2_0); sum3_0 = fma(vec4(p2_3), v, sum3_0); }
+      { let v = values[turn][2][1][lane]; sum0_1 = fma(vec4(p2_0), v, sum0_1); sum1_1 = fma(vec4(p2_1), v, sum1_1); sum2_1 = fma(vec4(p2_2), v, sum2_1); sum3_1 = fma(vec4(p2_3), v, sum3_1); }
+      { let v = values[turn][2][2][lane]; sum0_2 = fma(vec4(p2_0), v, sum0_2); sum1_2 = fma(vec4(p2_1), v, sum1_2); sum2_2 = fma(vec4(p2_2), v, sum2_2); sum3_2 = fma(vec4(p2_3), v, sum3_2); }
+      { let v = values[turn][2][3][lane]; sum0_3 = fma(vec4(p2_0), v, sum0_3); sum1_3 = fma(vec4(p2_1), v, sum1_3); sum2_3 = fma(vec4(p2_2), v, sum2_3); sum3_3 = fma(vec4(p2_3), v, sum3_3); }
+      { let v = values[turn][3][0][lane]; sum0_0 = fma(vec4(p3_0), v, sum0_0); sum1_0 = fma(vec4(p3_1), v, sum1_0); sum2_0 = fma(vec4(p3_2), v, sum2_0); sum3_0 = fma(vec4(p3_3), v, sum3_0); }
+      { let v = values[turn][3][1][lane]; sum0_1 = fma(vec4(p3_0), v, sum0_1); sum1_1 = fma(vec4(p3_1), v, sum1_1); sum2_1 = fma(vec4(p3_2), v, sum2_1); sum3_1 = fma(vec4(p3_3), v, sum3_1); }
+      { let v = values[turn][3][2][lane]; sum0_2 = fma(vec4(p3_0), v, sum0_2); sum1_2 = fma(vec4(p3_1), v, sum1_2); sum2_2 = fma(vec4(p3_2), v, sum2_2); sum3_2 = fma(vec4(p3_3), v, sum3_2); }
+      { let v = values[turn][3][3][lane]; sum0_3 = fma(vec4(p3_0), v, sum0_3); sum1_3 = fma(vec4(p3_1), v, sum1_3); sum2_3 = fma(vec4(p3_2), v, sum2_3); sum3_3 = fma(vec4(p3_3), v, sum3_3); }
+    }
+  }
+  let softmax0 = vec2(total, peak);
+  let softmax1 = subgroupShuffleXor(vec2(total, peak), 1u);
+  let softmax2 = subgroupShuffleXor(vec2(total, peak), 2u);
+  let softmax3 = subgroupShuffleXor(vec2(total, peak), 3u);
+  finish(batch, head, query0, split, 0u + lane, sum0_0, softmax0.x, softmax0.y);
+  finish(batch, head, query0, split, 4u + lane, sum0_1, softmax0.x, softmax0.y);
+  finish(batch, head, query0, split, 8u + lane, sum0_2, softmax0.x, softmax0.y);
+  finish(batch, head, query0, split, 12u + lane, sum0_3, softmax0.x, softmax0.y);
+  finish(batch, head, query1, split, 0u + lane, sum1_0, softmax1.x, softmax1.y);
+  finish(batch, head, query1, split, 4u + lane, sum1_1, softmax1.x, softmax1.y);
+  finish(batch, head, query1, split, 8u + lane, sum1_2, softmax1.x, softmax1.y);
+  finish(batch, head, query1, split, 12u + lane, sum1_3, softmax1.x, softmax1.y);
+  finish(batch, head, query2, split, 0u + lane, sum2_0, softmax2.x, softmax2.y);
+  finish(batch, head, query2, split, 4u + lane, sum2_1, softmax2.x, softmax2.y);
+  finish(batch, head, query2, split, 8u + lane, sum2_2, softmax2.x, softmax2.y);
+  finish(batch, head, query2, split, 12u + lane, sum2_3, softmax2.x, softmax2.y);
+  finish(batch, head, query3, split, 0u + lane, sum3_0, softmax3.x, softmax3.y);
+  finish(batch, head, query3, split, 4u + lane, sum3_1, softmax3.x, softmax3.y);
+  finish(batch, head, query3, split, 8u + lane, sum3_2, softmax3.x, softmax3.y);
+  finish(batch, head, query3, split, 12u + lane, sum3_3, softmax3.x, softmax3.y);
+}
+
+fn fetch_q(batch: u32, head: u32, row: u32, d4: u32) -> vec4<f32> {
+  return read_q_d4(batch, head, row, d4);
+}
+
+fn fetch_k(batch: u32, head: u32, row: u32, d4: u32) -> vec4<f32> {
+  return read_k_d4(batch, head, row, d4);
+}
+
+fn fetch_v(batch: u32, head: u32, row: u32, d4: u32) -> vec4<f32> {
+  return read_v_d4(batch, head, row, d4);
+}
+
+// The running maximum starts finite, so that a key that is masked with minus infinity weighs zero and not NaN.
+const LOWEST = -0x1.fffffep+127f;
+
+// From a dot product to a score. `query` is in range, but `key` may not be.
+fn score(product: f32, batch: u32, head: u32, query: u32, key: u32) -> f32 {
+  var value = product * 0.125f;
+  return select(value, from_bits(0xff800000u), key >= 1500u);
+}
+
+// Hands over four channels of a query's weighted sum, with the sum of the weights and the score they are relative to.
+fn finish(batch: u32, head: u32, query: u32, split: u32, c4: u32, sum: vec4<f32>, total: f32, peak: f32) {
+  if (query >= 1500u || c4 >= 16u) { return; }
+  let row = (((batch * 1500u + query) * 6u + head) * 7u + split) * 17u;
+  partial[row + c4] = sum;
+  if (c4 == 0u) { partial[row + 16u] = vec4(total, peak, 0.0, 0.0); }
+}
+
+@compute @workgroup_size(128)
+fn main(
+  @builtin(local_invocation_index) thread: u32,
+  @builtin(workgroup_id) group: vec3<u32>,
+  @builtin(num_workgroups) groups: vec3<u32>,
+  @builtin(subgroup_invocation_id) subgroup_invocation_id: u32,
+) {
+  work(thread, group, groups, subgroup_invocation_id);
+  var turns = 0u;
+  while (turns < groups.z + 2u) { turns++; }
+  if (turns < 3u) { report_fault(4294967295u); }
+}
+
+fn workgroup_index(group: vec3<u32>, groups: vec3<u32>) -> u32 { return group.y * groups.x + group.x; }
+
+fn read_q_d4(batch: u32, head: u32, query: u32, d4: u32) -> vec4<f32> {
+  let t0 = load_in0_x4(head * 24000u + query * 16u + d4);
+  return vec4(t0.x, t0.y, t0.z, t0.w);
+}
+
+fn read_k_d4(batch: u32, head: u32, key: u32, d4: u32) -> vec4<f32> {
+  let t0 = load_in1_x4(head * 24000u + key * 16u + d4);
+  return vec4(t0.x, t0.y, t0.z, t0.w);
+}
+
+fn read_v_d4(batch: u32, head: u32, key: u32, d4: u32) -> vec4<f32> {
+  let t0 = load_in2_x4(head * 24000u + key * 16u + d4);
+  return vec4(t0.x, t0.y, t0.z, t0.w);
+}
+
+@group(0) @binding(0) var<storage, read> in0: array<vec4<f32>>;
+@group(0) @binding(1) var<storage, read> in1: array<vec4<f32>>;
+@group(0) @binding(2) var<storage, read> in2: array<vec4<f32>>;
+@group(0) @binding(3) var<storage, read_write> partial: array<vec4<f32>>;
+@group(0) @binding(4) var<storage, read_write> status: atomic<u32>;
+struct Sizes {
+  s0: u32,
+}
+@group(0) @binding(5) var<uniform> sizes: Sizes;
+fn load_in0_x4(i: u32) -> vec4<f32> { return in0[i]; }
+fn load_in1_x4(i: u32) -> vec4<f32> { return in1[i]; }
+fn load_in2_x4(i: u32) -> vec4<f32> { return in2[i]; }
+fn report_fault(number: u32) { if (atomicLoad(&status) == 0u) { atomicStore(&status, sizes.s0 + number); } }
+
+// A constant expression may not be infinite or NaN, but a call may.
+fn from_bits(bits: u32) -> f32 { return bitcast<f32>(bits); }
+
+fn add_dot(sum: f32, a: vec4<f32>, b: vec4<f32>) -> f32 { return fma(a.w, b.w, fma(a.z, b.z, fma(a.y, b.y, fma(a.x, b.x, sum)))); }
