@@ -31,7 +31,7 @@ conformance: .venv/dev adapter ## Run ONNX's node tests, and rewrite the tables 
 	$(BIN)/python -m tests.conformance.report
 
 random-graphs: .venv/dev adapter ## Compare 1,000 new random graphs with onnxruntime, or RANDOM_GRAPHS=N
-	RANDOM_GRAPHS=$(or $(RANDOM_GRAPHS),1000) $(BIN)/pytest tests/operators/test_random_graphs.py
+	RANDOM_GRAPHS=$(or $(RANDOM_GRAPHS),1000) $(BIN)/pytest tests/frontend/operators/test_random_graphs.py
 
 snapshots: .venv/dev ## Rewrite the shaders, command lists and errors in tests/snapshots/expected
 	REFRESH_SNAPSHOTS=1 $(BIN)/pytest -q tests/snapshots
@@ -83,11 +83,11 @@ adapter: .venv/installed
 	$(BIN)/webgpu-compile devices >/dev/null 2>&1 || scripts/apt-install mesa-vulkan-drivers libvulkan1
 
 chromium: .venv/installed
-	$(BIN)/python -c 'from webgpu_compile.compiler.browser.chromium import CHROMIUM; CHROMIUM.find()' 2>/dev/null \
+	$(BIN)/python -c 'from webgpu_compile.compiler.devices.browser.chromium import CHROMIUM; CHROMIUM.find()' 2>/dev/null \
 		|| scripts/apt-install chromium
 
 firefox: .venv/installed
-	$(BIN)/python -c 'from webgpu_compile.compiler.browser.firefox import FIREFOX; FIREFOX.find()' 2>/dev/null \
+	$(BIN)/python -c 'from webgpu_compile.compiler.devices.browser.firefox import FIREFOX; FIREFOX.find()' 2>/dev/null \
 		|| scripts/apt-install firefox-esr
 
 speech:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from webgpu_compile.compiler.options import Precision
-from webgpu_compile.compiler.workspace import Workspace
+from webgpu_compile.compiler.stages.workspace import Workspace
 
 SUITE = ("minilm", "mobilenetv2", "resnet50", "vit", "whisper_enc", "esrgan", "unet", "vae_dec")
 FAMILIES = ("yolo", "u2net", "segformer", "depth_anything", "wav2vec2", "bert_batch", "convnext", "swin")

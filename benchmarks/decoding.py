@@ -22,16 +22,17 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 
-from webgpu_compile.compiler import stages
-from webgpu_compile.compiler.bench import peer
-from webgpu_compile.compiler.checking.reference import open_reference
-from webgpu_compile.compiler.imported import load_program
-from webgpu_compile.compiler.importing import import_model
+from webgpu_compile.compiler.devices.local_trials import LocalDevice
 from webgpu_compile.compiler.options import ImportOptions
-from webgpu_compile.compiler.tuning import stage
-from webgpu_compile.compiler.tuning.local import LocalDevice
+from webgpu_compile.compiler.stages import tune as stage
+from webgpu_compile.compiler.stages.build import build
+from webgpu_compile.compiler.stages.export_params import export_params
+from webgpu_compile.compiler.stages.import_model import import_model
+from webgpu_compile.compiler.stages.imported import load_program
+from webgpu_compile.compiler.stages.workspace import Workspace
+from webgpu_compile.compiler.tools.bench import peer
+from webgpu_compile.compiler.tools.checking.reference import open_reference
 from webgpu_compile.compiler.tuning.search import Budget
-from webgpu_compile.compiler.workspace import Workspace
 from webgpu_compile.runtime import load
 
 SMOLLM2 = {
@@ -159,8 +160,8 @@ def main(
         return
     if tune_seconds:
         tune(workspace, tune_seconds, prompt, steps)
-    stages.build(workspace)
-    stages.export_params(workspace, stand_ins=True)
+    build(workspace)
+    export_params(workspace, stand_ins=True)
     ids = np.random.default_rng(0).integers(0, 49152, (1, prompt))
     with load(workspace.output) as model:
         own = timed(ours(model), ids, steps, rounds)

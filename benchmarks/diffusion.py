@@ -23,15 +23,16 @@ from typing import Any
 import click
 import numpy as np
 
-from webgpu_compile.compiler import stages
-from webgpu_compile.compiler.bench import peer
-from webgpu_compile.compiler.bench.peer import Arrays
-from webgpu_compile.compiler.bench.timing import time_once
-from webgpu_compile.compiler.checking.comparison import compare
-from webgpu_compile.compiler.checking.reference import Reference, open_reference
-from webgpu_compile.compiler.checking.tolerance import Tolerance
 from webgpu_compile.compiler.ir.recipes import Array
-from webgpu_compile.compiler.workspace import Workspace
+from webgpu_compile.compiler.stages.build import build
+from webgpu_compile.compiler.stages.export_params import export_params
+from webgpu_compile.compiler.stages.workspace import Workspace
+from webgpu_compile.compiler.tools.bench import peer
+from webgpu_compile.compiler.tools.bench.peer import Arrays
+from webgpu_compile.compiler.tools.bench.timing import time_once
+from webgpu_compile.compiler.tools.checking.comparison import compare
+from webgpu_compile.compiler.tools.checking.reference import Reference, open_reference
+from webgpu_compile.compiler.tools.checking.tolerance import Tolerance
 from webgpu_compile.runtime import load
 from webgpu_compile.runtime.bundle import read_description
 
@@ -113,8 +114,8 @@ def timed(model: Any, noise: Array, steps: int, rounds: int, start: float) -> tu
 
 def measure(workspace: Workspace, steps: int, rounds: int) -> bool:
     """Prints a row for each way to run, and returns whether all of our pictures are the peer's."""
-    stages.build(workspace)
-    stages.export_params(workspace, stand_ins=True)
+    build(workspace)
+    export_params(workspace, stand_ins=True)
     (unet,) = (each for each in read_description(workspace.output).functions if each.name == "unet")
     noise = np.random.default_rng(0).standard_normal([int(size) for size in unet.inputs[0].shape], "float32")
     peer_seconds, faults = [], []
@@ -129,7 +130,7 @@ def measure(workspace: Workspace, steps: int, rounds: int) -> bool:
     if not np.ptp(expected) > 0:
         raise click.ClickException("The peer's picture is blank or not a number, so a match would prove nothing.")
     for derived_weights in (False, True):
-        stages.build(workspace, derived_weights=derived_weights)
+        build(workspace, derived_weights=derived_weights)
         start = time.perf_counter()
         with load(workspace.output) as model:
             row, picture = timed(model, noise, steps, rounds, start)

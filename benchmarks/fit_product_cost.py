@@ -17,7 +17,7 @@ from webgpu_compile.compiler.kernels.family import Workload
 from webgpu_compile.compiler.kernels.matmul import cost
 from webgpu_compile.compiler.kernels.matmul.product import problem_of
 from webgpu_compile.compiler.kernels.matmul.tiling import Tiling
-from webgpu_compile.compiler.kernels.target import DEFAULT
+from webgpu_compile.compiler.target import DEFAULT
 
 PASS_MICROSECONDS = 3.0  # what a pass of one dispatch takes beyond the dispatch
 SLOW_CLOCK = 1.6  # rows whose heater ran this much slower than at its best are left out

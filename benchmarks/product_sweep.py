@@ -17,11 +17,11 @@ import time
 from pathlib import Path
 
 from tests.kernels.products import Conv, Matmul
+from webgpu_compile.compiler.devices.local_trials import LocalDevice
+from webgpu_compile.compiler.devices.trial_device import Call, Job, JobFailedError, Pass, Shader
 from webgpu_compile.compiler.kernels import registry
 from webgpu_compile.compiler.kernels.family import Workload
-from webgpu_compile.compiler.kernels.target import DEFAULT
-from webgpu_compile.compiler.tuning.device import Call, Job, JobFailedError, Pass, Shader
-from webgpu_compile.compiler.tuning.local import LocalDevice
+from webgpu_compile.compiler.target import DEFAULT
 from webgpu_compile.compiler.tuning.plans import bind_plan
 
 

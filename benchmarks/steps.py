@@ -15,25 +15,26 @@ import onnx
 import onnxruntime
 from cases import Case
 
-from webgpu_compile.compiler import stages
-from webgpu_compile.compiler.bench import measure
-from webgpu_compile.compiler.bench.local import LocalBench
-from webgpu_compile.compiler.bench.page import PageBench, WebPeer
-from webgpu_compile.compiler.browser.options import BROWSERS, BrowserOptions
-from webgpu_compile.compiler.browser.session import open_session
-from webgpu_compile.compiler.browser.trials import BrowserTrialDevice
-from webgpu_compile.compiler.checking.comparison import Comparison, compare
-from webgpu_compile.compiler.checking.reference import open_reference
-from webgpu_compile.compiler.checking.tolerance import QUANTISED, SIXTEEN_BITS, Tolerance, tolerance_for
+from webgpu_compile.compiler.devices.browser.options import BROWSERS, BrowserOptions
+from webgpu_compile.compiler.devices.browser.session import open_session
+from webgpu_compile.compiler.devices.browser.trials import BrowserTrialDevice
+from webgpu_compile.compiler.devices.local_trials import LocalDevice
+from webgpu_compile.compiler.devices.trial_device import TrialDevice
 from webgpu_compile.compiler.host.buffers import plan_function
-from webgpu_compile.compiler.imported import load_program
 from webgpu_compile.compiler.ir.recipes import Array
 from webgpu_compile.compiler.kernels.family import Plan, Variant
-from webgpu_compile.compiler.sample_inputs import random_inputs
-from webgpu_compile.compiler.sample_sizes import first_guess
-from webgpu_compile.compiler.tuning import stage
-from webgpu_compile.compiler.tuning.device import TrialDevice
-from webgpu_compile.compiler.tuning.local import LocalDevice
+from webgpu_compile.compiler.stages import tune as stage
+from webgpu_compile.compiler.stages.build import build
+from webgpu_compile.compiler.stages.export_params import export_params
+from webgpu_compile.compiler.stages.imported import load_program
+from webgpu_compile.compiler.tools.bench import measure
+from webgpu_compile.compiler.tools.bench.local import LocalBench
+from webgpu_compile.compiler.tools.bench.page import PageBench, WebPeer
+from webgpu_compile.compiler.tools.checking.comparison import Comparison, compare
+from webgpu_compile.compiler.tools.checking.reference import open_reference
+from webgpu_compile.compiler.tools.checking.tolerance import QUANTISED, SIXTEEN_BITS, Tolerance, tolerance_for
+from webgpu_compile.compiler.tools.tensors.sample_inputs import random_inputs
+from webgpu_compile.compiler.tools.tensors.sample_sizes import first_guess
 from webgpu_compile.compiler.tuning.search import Budget
 from webgpu_compile.runtime.bundle import read_description
 
@@ -62,8 +63,8 @@ def prepare(case: Case, folder: Path) -> Figures:
     """The untuned bundle and the peer's model, with the same stand-in weights; inputs; and the CPU's outputs."""
     workspace = case.workspace(folder, tuned=False)
     home = workspace.output.parent
-    stages.build(workspace)
-    exported, _ = stages.export_params(workspace, stand_ins=True)
+    build(workspace)
+    exported, _ = export_params(workspace, stand_ins=True)
     (function,) = read_description(workspace.output).functions
     inputs = random_inputs(function, first_guess(function, case.at))
     _save(home / "inputs.npz", inputs)
@@ -122,7 +123,7 @@ def tune(case: Case, folder: Path, device: Device, seconds: float) -> Figures:
 def build_tuned(case: Case, folder: Path) -> Figures:
     workspace = case.workspace(folder, tuned=True)
     _link_tree(case.workspace(folder, tuned=False).output, workspace.output)  # tuning leaves the weights as they are
-    built, _ = stages.build(workspace)
+    built, _ = build(workspace)
     return {"kernels": built.kernels, "tuned": built.tuned}
 
 

@@ -29,8 +29,8 @@ import report
 import steps
 from cases import CASES, FAMILIES, SUITE, Case
 
-from webgpu_compile.compiler.bench.page import WebPeer
-from webgpu_compile.compiler.browser.options import BROWSERS, BrowserOptions
+from webgpu_compile.compiler.devices.browser.options import BROWSERS, BrowserOptions
+from webgpu_compile.compiler.tools.bench.page import WebPeer
 
 STEP_TIMEOUT_SECONDS = 600
 

@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
     from rich.table import Table
 
-    from webgpu_compile.compiler.bench.measure import Bench, Contest, Measurement, Split
-    from webgpu_compile.compiler.bench.profile import KernelTime
+    from webgpu_compile.compiler.tools.bench.measure import Bench, Contest, Measurement, Split
+    from webgpu_compile.compiler.tools.bench.profile import KernelTime
 
     from .browser import BrowserOptions
     from .session import Session
@@ -72,9 +72,9 @@ def command(
     """Time the bundle, from host arrays to host arrays."""
     from dataclasses import asdict
 
-    from webgpu_compile.compiler.bench import measure
-    from webgpu_compile.compiler.bench.profile import write_trace
-    from webgpu_compile.compiler.stages import read_current_bundle
+    from webgpu_compile.compiler.stages.build import read_current_bundle
+    from webgpu_compile.compiler.tools.bench import measure
+    from webgpu_compile.compiler.tools.bench.profile import write_trace
 
     from .display import summary
     from .inputs import gather_inputs, run_on
@@ -124,13 +124,13 @@ def command(
 @contextmanager
 def _open_bench(device: str | None, browser: BrowserOptions, web_peer: Path | None) -> Iterator[Bench]:
     if device in BROWSERS:
-        from webgpu_compile.compiler.bench.page import PageBench, WebPeer
+        from webgpu_compile.compiler.tools.bench.page import PageBench, WebPeer
 
         peer = WebPeer.find(web_peer) if web_peer else None
         with open_browser(device, browser) as page:
             yield PageBench(page, peer)
     else:
-        from webgpu_compile.compiler.bench.local import LocalBench
+        from webgpu_compile.compiler.tools.bench.local import LocalBench
 
         with closing(LocalBench(device)) as bench:
             yield bench

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from webgpu_compile.compiler.browser.options import BROWSERS, HEADLESS_BROWSERS, BrowserOptions
+from webgpu_compile.compiler.devices.browser.options import BROWSERS, HEADLESS_BROWSERS, BrowserOptions
 
 if TYPE_CHECKING:
-    from webgpu_compile.compiler.browser.session import BrowserSession
+    from webgpu_compile.compiler.devices.browser.session import BrowserSession
 
 __all__ = ["BROWSERS", "BrowserOptions", "browser_flag_option", "browser_options", "open_browser"]
 
@@ -49,7 +49,7 @@ def browser_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
 def open_browser(device: str, options: BrowserOptions) -> AbstractContextManager[BrowserSession]:
     """`device` is one of BROWSERS."""
-    from webgpu_compile.compiler.browser.session import open_session
+    from webgpu_compile.compiler.devices.browser.session import open_session
 
     # Not logged, since nothing can go on without it, even under -q.
     return open_session(device, options, lambda url: click.echo(f"Open this page in the browser: {url}", err=True))

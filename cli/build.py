@@ -24,8 +24,8 @@ Examples:
 @click.pass_obj
 def command(session: Session, derived_weights: bool) -> None:
     """Write model.wasm, model.json, shaders/ and runtime/, with the database's kernels where it has any."""
-    from webgpu_compile.compiler.stages import build
-    from webgpu_compile.compiler.wording import count
+    from webgpu_compile.compiler.stages.build import build
+    from webgpu_compile.compiler.tools.wording import count
 
     from .display import summary
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, get_args
 
 import click
 
-from webgpu_compile.compiler.stages import DEFAULT_SHARD_MB, Encoding, export_params
+from webgpu_compile.compiler.stages.export_params import DEFAULT_SHARD_MB, Encoding, export_params
 
 from .options import stand_in_option
 
@@ -29,7 +29,7 @@ Examples:
 @click.pass_obj
 def command(session: Session, encoding: Encoding, shard_mb: int, stand_ins: bool) -> None:
     """Write the weights: ndarray-cache.json, tensor-cache.json and their shards."""
-    from webgpu_compile.compiler.wording import byte_size, count
+    from webgpu_compile.compiler.tools.wording import byte_size, count
 
     from .display import summary
 

@@ -83,14 +83,14 @@ def command(
     dump_ir: Path | None,
 ) -> None:
     """Read MODEL into the work folder: an ONNX file, hf://OWNER/REPO/FILE.onnx, or a Relax module saved as JSON."""
-    from webgpu_compile.compiler.importing import import_model
-    from webgpu_compile.compiler.wording import byte_size, count, tensor_type
+    from webgpu_compile.compiler.stages.import_model import import_model
+    from webgpu_compile.compiler.tools.wording import byte_size, count, tensor_type
 
     from .display import summary, text
 
     constants = {}
     if consts:  # numpy and its types take most of a second to load, which a skipped import does not have
-        from webgpu_compile.compiler.tensor_files import read_array
+        from webgpu_compile.compiler.sources.tensor_files import read_array
 
         constants = {name: read_array(path, name) for name, path in consts.items()}
     options = ImportOptions(

@@ -10,11 +10,11 @@ from typing import TypeVar
 
 import click
 
-from webgpu_compile.compiler import pictures
 from webgpu_compile.compiler.ir.recipes import Array
-from webgpu_compile.compiler.sample_inputs import needed_inputs, plainer_inputs, random_inputs
-from webgpu_compile.compiler.sample_sizes import SizeFinder, first_guess
-from webgpu_compile.compiler.tensor_files import UNNAMED, read_array, read_arrays
+from webgpu_compile.compiler.sources.tensor_files import UNNAMED, read_array, read_arrays
+from webgpu_compile.compiler.tools.tensors import pictures
+from webgpu_compile.compiler.tools.tensors.sample_inputs import needed_inputs, plainer_inputs, random_inputs
+from webgpu_compile.compiler.tools.tensors.sample_sizes import SizeFinder, first_guess
 from webgpu_compile.runtime.bundle import Function, Input, read_description
 from webgpu_compile.runtime.errors import InputError
 from webgpu_compile.runtime.names import listed, suggest

@@ -13,7 +13,7 @@ from .options import at_option
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-    from webgpu_compile.compiler.inspection.report import Report
+    from webgpu_compile.compiler.tools.inspection.report import Report
 
     from .session import Session
 
@@ -33,14 +33,14 @@ SHOWN_LINES = 3
 def command(session: Session, model: str | None, at: dict[str, int], html: Path | None) -> None:
     """Describe the bundle: its functions, download, GPU memory, limits and kernels. It needs no GPU."""
     if model is None:
-        from webgpu_compile.compiler.inspection.bundle import inspect_bundle
-        from webgpu_compile.compiler.stages import read_current_bundle
+        from webgpu_compile.compiler.stages.build import read_current_bundle
+        from webgpu_compile.compiler.tools.inspection.bundle import inspect_bundle
 
         report = inspect_bundle(session.workspace.output, read_current_bundle(session.workspace), at)
     elif at:
         raise click.UsageError("--at is for a bundle, not for --model.")
     else:
-        from webgpu_compile.compiler.inspection.model import inspect_model
+        from webgpu_compile.compiler.tools.inspection.model import inspect_model
 
         with session.progress("Reading the model"):
             report = inspect_model(model)

@@ -71,7 +71,7 @@ def main(
     verbose: bool,
 ) -> None:
     """Compile ONNX models to static folders that run on WebGPU. Commands chain, and run in the order given."""
-    from webgpu_compile.compiler.workspace import Workspace
+    from webgpu_compile.compiler.stages.workspace import Workspace
 
     from .session import Session
 

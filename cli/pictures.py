@@ -33,7 +33,7 @@ def picture_options(command: Callable[..., Any]) -> Callable[..., Any]:
     @click.option("--std", default="1", metavar="R,G,B", callback=_numbers, help="The levels are then divided by this.")
     @functools.wraps(command)
     def with_picture(*arguments: Any, resize: Any, mean: Any, std: Any, **keywords: Any) -> Any:
-        from webgpu_compile.compiler.pictures import PictureOptions
+        from webgpu_compile.compiler.tools.tensors.pictures import PictureOptions
 
         return command(*arguments, picture=PictureOptions(resize, mean, std), **keywords)
 

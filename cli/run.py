@@ -19,10 +19,10 @@ from .pictures import picture_options
 if TYPE_CHECKING:
     from rich.table import Table
 
-    from webgpu_compile.compiler.checking.comparison import Comparison
-    from webgpu_compile.compiler.checking.verdict import Verdict
     from webgpu_compile.compiler.ir.recipes import Array
-    from webgpu_compile.compiler.pictures import PictureOptions
+    from webgpu_compile.compiler.tools.checking.comparison import Comparison
+    from webgpu_compile.compiler.tools.checking.verdict import Verdict
+    from webgpu_compile.compiler.tools.tensors.pictures import PictureOptions
     from webgpu_compile.runtime.bundle import Function
 
     from .browser import BrowserOptions
@@ -79,8 +79,8 @@ def command(
     browser: BrowserOptions,
 ) -> None:
     """Run the bundle on the GPU."""
-    from webgpu_compile.compiler.pictures import is_picture
-    from webgpu_compile.compiler.stages import read_current_bundle
+    from webgpu_compile.compiler.stages.build import read_current_bundle
+    from webgpu_compile.compiler.tools.tensors.pictures import is_picture
     from webgpu_compile.runtime.model import with_seed
 
     from .inputs import gather_inputs, run_on
@@ -111,7 +111,7 @@ def command(
         if output:
             _write(output, signature, outputs, picture)
         if check:
-            from webgpu_compile.compiler.checking.verdict import Check
+            from webgpu_compile.compiler.tools.checking.verdict import Check
 
             verdict = Check(workspace, signature, loader, reference, rtol, atol, save_case).judge(inputs, outputs)
 
@@ -131,8 +131,8 @@ def command(
 
 
 def _write(path: Path, function: Function, outputs: Mapping[str, Array], options: PictureOptions) -> None:
-    from webgpu_compile.compiler.pictures import is_picture, write_picture
-    from webgpu_compile.compiler.tensor_files import write_npz
+    from webgpu_compile.compiler.sources.tensor_files import write_npz
+    from webgpu_compile.compiler.tools.tensors.pictures import is_picture, write_picture
     from webgpu_compile.runtime.errors import InputError
 
     if not is_picture(path):
@@ -206,7 +206,7 @@ def _drift(found: Comparison) -> str:
 
 
 def _table(outputs: Mapping[str, Array], verdict: Verdict | None) -> Table:
-    from webgpu_compile.compiler.wording import tensor_type
+    from webgpu_compile.compiler.tools.wording import tensor_type
 
     from .display import table
 

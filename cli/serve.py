@@ -26,8 +26,8 @@ Examples:
 @click.pass_obj
 def command(session: Session, launch: bool, browser: BrowserOptions) -> None:
     """Try the bundle in a local page, until Ctrl-C."""
-    from webgpu_compile.compiler.browser.server import Server
-    from webgpu_compile.compiler.stages import read_current_bundle
+    from webgpu_compile.compiler.devices.browser.server import Server
+    from webgpu_compile.compiler.stages.build import read_current_bundle
 
     from .display import summary
 

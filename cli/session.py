@@ -15,7 +15,7 @@ import msgspec
 from rich.console import Console, RenderableType
 from rich.text import Text
 
-from webgpu_compile.compiler.workspace import Workspace
+from webgpu_compile.compiler.stages.workspace import Workspace
 from webgpu_compile.runtime.errors import Error
 
 from .chain import INTERRUPTED

@@ -17,10 +17,10 @@ from .options import at_option, device_option
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-    from webgpu_compile.compiler.kernels.target import Target
-    from webgpu_compile.compiler.tuning.device import TrialDevice
+    from webgpu_compile.compiler.devices.trial_device import TrialDevice
+    from webgpu_compile.compiler.stages.tune import Report
+    from webgpu_compile.compiler.target import Target
     from webgpu_compile.compiler.tuning.search import Progress
-    from webgpu_compile.compiler.tuning.stage import Report
 
     from .browser import BrowserOptions
     from .session import Session
@@ -73,9 +73,9 @@ def command(
     """Measure kernels on a GPU, and keep the results for `build`."""
     from dataclasses import asdict
 
-    from webgpu_compile.compiler.imported import load_program
+    from webgpu_compile.compiler.stages.imported import load_program
+    from webgpu_compile.compiler.stages.tune import tune, tuning_sizes
     from webgpu_compile.compiler.tuning.search import Budget
-    from webgpu_compile.compiler.tuning.stage import tune, tuning_sizes
 
     workspace = session.workspace
     program, target = load_program(workspace), workspace.target
@@ -99,14 +99,14 @@ def _open_trial_device(
     device: str | None, browser: BrowserOptions, target: Target
 ) -> Iterator[tuple[TrialDevice, Callable[[float, float], None]]]:
     if device in BROWSERS:
-        from webgpu_compile.compiler.browser.trials import BrowserTrialDevice
+        from webgpu_compile.compiler.devices.browser.trials import BrowserTrialDevice
 
         from .browser import open_browser
 
         with open_browser(device, browser) as page:
             yield BrowserTrialDevice(page), page.progress
     else:
-        from webgpu_compile.compiler.tuning.local import LocalDevice
+        from webgpu_compile.compiler.devices.local_trials import LocalDevice
 
         with closing(LocalDevice(device, target.limits)) as local:
             yield local, lambda done, total: None
@@ -143,7 +143,7 @@ def _display(session: Session, seconds: float) -> Iterator[Callable[[Progress], 
 
 
 def _closing_table(report: Report) -> list[RenderableType]:
-    from webgpu_compile.compiler.wording import count
+    from webgpu_compile.compiler.tools.wording import count
 
     from .display import summary, table
 

@@ -11,10 +11,12 @@ from numpy.typing import ArrayLike
 
 from webgpu_compile.runtime.errors import InputError
 
-from . import stages
-from .importing import Model, import_model
+from .files import StrPath
 from .options import ImportOptions, Precision, Quantization
-from .workspace import StrPath, Workspace
+from .stages.build import build
+from .stages.export_params import DEFAULT_SHARD_MB, Encoding, export_params
+from .stages.import_model import Model, import_model
+from .stages.workspace import Workspace
 
 
 def compile_model(
@@ -35,8 +37,8 @@ def compile_model(
     float64_as_float32: bool = False,
     dump_ir: StrPath | None = None,
     derived_weights: bool = True,
-    encoding: stages.Encoding = "raw",
-    shard_mb: int = stages.DEFAULT_SHARD_MB,
+    encoding: Encoding = "raw",
+    shard_mb: int = DEFAULT_SHARD_MB,
     work_dir: StrPath | None = None,
     db: StrPath = "tuning.jsonl",
     target: StrPath = "default",
@@ -47,7 +49,7 @@ def compile_model(
     """
     _check_choice("precision", precision, get_args(Precision))
     _check_choice("quantize", quantize, (*get_args(Quantization), None))
-    _check_choice("encoding", encoding, get_args(stages.Encoding))
+    _check_choice("encoding", encoding, get_args(Encoding))
     if _size("shard_mb", shard_mb) < 1:
         raise InputError("a shard holds at least 1 MiB", where="shard_mb")
     options = ImportOptions(
@@ -66,8 +68,8 @@ def compile_model(
     workspace = Workspace.at(output, work_dir, db, target)
     with workspace.locked():
         import_model(workspace, model, options, function=function, add=add)
-        stages.build(workspace, derived_weights=derived_weights)
-        stages.export_params(workspace, encoding=encoding, shard_mb=shard_mb)
+        build(workspace, derived_weights=derived_weights)
+        export_params(workspace, encoding=encoding, shard_mb=shard_mb)
     return workspace.output
 
 

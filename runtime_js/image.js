@@ -1,5 +1,5 @@
 // @ts-self-types="./image.d.ts"
-// Pictures to tensors and tensors to canvases, on the GPU. compiler/pictures.py does the same for the shell.
+// Pictures to tensors and tensors to canvases, on the GPU. compiler/tools/tensors/pictures.py does the same for the shell.
 import { release, retain, storageBuffer, watched } from "./device.js";
 import { InputError, messageOf } from "./errors.js";
 import { RESAMPLE, SHOW } from "./image-shaders.js";

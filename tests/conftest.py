@@ -5,7 +5,7 @@ import tempfile
 import pytest
 
 pytest.register_assert_rewrite("tests.support")
-pytest_plugins = ["tests.web.tint", "tests.web.hosts"]
+pytest_plugins = ["tests.support.web.tint", "tests.support.web.hosts"]
 
 # Mesa complains on stderr without it.
 os.environ.setdefault("XDG_RUNTIME_DIR", tempfile.gettempdir())

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from ..ir.graph import Graph
-from ..kernels.target import DEFAULT, Target
 from ..options import ImportOptions
-from ..params.sources import OpenedModel, Sources
+from ..sources.skeleton import OpenedModel, Sources
+from ..target import DEFAULT, Target
 
 
 def import_model(

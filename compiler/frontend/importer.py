@@ -15,9 +15,9 @@ from webgpu_compile.runtime.errors import ModelError
 from ..ir.evaluate import evaluate
 from ..ir.graph import Graph
 from ..ir.program import Input, Output
-from ..onnx_edit import subgraphs
 from ..options import ImportOptions
-from ..params.sources import OpenedModel, Sources, reader, store_array
+from ..sources.onnx_edit import subgraphs
+from ..sources.skeleton import OpenedModel, Sources, reader, store_array
 from .branches import follow
 from .builder import Builder
 from .relax.reader import give_stages

@@ -8,7 +8,7 @@ import onnx
 
 from webgpu_compile.runtime.errors import ModelError
 
-from ..onnx_edit import subgraphs
+from ..sources.onnx_edit import subgraphs
 
 _DAMAGED = "export the model again"
 

@@ -14,8 +14,8 @@ import onnx
 from webgpu_compile.runtime.errors import ModelError
 
 from ..ir.program import WeightOperand
-from ..onnx_edit import first_output, subgraphs
-from ..params.sources import OpenedModel
+from ..sources.onnx_edit import first_output, subgraphs
+from ..sources.skeleton import OpenedModel
 from .branches import decided
 from .builder import Builder
 from .emitter import ConstraintError

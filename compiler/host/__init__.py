@@ -1,0 +1,1 @@
+"""model.wasm: shape arithmetic, checks, the choice of variants, the buffer plan and control flow."""

@@ -11,9 +11,9 @@ from webgpu_compile.runtime.bundle import Buffer
 from ..ir import expr
 from ..ir.evaluate import evaluate
 from ..ir.expr import Term
+from ..ir.parameter_sizes import parameter_bytes
 from ..ir.program import Copy, Function, Launch, Program, ReadBack, walk, word_shape
 from ..kernels.family import UNKNOWN_SIZE, Plan, Variant
-from ..params.sizes import parameter_bytes
 from .buffer_plan import BufferPlan, plan_buffers
 
 Variants: TypeAlias = Sequence[Sequence[Variant]]  # for each kernel of a program

@@ -1,0 +1,1 @@
+"""The scalar language, the graph, the program, and the recipes of weights."""

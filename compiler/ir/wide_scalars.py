@@ -1,4 +1,4 @@
-"""Functions of 64-bit numbers, which `kernels/wide.wgsl` computes, and their values on constants.
+"""Functions of 64-bit numbers, which `kernels/codegen/wide.wgsl` computes, and their values on constants.
 
 The scalar language has only words. So an operand is two uint32, low and high, and each function stands in it twice:
 `NAME_low` and `NAME_high` give the halves of its result.

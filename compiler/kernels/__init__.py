@@ -1,0 +1,1 @@
+"""The kernel families: WGSL templates with knobs and a cost."""

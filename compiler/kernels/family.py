@@ -12,7 +12,7 @@ from ..ir import expr
 from ..ir.evaluate import evaluate
 from ..ir.expr import Term
 from ..ir.program import Kernel
-from .target import Target
+from ..target import Target
 
 Knobs: TypeAlias = dict[str, int]
 

@@ -13,7 +13,7 @@ from ..ir.program import STORAGE_BITS, Attribute, Fault, Kernel, Launch, Paramet
 from ..ir.recipes import Recipe
 from ..ir.rewrite import nodes, rewrite
 from ..ir.turns import may_be_cut_short
-from ..kernels.target import DEFAULT
+from ..target import DEFAULT
 from .layout import weight_order
 from .tasks import index_of, replace_loads
 

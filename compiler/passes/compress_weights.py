@@ -10,10 +10,10 @@ from ..ir.expr import Term
 from ..ir.graph import Graph, Map, Node, Tensor
 from ..ir.indexing import Lambda
 from ..ir.program import Rounding
+from ..ir.recipe_ranges import value_range
 from ..ir.recipes import Recipe
 from ..options import ImportOptions
-from ..params import blocks
-from ..params.ranges import value_range
+from . import blocks
 from .editing import with_inputs
 
 # An operator -> the position of each operand that may be a weight, and the axis of it that is summed or read whole.

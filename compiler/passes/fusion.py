@@ -19,7 +19,7 @@ from ..ir.kinds import OUTPUT_AXES
 from ..ir.program import Allocate, Shape, Step, Storage, Write
 from ..ir.rewrite import nodes, rewrite
 from ..ir.turns import may_be_cut_short
-from ..kernels.target import DEFAULT
+from ..target import DEFAULT
 from .assembly import Assembler, word_storage
 from .epilogues import Epilogue, find_epilogues
 from .inlining import find_stored, is_unwieldy

@@ -10,7 +10,7 @@ from ..ir.expr import Expr, Term
 from ..ir.graph import Node, Tensor
 from ..ir.indexing import Lambda
 from ..ir.recipes import Recipe
-from ..kernels.target import DEFAULT
+from ..target import DEFAULT
 from .channel_scales import add_weight
 from .editing import Editor, only_map
 from .tasks import loads_in, replace_loads

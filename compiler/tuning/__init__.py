@@ -1,0 +1,1 @@
+"""The search for the fastest variant of each kernel on a device."""

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from ..kernels.registry import Candidate
-from .choices import choice_of
-from .database import Choice, Record
+from ..selection.choices import choice_of
+from ..selection.database import Choice, Record
+from ..selection.tasks import Task
 from .surrogate import Surrogate
-from .tasks import Task
 
 FINALISTS = 4
 FINALIST_MARGIN = 1.15

@@ -6,7 +6,7 @@ import struct
 from enum import IntEnum
 from pathlib import Path
 
-from .device import Call, Shader
+from ..devices.trial_device import Call, Shader
 
 FILL = Shader(Path(__file__).with_name("fill.wgsl").read_text("utf-8"), ("storage", "uniform"))
 _HELPER_WORKGROUPS = 512

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..devices.local_trials import LocalDevice
+from ..devices.trial_device import BindingType, Call, Job, Pass, Shader, TrialDevice
 from ..ir import expr
 from ..ir.evaluate import evaluate, specialize
 from ..ir.expr import Term
 from ..ir.recipes import Array
 from ..kernels.family import FIRST_FAULT, STATUS, Dispatch, Plan
-from .device import BindingType, Call, Job, Pass, Shader, TrialDevice
-from .local import LocalDevice
 
 POISON = 0x7FC0DEAD  # a NaN that no arithmetic makes, and an unlikely integer
 

@@ -13,6 +13,7 @@ import statistics
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 
+from ..devices.trial_device import Call, Job, Pass, TrialDevice
 from ..host.buffer_plan import Scratch
 from ..host.buffers import derived_key, plan_function
 from ..host.module import SUBMISSION_OPERATIONS
@@ -21,13 +22,12 @@ from ..ir.program import Function, Program
 from ..kernels import registry
 from ..kernels.family import STATUS, UNKNOWN_SIZE, Plan, Variant
 from ..kernels.registry import Candidate
-from ..kernels.target import Target
-from .choices import choice_of
-from .database import Choice
-from .device import Call, Job, Pass, TrialDevice
+from ..selection.choices import choice_of
+from ..selection.database import Choice
+from ..selection.tasks import Task, find_tasks, sized_launches
+from ..target import Target
 from .filling import fill, padded_bytes, pattern_for
 from .plans import bind_plan
-from .tasks import Task, find_tasks, sized_launches
 
 Lineup = Mapping[str, Candidate]  # by the task's key; any other task has its untuned choice
 

@@ -10,15 +10,15 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from ..devices.trial_device import JobFailedError, TrialDevice
 from ..kernels import registry
 from ..kernels.registry import Candidate
-from .choices import usable_records
+from ..selection.choices import usable_records
+from ..selection.database import VERSION, Record, Verdict, rank
+from ..selection.tasks import Task
 from .contest import FINALIST_MARGIN, Contest
-from .database import VERSION, Record, Verdict, rank
-from .device import JobFailedError, TrialDevice
 from .rehearsal import Rehearsal
 from .stopwatch import Stopwatch
-from .tasks import Task
 from .trials import NoReferenceError, Trial, Trials
 
 BURST = 6  # trials of one task in a row, which share its buffers and one fit of its surrogate

@@ -9,7 +9,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from .device import Call, Job, Outcome, Pass, Shader, TrialDevice
+from ..devices.trial_device import Call, Job, Outcome, Pass, Shader, TrialDevice
 
 MOST_REPEATS = 200
 # While the tuner waits for shaders, an H100 falls to a sixth of its clock. Its governor takes about a second to act.

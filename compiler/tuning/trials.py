@@ -11,15 +11,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from ..devices.trial_device import Call, DeviceResetError, Job, JobFailedError, Outcome, Pass, Shader, TrialDevice
 from ..ir.rewrite import nodes
 from ..kernels.family import STATUS
 from ..kernels.registry import Candidate
-from .device import Call, DeviceResetError, Job, JobFailedError, Outcome, Pass, Shader, TrialDevice
+from ..selection.tasks import Task, kernel_terms
 from .filling import FILL, Pattern, fill, helper_grid, padded_bytes, pattern_for
 from .plans import POISON, BoundPlan, bind_plan
 from .reference import choose_reference
 from .stopwatch import Stopwatch
-from .tasks import Task, kernel_terms
 
 TOLERANCE = 1e-3  # of the largest output; a single term left out of a sum of thousands is ten times as much
 CONFIRMING_ROUNDS = 3

@@ -12,7 +12,7 @@ from tests.support.commands import COMMAND
 from tests.support.samples import layers, save
 from webgpu_compile.cli.main import COMMANDS, main
 from webgpu_compile.cli.options import parse_shape
-from webgpu_compile.compiler.workspace import Workspace
+from webgpu_compile.compiler.stages.workspace import Workspace
 
 
 def parse(line):

@@ -4,8 +4,8 @@ import dataclasses
 
 import pytest
 
-from .cases import judge, node_cases
-from .report import MARKER, PAGE, recorded_refusals, tables
+from tests.conformance.cases import judge, node_cases
+from tests.conformance.report import MARKER, PAGE, recorded_refusals, tables
 
 SHARDS = 16  # onnx takes seconds to make its cases, so they are not made while pytest collects
 PROMISED = 1200

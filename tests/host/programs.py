@@ -1,8 +1,8 @@
 """Bundles built from programs that the tests write out step by step."""
 
-from webgpu_compile.compiler.host.build import build_bundle
+from webgpu_compile.compiler.bundle.build import build_bundle
 from webgpu_compile.compiler.ir.program import Function, Program
-from webgpu_compile.compiler.kernels.target import DEFAULT
+from webgpu_compile.compiler.target import DEFAULT
 
 
 def build_steps(folder, inputs, outputs, steps, *, states=(), kernels=(), variants=(), target=DEFAULT):

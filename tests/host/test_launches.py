@@ -9,7 +9,7 @@ from tests.host.programs import build_steps
 from webgpu_compile.compiler.ir import expr
 from webgpu_compile.compiler.ir.program import Allocate, Assign, Copy, Fault, Input, Kernel, Launch, Loop, Output, State
 from webgpu_compile.compiler.kernels.family import FIRST_FAULT, STATUS, Binding, Dispatch, Plan, Variant
-from webgpu_compile.compiler.kernels.target import DESKTOP
+from webgpu_compile.compiler.target import DESKTOP
 from webgpu_compile.runtime import InputError, load
 from webgpu_compile.runtime.adapters import choose_adapter
 from webgpu_compile.runtime.commands import Opcode, split_commands

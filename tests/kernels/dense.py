@@ -8,7 +8,7 @@ from webgpu_compile.compiler.ir.kinds import OUTPUT_AXES
 from webgpu_compile.compiler.ir.program import Kernel, Write
 from webgpu_compile.compiler.kernels import registry
 from webgpu_compile.compiler.kernels.family import Workload
-from webgpu_compile.compiler.kernels.target import DEFAULT
+from webgpu_compile.compiler.target import DEFAULT
 from webgpu_compile.compiler.tuning.plans import run_plan
 
 

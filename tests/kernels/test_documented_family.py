@@ -7,7 +7,8 @@ import jinja2
 
 from tests.kernels.test_rows import normal, reduce
 from webgpu_compile.compiler.ir import expr
-from webgpu_compile.compiler.kernels import family, registry, shader
+from webgpu_compile.compiler.kernels import family, registry
+from webgpu_compile.compiler.kernels.codegen import shader
 
 
 def test_the_example_sums_rows(monkeypatch):

@@ -9,14 +9,14 @@ import numpy as np
 import pytest
 
 from tests.kernels.products import Conv, Matmul
+from webgpu_compile.compiler.devices.local_trials import LocalDevice
 from webgpu_compile.compiler.ir import expr
 from webgpu_compile.compiler.ir.evaluate import evaluate
 from webgpu_compile.compiler.kernels import registry
 from webgpu_compile.compiler.kernels.family import Workload
 from webgpu_compile.compiler.kernels.matmul.search import knobs_of
 from webgpu_compile.compiler.kernels.matmul.tiling import Tiling
-from webgpu_compile.compiler.kernels.target import DEFAULT, DESKTOP, Target
-from webgpu_compile.compiler.tuning.local import LocalDevice
+from webgpu_compile.compiler.target import DEFAULT, DESKTOP, Target
 from webgpu_compile.compiler.tuning.plans import run_plan
 
 B, M, N, K = map(expr.symbol, "BMNK")

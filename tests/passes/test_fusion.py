@@ -7,7 +7,7 @@ from tests.support import assert_matches_reference, model_from_text, random_arra
 from webgpu_compile.compiler import frontend, passes
 from webgpu_compile.compiler.ir.program import Launch, walk
 from webgpu_compile.compiler.options import ImportOptions
-from webgpu_compile.compiler.params.sources import open_model
+from webgpu_compile.compiler.sources.skeleton import open_model
 
 LOWEST = np.float32(-3.4028235e38)
 HEADS = "q = Transpose<perm=[0,2,1,3]>(q4) k = Transpose<perm=[0,2,3,1]>(k4) v = Transpose<perm=[0,2,1,3]>(v4)"

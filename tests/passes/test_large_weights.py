@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from tests.support import assert_matches_reference, compiled, model_from_text, random_array
-from webgpu_compile.compiler.kernels.target import DEFAULT, Target
 from webgpu_compile.compiler.passes import assembly
+from webgpu_compile.compiler.target import DEFAULT, Target
 
 LIMIT = 32768
 TIED = "(int64[n] ids) => (y) { e = Gather(table, ids) t = Transpose(table) p = MatMul(e, t) y = Add(p, bias) }"

@@ -7,8 +7,8 @@ import random
 import pytest
 
 from tests.support import assert_close, model_from_text, random_array
-from tests.web import bundles
-from tests.web.hosts import JavaScriptError
+from tests.support.web import bundles
+from tests.support.web.hosts import JavaScriptError
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "150"))
 VALUES = [None, 0, 1, 3, -1, 4096, 2**31, 2**53, 0.5, "", "uniform", "__proto__", "../x", "\ud800", [], [0], {}, True]

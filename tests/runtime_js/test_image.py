@@ -9,8 +9,8 @@ import pytest
 from PIL import Image
 
 from tests.support.pictures import grey_profile, png, rgb_profile, table, table_profile
-from tests.web.hosts import JavaScriptError
-from webgpu_compile.compiler.pictures import PictureOptions, read_picture
+from tests.support.web.hosts import JavaScriptError
+from webgpu_compile.compiler.tools.tensors.pictures import PictureOptions, read_picture
 
 PACKAGE = Path(__file__).parents[2] / "runtime_js"
 RGBA = np.random.default_rng(0).integers(0, 256, (30, 50, 4), "uint8")

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 from tests.support import assert_close, model_from_text, random_array
-from tests.web import bundles
-from tests.web.hosts import JavaScriptError, PageHost
+from tests.support.web import bundles
+from tests.support.web.hosts import JavaScriptError, PageHost
 
 IDS = np.array([0, 5000, 9999])
 SHARD = "params_shard_1.bin"

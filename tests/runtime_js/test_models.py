@@ -10,7 +10,7 @@ import pytest
 from huggingface_hub import hf_hub_download
 
 from tests.support import random_array, reference_outputs
-from tests.web import bundles
+from tests.support.web import bundles
 
 ROOT = Path(__file__).parents[2]
 

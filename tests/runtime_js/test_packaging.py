@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 from tests.cli.test_docs import blocks
-from tests.web import bundles
-from tests.web.hosts import deno_binary, node_environment
+from tests.support.web import bundles
+from tests.support.web.hosts import deno_binary, node_environment
 
 ROOT = Path(__file__).parents[2]
 TOOLS = ROOT / "node_modules/.bin"

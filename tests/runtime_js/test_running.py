@@ -5,9 +5,9 @@ import pytest
 
 from tests.host.programs import build_steps
 from tests.support import assert_close, model_from_text, random_array
-from tests.web import bundles
-from tests.web.bundles import V, W
-from tests.web.hosts import HERE, JavaScriptError
+from tests.support.web import bundles
+from tests.support.web.bundles import V, W
+from tests.support.web.hosts import HERE, JavaScriptError
 from webgpu_compile.compiler.host import module
 from webgpu_compile.compiler.ir.program import Allocate, Copy, Input, Kernel, Launch, Output
 from webgpu_compile.compiler.kernels.family import Binding, Dispatch, Plan, Variant

@@ -9,7 +9,7 @@ import pytest
 
 from tests.host.programs import build_steps
 from tests.support import assert_close, model_from_text, random_array, reference_outputs
-from tests.web import bundles
+from tests.support.web import bundles
 from webgpu_compile.compiler.ir import expr
 from webgpu_compile.compiler.ir.program import Allocate, Assign, Copy, Input, Loop, Output
 from webgpu_compile.runtime import BundleError, DeviceError, InputError

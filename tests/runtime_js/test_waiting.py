@@ -7,9 +7,9 @@ import pytest
 
 from tests.runtime_js.test_running import X, with_model
 from tests.support import assert_close, model_from_text
-from tests.web import bundles
-from tests.web.bundles import W
-from webgpu_compile.compiler.browser.runtime_files import runtime_sources
+from tests.support.web import bundles
+from tests.support.web.bundles import W
+from webgpu_compile.compiler.bundle.runtime_files import runtime_sources
 
 # A clock and a device of the test's own: a question takes 0.1 ms, and the work takes `ms`.
 SIMULATION = """async (source, agent, { ms, software, hidden, runs, together }) => {

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.web.hosts import JavaScriptError
-from webgpu_compile.compiler.browser.runtime_files import runtime_sources
+from tests.support.web.hosts import JavaScriptError
+from webgpu_compile.compiler.bundle.runtime_files import runtime_sources
 from webgpu_compile.runtime import InputError, load
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "version1"

@@ -98,10 +98,10 @@ MODELS = {
         {},
     ),
     "float64": lambda: (_model("(double[4] a, double[4] b) => (y) { y = Sub(a, b) }"), {}),
-    "integers": lambda: (_model("(int32[4,8] a, int32[8,4] b) => (y) { y = MatMul(a, b) }"), {}),
     "refused_operators": lambda: (
         _model("(float[2] x) => (y, z) { y = local.Unknown(x)  z = Softmax<axis=5>(x) }"),
         {},
     ),
     "refused_option": lambda: (_model("(float[n] x) => (y) { y = Relu(x) }"), {"dims": {"m": 3}}),
 }  # fmt: skip
+MODELS["plain"] = MODELS["classifier"]

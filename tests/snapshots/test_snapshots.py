@@ -10,7 +10,7 @@ import pytest
 from tests.snapshots.models import MODELS
 from webgpu_compile.compiler import compile_model
 from webgpu_compile.compiler.kernels import registry
-from webgpu_compile.compiler.sample_sizes import SizeFinder
+from webgpu_compile.compiler.tools.tensors.sample_sizes import SizeFinder
 from webgpu_compile.runtime import Error
 from webgpu_compile.runtime.bundle import read_description
 from webgpu_compile.runtime.commands import Opcode, split_commands
@@ -48,7 +48,10 @@ def _listing(heading, commands):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_the_output_is_the_snapshot(name, tmp_path):
+def test_the_output_is_the_snapshot(name, tmp_path, monkeypatch):
+    if name == "plain":  # the kernels that the tuner compares with, which no rule chooses
+        families = {each: registry.families()[each] for each in ("map", "plain")}
+        monkeypatch.setattr(registry, "families", lambda: families)
     found, folder = snapshot(name, tmp_path), EXPECTED / name
     if os.environ.get("REFRESH_SNAPSHOTS"):
         shutil.rmtree(folder, ignore_errors=True)

@@ -11,10 +11,10 @@ import pytest
 
 from tests.support import model_from_text, random_array, run_cli
 from tests.support.samples import layers, save
-from webgpu_compile.compiler import depfiles
-from webgpu_compile.compiler.kernels.target import DESKTOP, read_target
-from webgpu_compile.compiler.params.param_files import param_files
-from webgpu_compile.compiler.tuning.database import open_database, read_database
+from webgpu_compile.compiler.selection.database import open_database, read_database
+from webgpu_compile.compiler.sources.param_files import param_files
+from webgpu_compile.compiler.stages import depfiles
+from webgpu_compile.compiler.target import DESKTOP, read_target
 from webgpu_compile.runtime import load
 
 CHAIN = ["import", "model.onnx", "build", "export-params"]

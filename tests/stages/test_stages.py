@@ -12,7 +12,7 @@ from tests.support import model_from_text, random_array, run_cli, run_process
 from tests.support.commands import COMMAND
 from tests.support.samples import layers, layers_answer, read_folder, save
 from webgpu_compile.compiler import compile_model
-from webgpu_compile.compiler.workspace import Workspace
+from webgpu_compile.compiler.stages.workspace import Workspace
 from webgpu_compile.runtime import load
 from webgpu_compile.runtime.errors import InputError
 

@@ -8,9 +8,8 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from webgpu_compile.compiler.checking.exact_products import with_exact_products
-
-from .models import random_inputs
+from tests.support.models import random_inputs
+from webgpu_compile.compiler.tools.checking.exact_products import with_exact_products
 
 
 @contextlib.contextmanager

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from .models import model_from_text, random_array
+from tests.support.models import model_from_text, random_array
 
 LAYERS = """(float[batch,32] x) => (y) {
     [first] a = MatMul(x, w1)

@@ -6,14 +6,14 @@ from operator import add
 import pytest
 
 from tests.tuning.toys import Flawed, ScriptedDevice, Tiled, doubling_program
+from webgpu_compile.compiler.devices.trial_device import DeviceResetError, Job
 from webgpu_compile.compiler.ir import expr
-from webgpu_compile.compiler.kernels.target import DEFAULT, DESKTOP
+from webgpu_compile.compiler.selection.database import read_database
+from webgpu_compile.compiler.selection.variants import select_variants
+from webgpu_compile.compiler.stages.tune import tune
+from webgpu_compile.compiler.target import DEFAULT, DESKTOP
 from webgpu_compile.compiler.tuning import stopwatch
-from webgpu_compile.compiler.tuning.database import read_database
-from webgpu_compile.compiler.tuning.device import DeviceResetError, Job
 from webgpu_compile.compiler.tuning.search import Budget
-from webgpu_compile.compiler.tuning.selection import select_variants
-from webgpu_compile.compiler.tuning.stage import tune
 from webgpu_compile.runtime.errors import DeviceError, InputError
 
 BEST = {"tile": 4, "depth": 6, "subgroups": 1}

@@ -3,12 +3,12 @@
 import dataclasses
 import re
 
+from webgpu_compile.compiler.devices.local_trials import LocalDevice
 from webgpu_compile.compiler.ir import expr
 from webgpu_compile.compiler.ir.indexing import Lambda
 from webgpu_compile.compiler.ir.program import Allocate, Function, Input, Kernel, Launch, Output, Program, Write
 from webgpu_compile.compiler.kernels.family import Binding, Dispatch, Family, Plan
-from webgpu_compile.compiler.tuning.database import Record
-from webgpu_compile.compiler.tuning.local import LocalDevice
+from webgpu_compile.compiler.selection.database import Record
 
 FLAWS = {
     0: "out[i] = 2.0 * x[i];",

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from ...ir import expr, recipes
 from ...ir.expr import Term
 from ...ir.indexing import Lambda, broadcast_index, unflatten
-from ...params.ranges import value_range
+from ...ir.recipe_ranges import value_range
 from ..builder import Builder
 from ..registry import converts
 from ..value import Value

@@ -12,14 +12,14 @@ from tvm import relax, tirx
 
 from webgpu_compile.runtime.errors import ModelError
 
+from ...files.text import read_text
 from ...ir import expr
 from ...ir.expr import Term
 from ...ir.graph import Graph, Map
 from ...ir.recipes import Recipe
-from ...kernels.target import Target
 from ...options import ImportOptions
-from ...params.sources import Sources, open_params, store_array
-from ...text_files import read_text
+from ...sources.skeleton import Sources, open_params, store_array
+from ...target import Target
 from ..branches import branch, likeliest
 from ..builder import Builder
 from ..importer import build_graph

@@ -11,7 +11,7 @@ from tvm import tirx
 
 from webgpu_compile.runtime.errors import ModelError
 
-from ...kernels.target import Target
+from ...target import Target
 
 
 def check_schedule(name: str, function: tirx.PrimFunc, target: Target) -> None:

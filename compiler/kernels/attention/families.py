@@ -10,9 +10,9 @@ from typing import Any, ClassVar
 
 from ...ir import expr
 from ...ir.kinds import MASKED
+from ..codegen.shader import render
 from ..family import Family, Knobs, Plan, Workload
 from ..registry import registered
-from ..shader import render
 
 _SPLITS = (1, 2, 4, 8, 16)
 _UNROLLED = 128  # multiplications in a loop's body; with all unrolled, NVIDIA's driver compiles for half a second

@@ -12,11 +12,11 @@ from ...ir.expr import Term
 from ...ir.indexing import Lambda
 from ...ir.kinds import integers
 from ...ir.program import Kernel
+from ..codegen.shader import render
 from ..family import Family, Knobs, Plan, Workload
 from ..matmul.cost import PROCESSORS
 from ..matmul.product import rewritten
 from ..registry import registered
-from ..shader import render
 
 _MOST_UNROLLED_LOADS = 100
 _WIDEST_WINDOW = 64

@@ -17,14 +17,14 @@ from ...ir.indexing import axes_over, coordinates
 from ...ir.kinds import integers
 from ...ir.program import Kernel, Storage, Write
 from ...ir.rewrite import substitute
+from ...target import Target
+from ..codegen.hooks import is_constant
+from ..codegen.shader import needs_watching, render
 from ..family import Binding, Dispatch, Family, Knobs, Plan, Workload
-from ..hooks import is_constant
 from ..matmul import search
 from ..matmul.product import Problem, Product, matmul_kernel
 from ..matmul.tiling import Tiling, plan_product
 from ..registry import registered
-from ..shader import needs_watching, render
-from ..target import Target
 from .pieces import in_pieces
 from .transforms import combination, transforms
 

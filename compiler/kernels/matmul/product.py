@@ -13,8 +13,8 @@ from ...ir.indexing import Lambda, axes_over, coordinates, unflatten
 from ...ir.kinds import integers
 from ...ir.program import STORAGE_BITS, Kernel, Write
 from ...ir.rewrite import substitute
+from ..codegen.hooks import is_contiguous, is_vectorized
 from ..family import Workload
-from ..hooks import is_contiguous, is_vectorized
 
 _REMEMBERED_KERNELS = 256
 

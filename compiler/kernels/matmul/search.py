@@ -9,8 +9,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from ...target import Target
 from ..family import Knobs
-from ..target import Target
 from . import cost
 from .product import Problem
 from .tiling import Tiling

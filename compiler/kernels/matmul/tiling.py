@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from ...ir import expr
 from ...ir.expr import Term
+from ...target import DEFAULT, Target
+from ..codegen.shader import render
 from ..family import Plan
-from ..shader import render
-from ..target import DEFAULT, Target
 from .product import Product, in_runs
 
 VECTOR_BYTES = 16

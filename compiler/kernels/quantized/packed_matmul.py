@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import ClassVar
 
 from ...ir import expr
+from ..codegen.shader import render
 from ..family import Family, Knobs, Plan, Workload
 from ..registry import registered
-from ..shader import render
 
 
 def _threads(knobs: Knobs) -> int:

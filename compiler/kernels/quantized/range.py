@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import ClassVar
 
 from ...ir import expr
+from ..codegen.shader import render
 from ..family import Family, Knobs, Plan, Workload
 from ..registry import registered
-from ..shader import render
 
 _THREADS = 256  # a power of four, for the template's tree
 

@@ -9,10 +9,10 @@ from typing import Any, ClassVar
 from ...ir import expr
 from ...ir.expr import Term
 from ...ir.program import Kernel
+from ..codegen.hooks import is_contiguous
+from ..codegen.shader import render
 from ..family import Dispatch, Family, Knobs, Plan, Workload
-from ..hooks import is_contiguous
 from ..registry import registered
-from ..shader import render
 from .teams import join
 
 

@@ -8,12 +8,12 @@ from typing import Any, ClassVar
 
 from ...ir import expr
 from ...ir.program import Kernel
+from ..codegen.hooks import is_contiguous
+from ..codegen.printer import COMBINING_OPS, identity
+from ..codegen.shader import render
+from ..codegen.spelling import TYPES, literal, spell
 from ..family import Family, Knobs, Plan, Workload
-from ..hooks import is_contiguous
-from ..printer import COMBINING_OPS, identity
 from ..registry import registered
-from ..shader import render
-from ..spelling import TYPES, literal, spell
 
 _MOST_HELD = 8  # vectors that a thread keeps in registers
 _RESIDENT_THREADS = 150_000  # on a large GPU

@@ -12,10 +12,10 @@ import math
 from ...ir import expr
 from ...ir.bounds import interval
 from ...ir.expr import Term
+from ..codegen.shader import render
+from ..codegen.spelling import TYPES, literal
 from ..family import Family, Knobs, Plan, Workload
 from ..registry import registered
-from ..shader import render
-from ..spelling import TYPES, literal
 
 THREADS = 256
 PER_THREAD = 8

@@ -7,11 +7,11 @@ The kind `scatter` starts out(i) as base(i), and then joins each update(j) into 
 from __future__ import annotations
 
 from ...ir import expr
+from ..codegen.printer import COMBINING_OPS
+from ..codegen.shader import render
+from ..codegen.spelling import TYPES, spell
 from ..family import Family, Knobs, Plan, Workload
-from ..printer import COMBINING_OPS
 from ..registry import registered
-from ..shader import render
-from ..spelling import TYPES, spell
 
 THREADS = 256
 _INTEGER_ATOMICS = {"sum": "atomicAdd", "max": "atomicMax", "min": "atomicMin"}

@@ -9,9 +9,9 @@ from __future__ import annotations
 
 from ...ir import expr
 from ...ir.bounds import interval
+from ..codegen.shader import render
 from ..family import Family, Knobs, Plan, Workload
 from ..registry import registered
-from ..shader import render
 from .scan import power_of_two_for
 
 THREADS = 256

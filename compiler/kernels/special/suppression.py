@@ -8,9 +8,9 @@ before it overlaps, until the slots are full, and then -1. It has no epilogue. I
 from __future__ import annotations
 
 from ...ir import expr
+from ..codegen.shader import render
 from ..family import Family, Knobs, Plan, Workload
 from ..registry import registered
-from ..shader import render
 
 THREADS = 256
 UNROLLED = 16  # lavapipe ends a thread's loops after 65,535 turns in all, so each turn does several comparisons

@@ -1,1 +1,0 @@
-"""Everything that puts a bundle in a browser: the runtime's copy, `serve`, and a browser as the device."""

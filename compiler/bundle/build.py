@@ -1,0 +1,175 @@
+"""`build`: write a program's host program, shaders, runtime and model.json."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+import wasmtime
+
+from webgpu_compile.runtime import bundle
+from webgpu_compile.runtime.bundle import Description
+from webgpu_compile.runtime.errors import BundleError
+
+from ..host.arguments import size_text
+from ..host.buffers import BufferTable, Variants
+from ..host.launches import Launcher
+from ..host.module import SIGNATURE, Module
+from ..host.shaders import ShaderTable, is_our_shader
+from ..host.steps import StepCompiler
+from ..ir import polynomial
+from ..ir.evaluate import evaluate
+from ..ir.expr import Expr, Term
+from ..ir.namesakes import as_stated
+from ..ir.program import Function, Input, Output, Program
+from ..ir.rewrite import symbols
+from ..kernels.family import UNKNOWN_SIZE, Workload
+from ..kernels.registry import families_for
+from ..target import Target
+from .limits import declared_limits
+from .publish import publish
+from .runtime_files import linked_runtime, runtime_files, runtime_sources
+from .sharing import share_shaders
+
+_WASM_FILE = "model.wasm"
+
+
+def build_bundle(
+    program: Program, variants: Variants, folder: Path, *, target: Target, weights_digest: str
+) -> Description:
+    """Write all of the bundle but its weights, in place of an earlier build."""
+    variants = share_shaders(variants)
+    module = Module()
+    buffers = BufferTable(program, variants)
+    launcher = Launcher(module, program.kernels, variants)
+    entries = [(module.block(), module.block()) for _ in program.functions]  # support.wat finds them by number
+    for (name, function), (prepare, start) in zip(program.functions.items(), entries, strict=True):
+        launcher.begin_function(buffers.functions[name], prepare)
+        StepCompiler(module, launcher, buffers.functions[name]).compile(function, start)
+        prepare.complete()
+    wasm = bytes(wasmtime.wat2wasm(module.text(traits=len(launcher.traits), sized_buffers=buffers.sized)))
+
+    limits, unbounded = declared_limits(program, variants, target.limits)
+    description = Description(
+        format=bundle.FORMAT,
+        version=bundle.VERSION,
+        wasm=bundle.File(_WASM_FILE, hashlib.sha256(wasm).hexdigest()),
+        weights_digest=weights_digest,
+        limits=limits,
+        unbounded=unbounded,
+        features=tuple(sorted({feature for each in variants for feature in each[-1].plan.features})),
+        traits=tuple(launcher.traits),
+        uniform_bytes=module.uniform_bytes,
+        kernels=tuple(_describe_kernels(program, variants, target, launcher.shaders)),
+        shaders=tuple(launcher.shaders.entries),
+        buffers=tuple(buffers.entries),
+        faults=tuple(bundle.Fault(fault.where, fault.cause, fault.remedy) for fault in module.faults),
+        functions=tuple(
+            _describe_function(name, function, buffers.functions[name].lasting)
+            for name, function in program.functions.items()
+        ),
+        launches=tuple(launcher.launches),
+    )
+    runtime = runtime_files(json.loads(msgspec.json.encode(description)))
+    description = msgspec.structs.replace(description, files=tuple(runtime))
+    text = msgspec.json.format(msgspec.json.encode(description), indent=1) + b"\n"
+    files = {_WASM_FILE: wasm, **launcher.shaders.files, **runtime, bundle.DESCRIPTION_FILE: text}
+    publish(folder, files.items(), _earlier_files(folder))
+    return description
+
+
+def _describe_function(name: str, function: Function, buffers: tuple[int, ...]) -> bundle.Function:
+    def shape(item: Input | Output) -> list[Term]:
+        return [as_stated(size, but=function.typical) for size in item.shape]
+
+    def tensor(item: Input | Output) -> dict[str, object]:
+        return {"name": item.name, "dtype": item.dtype, "shape": tuple(map(_axis, shape(item))), "wide": item.is_wide}
+
+    inputs = [
+        tensor(item)
+        | {"values": len(item.values), "indexLimit": item.index_limit, "isSeed": item.is_seed}
+        | {"likelyValue": _weighted_sum(item.likely_value, function)}
+        for item in function.inputs
+    ]
+    dimensions = [
+        bundle.Dimension(
+            symbol.name,
+            symbol.value[1] or 0,
+            symbol.value[2],
+            evaluate(symbol, function.typical, UNKNOWN_SIZE),
+            _weighted_sum(function.likely_sizes.get(symbol.name), function),
+        )
+        for symbol in symbols(*(size for item in function.inputs for size in shape(item)))
+    ]
+    return bundle.Function(
+        name,
+        msgspec.convert(inputs, tuple[bundle.Input, ...]),
+        msgspec.convert([tensor(item) for item in function.outputs], tuple[bundle.Tensor, ...]),
+        tuple(dimensions),
+        tuple(state.name for state in function.states),
+        buffers,
+    )
+
+
+def _weighted_sum(value: Term | None, function: Function) -> dict[str, int] | None:
+    """Each dimension's factor, and the constant under the empty name. None unless `value` is such a sum."""
+    terms = {} if value is None else polynomial.terms(as_stated(value, but=function.typical))
+    if value is None or any(len(atoms) > 1 or (atoms and atoms[0].op != "symbol") for atoms in terms):
+        return None
+    return {atoms[0].name if atoms else "": factor for atoms, factor in terms.items()}
+
+
+def _axis(size: Term) -> int | str:
+    return size_text(size) if isinstance(size, Expr) else size
+
+
+def _describe_kernels(
+    program: Program, variants: Variants, target: Target, shaders: ShaderTable
+) -> Iterator[bundle.Kernel]:
+    sizes = {name: size for function in program.functions.values() for name, size in function.typical.items()}
+    for kernel, choices in zip(program.kernels, variants, strict=True):
+        work = Workload(kernel, target, sizes)
+        declined = [f"{family.name}: {why}" for family in families_for(kernel.kind) if (why := family.declines(work))]
+        described = []
+        for variant in choices:
+            numbers = [
+                shaders.number(each, variant.plan.features) for each in (*variant.plan.setup, *variant.plan.dispatches)
+            ]
+            described.append(bundle.Variant(variant.family, dict(variant.knobs), variant.tuned, tuple(numbers)))
+        yield bundle.Kernel(kernel.kind, tuple(described), tuple(declined))
+
+
+def _earlier_files(folder: Path) -> set[str]:
+    """What an earlier build wrote here. If its model.json is damaged or gone, the other files show it by content."""
+    with contextlib.suppress(BundleError):
+        paths = bundle.read_description(folder).paths
+        return {path for path in paths if path.startswith(("shaders/", "runtime/"))} | {
+            _WASM_FILE,
+            bundle.DESCRIPTION_FILE,
+        }
+    found = {
+        f"shaders/{path.name}" for path in folder.glob("shaders/*.wgsl") if is_our_shader(path.name, _content(path))
+    }
+    if found or SIGNATURE in _content(folder / _WASM_FILE):
+        found |= {_WASM_FILE, *(f"runtime/{name}" for name in runtime_sources() | linked_runtime())}
+        if not _is_another_tools(_content(folder / bundle.DESCRIPTION_FILE)):
+            found.add(bundle.DESCRIPTION_FILE)
+    return found
+
+
+def _is_another_tools(text: bytes) -> bool:
+    try:
+        return msgspec.json.decode(text, type=bundle.Stamp).format != bundle.FORMAT
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return False
+
+
+def _content(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError:
+        return b""

@@ -1,0 +1,88 @@
+"""The device limits that a bundle declares: WebGPU's defaults, raised only as far as its kernels and tensors need."""
+
+from __future__ import annotations
+
+import logging
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping
+
+from webgpu_compile.runtime.bundle import DEFAULT_LIMITS, LARGEST_BUFFER_BYTES
+
+from ..host.buffers import Variants
+from ..ir import expr
+from ..ir.bounds import interval
+from ..ir.expr import Term
+from ..ir.parameter_sizes import parameter_bytes
+from ..ir.program import Allocate, Launch, Program, walk, word_shape
+from ..kernels.family import Dispatch
+
+log = logging.getLogger(__name__)
+
+_BUFFER_LIMITS = ("maxBufferSize", "maxStorageBufferBindingSize")
+_WORKGROUP_SIZE = re.compile(r"@workgroup_size\(([^)]*)\)")
+_WORKGROUP_VARIABLE = re.compile(r"var<workgroup>\s*\w+\s*:\s*([^;]+);")
+_ARRAY = re.compile(r"array<(.+),(\d+)u?>")
+_VECTOR = re.compile(r"(?:vec([234])<[fiu]32>|[fiu]32|atomic<[iu]32>)")
+
+
+def declared_limits(program: Program, variants: Variants, target: Mapping[str, int]) -> tuple[dict[str, int], bool]:
+    """The limits that every run needs, and whether some run may need larger buffers.
+
+    A size's upper bound is never demanded, since it may be far above any real input.
+    """
+    limits = dict(DEFAULT_LIMITS)
+    plans = [variant.plan for each in variants for variant in each]
+    for dispatch in (dispatch for plan in plans for dispatch in (*plan.setup, *plan.dispatches)):
+        for name, value in _shader_needs(dispatch):
+            limits[name] = max(limits[name], target.get(name, 0) if value is None else value)
+
+    largest, most = max(map(parameter_bytes, program.parameters.values()), default=0), 0.0
+    for words, is_certain in _tensor_sizes(program, variants):
+        low, high = (4 * bound for bound in interval(words))
+        most = max(most, high)
+        if is_certain:
+            largest = max(largest, int(min(max(low, 0), LARGEST_BUFFER_BYTES)))
+    largest += -largest % 16
+    if largest > max(target.get("maxStorageBufferBindingSize", 0), limits["maxStorageBufferBindingSize"]):
+        log.warning(
+            "a tensor takes %d MiB, so the bundle needs a maxStorageBufferBindingSize above the target's; "
+            "devices that lack it will refuse the bundle",
+            math.ceil(largest / 2**20),
+        )
+    limits |= {name: max(limits[name], largest) for name in _BUFFER_LIMITS}
+    return limits, most > limits["maxStorageBufferBindingSize"]
+
+
+def _tensor_sizes(program: Program, variants: Variants) -> Iterator[tuple[Term, bool]]:
+    """Each buffer's words, and whether every device needs it at every size."""
+    for function in program.functions.values():
+        yield from ((expr.product(word_shape(item)), True) for item in function.inputs)
+        for step in walk(function.steps):
+            if isinstance(step, Allocate):
+                yield step.words, True
+            elif isinstance(step, Launch):
+                for variant in variants[step.kernel]:
+                    sizes: Iterable[Term] = (*variant.plan.scratch.values(), *variant.plan.derived.values())
+                    yield from ((words, len(variants[step.kernel]) == 1) for words in sizes)
+
+
+def _shader_needs(dispatch: Dispatch) -> Iterator[tuple[str, int | None]]:
+    """None stands for a need that is not spelled in plain numbers. The target's limit then serves."""
+    yield "maxStorageBuffersPerShaderStage", len(dispatch.bindings)
+    match = _WORKGROUP_SIZE.search(dispatch.source)
+    sides = [side.strip().rstrip("u") for side in (match[1] if match else "?").split(",")]
+    is_plain = all(map(str.isdigit, sides))
+    yield "maxComputeInvocationsPerWorkgroup", math.prod(map(int, sides)) if is_plain else None
+    for axis, side in zip("XYZ", sides, strict=False):
+        yield f"maxComputeWorkgroupSize{axis}", int(side) if is_plain else None
+    sizes = [_type_bytes("".join(name.split())) for name in _WORKGROUP_VARIABLE.findall(dispatch.source)]
+    yield "maxComputeWorkgroupStorageSize", sum(size + -size % 16 for size in sizes) if all(sizes) else None
+
+
+def _type_bytes(name: str) -> int:
+    """0 for a type that it cannot read."""
+    if array := _ARRAY.fullmatch(name):
+        return _type_bytes(array[1]) * int(array[2])
+    vector = _VECTOR.fullmatch(name)
+    return {None: 4, "2": 8, "3": 16, "4": 16}[vector[1]] if vector else 0

@@ -1,0 +1,1 @@
+"""Where a bundle or a trial runs: a local adapter or a browser."""

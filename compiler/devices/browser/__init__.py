@@ -1,0 +1,1 @@
+"""A browser as the device, and the local server that it and `serve` use."""

@@ -1,0 +1,112 @@
+// The page behind --device browser: it does what session.py asks, on this browser's WebGPU.
+import { load } from "../../../../runtime_js/index.js";
+import { Bench } from "./bench.js";
+import { byId, element, formatBytes, formatTime, isSoftware, showAdapter, showProgress, showStatus } from "./dom.js";
+import { packTensors, unpackTensors } from "./tensors.js";
+import { Trials, limitsOf, requestAdapter } from "./trials.js";
+import { pack, unpack } from "./wire.js";
+/** @import { Model, RunOptions, Tensor } from "../../../../runtime_js/index.js" */
+/** @import { Packed } from "./tensors.js" */
+
+/** @typedef {{ model: string, inputs: Packed[], options: RunOptions<string, string, false> }} Request */
+
+const LOG_LINES = 500;
+/** @type {Record<string, Model>} */
+const models = {};
+const bench = new Bench();
+const trials = new Trials();
+let jobs = 0;
+let finished = false;
+
+/** @param {string} text */
+function log(text) {
+  const list = byId("log");
+  list.append(element("li", {}, element("time", {}, new Date().toLocaleTimeString("en-GB")), text));
+  if (list.childElementCount > LOG_LINES) list.firstElementChild?.remove();
+  list.scrollTop = list.scrollHeight;
+}
+
+/** @type {Record<string, (request: any) => unknown>} */
+const METHODS = {
+  log: ({ text }) => log(text),
+  progress: ({ done, total }) => showProgress(done, total),
+  async load({ model }) {
+    showStatus("Loading the model", "busy");
+    const start = performance.now();
+    let bytes = 0;
+    models[model] = await load(model, {
+      cache: false,
+      onProgress: ({ fraction, total }) => ((bytes = total), showProgress(fraction, 1)),
+    });
+    log(`loaded ${formatBytes(bytes)} of weights in ${formatTime(performance.now() - start)}`);
+  },
+  /** @param {Request} request */
+  async run(request) {
+    showStatus("Running", "busy");
+    const start = performance.now();
+    /** @type {Record<string, Tensor>} */
+    const outputs = await models[request.model].run(unpackTensors(request.inputs), request.options);
+    log(`ran in ${formatTime(performance.now() - start)}`);
+    return packTensors(outputs);
+  },
+  bench: ({ action, request }) => Reflect.get(bench, action).call(bench, request),
+  reset: ({ model, name }) => models[model].reset(name),
+  dispose: ({ model }) => models[model].dispose(),
+  prepare: ({ shaders }) => trials.prepare(shaders),
+  forget: ({ numbers }) => trials.forget(numbers),
+  execute(job) {
+    showStatus(`Tuning: measurement ${++jobs}`, "busy");
+    return trials.execute(job);
+  },
+  finish() {
+    finished = true;
+    showProgress(1, 1);
+    showStatus("Finished. You can close this tab.", "ready");
+  },
+};
+
+async function describeAdapter() {
+  const adapter = await requestAdapter();
+  const { vendor, architecture, description } = adapter.info;
+  const [features, limits] = [[...adapter.features].sort(), limitsOf(adapter)];
+  showAdapter(adapter.info);
+  byId("facts").append(
+    ...Object.entries({ features: features.join(", "), ...limits }).flatMap(([name, value]) => [
+      element("dt", {}, name),
+      element("dd", {}, typeof value === "string" ? value : Number(value).toLocaleString("en")),
+    ]),
+  );
+  showStatus("Connected", "busy");
+  return { vendor, architecture, description, is_software: isSoftware(adapter.info), features, limits };
+}
+
+/** @param {number | undefined} id Absent where no answer is wanted. @param {() => unknown} work */
+async function answer(id, work) {
+  let reply;
+  try {
+    reply = { id, value: await work() };
+  } catch (caught) {
+    const { name = "Error", message = `${caught}`, where, reason = message, remedy } = /** @type {any} */ (caught);
+    log(`error: ${message}`);
+    reply = { id, error: { name, where, reason, remedy } };
+  }
+  if (id !== undefined) socket.send(pack(reply));
+}
+
+/** @type {WebSocket} */
+const socket = new WebSocket(new URL("socket", location.href.replace(/^http/, "ws")));
+socket.binaryType = "arraybuffer";
+let queue = Promise.resolve();
+socket.onopen = () => (queue = answer(0, describeAdapter));
+socket.onmessage = ({ data }) => {
+  const request = unpack(data);
+  queue = queue.then(() => answer(request.id, () => METHODS[request.method](request.arguments)));
+};
+socket.onclose = async () => {
+  await queue;
+  if (!finished) showStatus("The command has ended, or another tab is doing its work.", "failed");
+  // Nobody else would close it, if the command was killed.
+  if (location.hash === "#headless") close();
+};
+// A phone that sleeps drops the connection.
+navigator.wakeLock?.request().catch(() => {});

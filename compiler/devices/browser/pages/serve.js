@@ -1,0 +1,207 @@
+// The page of `serve`: any bundle's signature, and a run on seeded inputs or on a picture.
+import { benchmark } from "../../../../runtime_js/benchmark.js";
+import { messageOf } from "../../../../runtime_js/errors.js";
+import { bindCanvas, imageToTensor } from "../../../../runtime_js/image.js";
+import { load } from "../../../../runtime_js/index.js";
+import { byId, element, formatBytes, formatTime, showAdapter, showProgress, showStatus } from "./dom.js";
+import { openSizes, pictureLayout, randomInput, typedInput } from "./serve-inputs.js";
+import { describeValues, tensorCard } from "./serve-outputs.js";
+/** @import { GpuTensor, InputTensor, Model, Signature, TensorSpec } from "../../../../runtime_js/index.js" */
+/** @import { BoundCanvas, Levels } from "../../../../runtime_js/image.js" */
+
+/** @type {Record<string, { mean: number[], std: number[] }>} */
+const LEVELS = {
+  unit: { mean: [0], std: [1] },
+  signed: { mean: [0.5], std: [0.5] },
+  imagenet: { mean: [0.485, 0.456, 0.406], std: [0.229, 0.224, 0.225] },
+  bytes: { mean: [0], std: [1 / 255] },
+};
+const BENCHMARK = { ms: 2000, leastRuns: 3, mostRuns: 200 };
+const PREVIEW_HEIGHT = 320;
+
+/** @type {Model} */
+let model;
+/** @type {Signature} */
+let signature;
+/** @type {Map<string, HTMLInputElement>} */
+let sizeFields;
+/** @type {HTMLInputElement[]} */
+let valueFields;
+/** @type {ImageBitmap | undefined} */
+let picture;
+/** @type {BoundCanvas[]} */
+const canvases = [];
+/** @type {Map<string, string[]>} The size and time of each function's first load. */
+const loadFigures = new Map();
+
+const field = (/** @type {string} */ id) => /** @type {HTMLInputElement} */ (byId(id));
+const pictureInput = () => signature.inputs.find(pictureLayout);
+
+/** @param {number} channels @returns {Levels} */
+function levelsFor(channels) {
+  const { mean, std } = LEVELS[field("levels").value];
+  return channels === mean.length ? { mean, std } : { mean: mean[0], std: std[0] };
+}
+
+/** Do `work` with the controls off, and show how it ended. @param {string} doing @param {() => Promise<string>} work */
+async function attempt(doing, work) {
+  field("controls").disabled = true;
+  showStatus(doing, "busy");
+  try {
+    showStatus(await work(), "ready");
+  } catch (error) {
+    showStatus(messageOf(error), "failed");
+  }
+  field("controls").disabled = !signature;
+}
+
+/** @param {string} name */
+async function choose(name) {
+  signature = model.functions[name];
+  sizeFields = new Map(
+    openSizes(signature).map(({ name, min, max, typical }) => [
+      name,
+      element("input", { type: "number", required: true, min: `${min}`, max: `${max ?? ""}`, value: `${typical}` }),
+    ]),
+  );
+  valueFields = signature.inputs.map(({ name }) =>
+    element("input", { placeholder: "seeded, or type values", ariaLabel: `Values of ${name}` }),
+  );
+  byId("inputs").replaceChildren(
+    ...signature.inputs.map((spec, i) =>
+      tensorCard(spec.name, spec, ...(spec === pictureInput() ? [] : [valueFields[i]])),
+    ),
+  );
+  byId("dimensions").replaceChildren(...[...sizeFields].map(([name, input]) => element("label", {}, name, input)));
+  byId("outputs").replaceChildren(...signature.outputs.map((spec) => tensorCard(spec.name, spec)));
+  byId("picture").hidden = !pictureInput();
+  for (const id of ["run-time", "median-time"]) byId(id).textContent = "–";
+
+  const start = performance.now();
+  let bytes = 0;
+  await model.loadFunction(name, {
+    onProgress({ loaded, total, compiled, shaders, fraction }) {
+      bytes = total;
+      showProgress(fraction, 1);
+      const downloading = `Loading: ${formatBytes(loaded)} of ${formatBytes(total)}`;
+      showStatus(loaded < total ? downloading : `Compiling: ${compiled} of ${shaders} shaders`, "busy");
+    },
+  });
+  showProgress(1, 1);
+  const figures = loadFigures.get(name) ?? [formatBytes(bytes), formatTime(performance.now() - start)];
+  loadFigures.set(name, figures);
+  [byId("weights").textContent, byId("load-time").textContent] = figures;
+  return "Ready";
+}
+
+/** @param {TensorSpec} spec @param {number} index @returns {Promise<InputTensor>} */
+async function makeInput(spec, index) {
+  const shape = spec.shape.map((axis) => (typeof axis === "string" ? Number(sizeFields.get(axis)?.value) : axis));
+  const place = picture && spec === pictureInput() && pictureLayout(spec);
+  if (!picture || !place) {
+    const typed = valueFields[index].value.trim();
+    return typed ? typedInput(typed, shape) : randomInput(spec, shape, index);
+  }
+  const tensor = await imageToTensor(model.device, picture, {
+    ...place,
+    ...levelsFor(place.channels),
+    width: shape[place.widthAxis],
+    height: shape[place.heightAxis],
+    resize: /** @type {"stretch" | "crop"} */ (field("resize").value),
+    dtype: spec.dtype === "uint8" ? "uint8" : "float32",
+  });
+  // As a host array, so that timings count the upload whatever the input is.
+  const { data, shape: size } = await tensor.read().finally(() => tensor.dispose());
+  return { data, shape: size };
+}
+
+async function makeInputs() {
+  const made = signature.inputs.map(async (spec, index) => [spec.name, await makeInput(spec, index)]);
+  return Object.fromEntries(await Promise.all(made));
+}
+
+async function run() {
+  const inputs = await makeInputs();
+  await model.reset();
+  const start = performance.now();
+  const outputs = Object.entries(await model.run(inputs, { function: signature.name, keepOnGpu: true }));
+  try {
+    const results = await Promise.all(outputs.map(([, tensor]) => tensor.read()));
+    byId("run-time").textContent = formatTime(performance.now() - start);
+    for (const canvas of canvases.splice(0)) canvas.dispose();
+    const cards = outputs.map(async ([name, tensor], i) =>
+      tensorCard(name, tensor, ...(await drawn(tensor)), ...describeValues(results[i])),
+    );
+    byId("outputs").replaceChildren(...(await Promise.all(cards)));
+  } finally {
+    for (const [, tensor] of outputs) tensor.dispose();
+  }
+  return picture && pictureInput() ? "Ran on the picture" : "Ran on the inputs below";
+}
+
+/** A canvas, if the tensor is a picture. @param {GpuTensor} tensor */
+async function drawn(tensor) {
+  const place = pictureLayout(tensor);
+  if (!place) return [];
+  const canvas = element("canvas");
+  const view = bindCanvas(model.device, canvas);
+  canvases.push(view);
+  await view.show(tensor, { layout: place.layout, ...(place.channels === 3 && levelsFor(3)) });
+  return [canvas];
+}
+
+async function time() {
+  const [inputs, options] = [await makeInputs(), { function: signature.name }];
+  const probe = await benchmark(model, inputs, { ...options, warmup: 1, runs: 1 });
+  const runs = Math.min(Math.max(Math.floor(BENCHMARK.ms / probe.medianMs), BENCHMARK.leastRuns), BENCHMARK.mostRuns);
+  const { medianMs, minMs, maxMs } = await benchmark(model, inputs, { ...options, warmup: 0, runs });
+  byId("median-time").textContent = formatTime(medianMs);
+  return `${runs} runs took from ${formatTime(minMs)} to ${formatTime(maxMs)}`;
+}
+
+/** @param {File | undefined} file */
+function usePicture(file) {
+  if (!file || field("controls").disabled || !pictureInput()) return;
+  attempt("Running", async () => {
+    // Chromium keeps 16 bits a sample in the bitmap of an image, but not in that of a file.
+    const image = Object.assign(new Image(), { src: URL.createObjectURL(file) });
+    const bitmap = await image
+      .decode()
+      .then(() => createImageBitmap(image, { premultiplyAlpha: "none" }))
+      .catch(() => {
+        throw new Error(`${file.name} is not a picture that this browser can read`);
+      })
+      .finally(() => URL.revokeObjectURL(image.src));
+    picture?.close();
+    picture = bitmap;
+    const preview = /** @type {HTMLCanvasElement} */ (byId("preview"));
+    preview.height = PREVIEW_HEIGHT;
+    preview.width = (PREVIEW_HEIGHT * bitmap.width) / bitmap.height;
+    preview.getContext("2d")?.drawImage(bitmap, 0, 0, preview.width, preview.height);
+    preview.hidden = false;
+    byId("drop-text").textContent = `${file.name}, ${bitmap.width} × ${bitmap.height}`;
+    return run();
+  });
+}
+
+byId("form").onsubmit = (event) => {
+  event.preventDefault();
+  if (event.submitter?.id === "benchmark") attempt("Timing", time);
+  else attempt("Running", run);
+};
+byId("function").onchange = () => attempt("Loading", () => choose(field("function").value));
+byId("file").onchange = () => usePicture(field("file").files?.[0]);
+document.ondragover = (event) => event.preventDefault();
+document.ondrop = (event) => {
+  event.preventDefault();
+  usePicture(event.dataTransfer?.files[0]);
+};
+
+await attempt("Loading", async () => {
+  model = await load("bundles/bundle/", { functions: [], cache: false });
+  showAdapter(model.device.adapterInfo);
+  const names = Object.keys(model.functions);
+  byId("function").append(...names.map((name) => element("option", { value: name }, name)));
+  byId("chooser").hidden = names.length < 2;
+  return choose(names[0]);
+});

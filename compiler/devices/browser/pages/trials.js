@@ -1,0 +1,231 @@
+// Runs the tuner's jobs, as compiler/devices/trial_device.py defines them.
+import { stagingBuffer, watched } from "../../../../runtime_js/device.js";
+import { DeviceError, messageOf } from "../../../../runtime_js/errors.js";
+import { readBuffer } from "../../../../runtime_js/readback.js";
+import { hurried } from "../../../../runtime_js/waiting.js";
+
+/** @typedef {{ number: number, code: string, bindings: GPUBufferBindingType[], features: string[] }} Shader */
+/** @typedef {{ repeats: number, calls: [number, string[], [number, number, number]][] }} Pass */
+/** @typedef {{ release: string[], create: [string, number | ArrayBuffer][], passes: Pass[], read: string[] }} Job */
+/** @typedef {{ pipeline: GPUComputePipeline, group: GPUBindGroup, grid: [number, number, number] }} Dispatch */
+
+// A browser takes a moment to bring its GPU process back.
+const REOPEN_DELAYS_MS = [0, 250, 1000, 4000];
+
+/** The adapter that `load` would choose. */
+export async function requestAdapter() {
+  if (!navigator.gpu) {
+    const remedy = isSecureContext ? "use a browser that has it" : "WebGPU needs localhost or https: give --tls-cert";
+    throw new DeviceError("browser", "it does not offer WebGPU", remedy);
+  }
+  for (const delay of REOPEN_DELAYS_MS) {
+    await new Promise((resolve) => setTimeout(resolve, delay));
+    const adapter = await navigator.gpu.requestAdapter({ powerPreference: "high-performance" });
+    if (adapter) return adapter;
+  }
+  throw new DeviceError("browser", "it has no WebGPU adapter", "enable its GPU, or restart it after a GPU crash");
+}
+
+/** @param {GPUAdapter} adapter */
+export function limitsOf({ limits }) {
+  /** @type {Record<string, number>} */
+  const found = {};
+  for (const name in limits) {
+    if (/^max(Buffer|Storage|Uniform|Compute)/.test(name)) found[name] = Reflect.get(limits, name);
+  }
+  return found;
+}
+
+export class Trials {
+  /** @type {GPUDevice | undefined} */
+  #device;
+  /** @type {Map<number, Shader>} */
+  #shaders = new Map();
+  /** @type {Map<number, Promise<GPUComputePipeline>>} */
+  #pipelines = new Map();
+  /** @type {Map<string, GPUBuffer>} */
+  #buffers = new Map();
+
+  /** @param {Shader[]} shaders */
+  async prepare(shaders) {
+    for (const shader of shaders) this.#shaders.set(shader.number, shader);
+    const device = await this.#open();
+    for (const { number } of shaders) this.#pipeline(device, number).catch(() => {});
+  }
+
+  /** @param {number[]} numbers */
+  forget(numbers) {
+    for (const number of numbers) {
+      this.#shaders.delete(number);
+      this.#pipelines.delete(number);
+    }
+  }
+
+  /** @param {Job} job */
+  async execute(job) {
+    const device = await this.#open();
+    try {
+      return await this.#run(device, job);
+    } catch (error) {
+      const isAlive = await answers(device);
+      if (!isAlive) {
+        device.destroy();
+        this.#device = undefined;
+        this.#pipelines.clear();
+        this.#buffers.clear();
+      }
+      throw Object.assign(new Error(messageOf(error)), { name: isAlive ? "JobFailedError" : "DeviceResetError" });
+    }
+  }
+
+  async #open() {
+    if (this.#device) return this.#device;
+    const adapter = await requestAdapter();
+    const requiredFeatures = /** @type {GPUFeatureName[]} */ ([...adapter.features]);
+    return (this.#device = await adapter.requestDevice({ requiredFeatures, requiredLimits: limitsOf(adapter) }));
+  }
+
+  /** @param {GPUDevice} device @param {number} number */
+  #pipeline(device, number) {
+    const pipeline = this.#pipelines.get(number) ?? compile(device, /** @type {Shader} */ (this.#shaders.get(number)));
+    this.#pipelines.set(number, pipeline);
+    return pipeline;
+  }
+
+  /** @param {string} name */
+  #buffer(name) {
+    const buffer = this.#buffers.get(name);
+    if (!buffer) throw new Error(`there is no buffer '${name}'`);
+    return buffer;
+  }
+
+  /** @param {GPUDevice} device @param {Job} job */
+  async #run(device, { release, create, passes, read }) {
+    for (const name of [...release, ...create.map(([name]) => name)]) {
+      this.#buffers.get(name)?.destroy();
+      this.#buffers.delete(name);
+    }
+    const { STORAGE, UNIFORM, COPY_SRC, COPY_DST } = GPUBufferUsage;
+    await watched(device, "buffers", () => {
+      for (const [name, content] of create) {
+        const size = typeof content === "number" ? content : content.byteLength;
+        const buffer = device.createBuffer({ size, usage: STORAGE | UNIFORM | COPY_SRC | COPY_DST });
+        this.#buffers.set(name, buffer);
+        if (typeof content !== "number") device.queue.writeBuffer(buffer, 0, content);
+      }
+    })[1];
+
+    /** @type {Map<number, GPUComputePipeline>} */
+    const pipelines = new Map();
+    for (const [number] of passes.flatMap(({ calls }) => calls))
+      pipelines.set(number, await this.#pipeline(device, number));
+    const [work, verdict] = watched(device, "bindings", () =>
+      passes.map(({ calls, repeats }) => ({
+        repeats,
+        dispatches: calls.map(([number, names, grid]) => {
+          const pipeline = /** @type {GPUComputePipeline} */ (pipelines.get(number));
+          const entries = names.map((name, binding) => ({ binding, resource: { buffer: this.#buffer(name) } }));
+          return { pipeline, grid, group: device.createBindGroup({ layout: pipeline.getBindGroupLayout(0), entries }) };
+        }),
+      })),
+    );
+    await verdict;
+    const time = device.features.has("timestamp-query") ? timeByTimestamps : timeByWallClock;
+    const passMs = work.length ? await time(device, work) : [];
+    const data = await Promise.all(read.map(async (name) => new Uint8Array(await readAll(device, this.#buffer(name)))));
+    return { passMs, data };
+  }
+}
+
+/** @param {GPUDevice} device @param {Shader} shader */
+async function compile(device, { code, bindings, features }) {
+  const [pipeline, verdict] = watched(device, "shader", () => {
+    const entries = bindings.map((type, binding) => ({
+      binding,
+      visibility: GPUShaderStage.COMPUTE,
+      buffer: { type },
+    }));
+    const layout = device.createPipelineLayout({ bindGroupLayouts: [device.createBindGroupLayout({ entries })] });
+    const enable =
+      (features.includes("subgroups") ? "enable subgroups;\n" : "") +
+      (features.includes("shader-f16") ? "enable f16;\n" : "");
+    const module = device.createShaderModule({ code: enable + code });
+    return device.createComputePipelineAsync({ layout, compute: { module, entryPoint: "main" } });
+  });
+  pipeline.catch(() => {});
+  await verdict;
+  return pipeline;
+}
+
+/** @typedef {{ repeats: number, dispatches: Dispatch[] }} Work */
+
+/** @param {GPUDevice} device @param {Work} work @param {GPUComputePassTimestampWrites} [timestampWrites] */
+function encode(device, { repeats, dispatches }, timestampWrites) {
+  const encoder = device.createCommandEncoder();
+  const pass = encoder.beginComputePass({ timestampWrites });
+  for (let repeat = 0; repeat < repeats; repeat++) {
+    for (const { pipeline, group, grid } of dispatches) {
+      pass.setPipeline(pipeline);
+      pass.setBindGroup(0, group);
+      pass.dispatchWorkgroups(...grid);
+    }
+  }
+  pass.end();
+  return encoder.finish();
+}
+
+/** @param {GPUDevice} device @param {Work[]} passes */
+async function timeByTimestamps(device, passes) {
+  const count = 2 * passes.length;
+  const querySet = device.createQuerySet({ type: "timestamp", count });
+  const results = device.createBuffer({
+    size: 8 * count,
+    usage: GPUBufferUsage.QUERY_RESOLVE | GPUBufferUsage.COPY_SRC,
+  });
+  try {
+    await watched(device, "calls", () => {
+      passes.forEach((work, i) => {
+        const stamps = { querySet, beginningOfPassWriteIndex: 2 * i, endOfPassWriteIndex: 2 * i + 1 };
+        device.queue.submit([encode(device, work, stamps)]);
+      });
+      const encoder = device.createCommandEncoder();
+      encoder.resolveQuerySet(querySet, 0, count, results, 0);
+      device.queue.submit([encoder.finish()]);
+    })[1];
+    const stamps = new BigInt64Array(await readAll(device, results));
+    return passes.map((_, i) => Math.max(Number(stamps[2 * i + 1] - stamps[2 * i]), 0) / 1e6);
+  } finally {
+    querySet.destroy();
+    results.destroy();
+  }
+}
+
+/** @param {GPUDevice} device @param {Work[]} passes */
+async function timeByWallClock(device, passes) {
+  const times = [];
+  for (const work of passes) {
+    const [commands, verdict] = watched(device, "calls", () => encode(device, work));
+    await Promise.all([verdict, device.queue.onSubmittedWorkDone()]);
+    const start = performance.now();
+    const [, submitted] = watched(device, "calls", () => device.queue.submit([commands]));
+    await hurried(device, device.queue.onSubmittedWorkDone());
+    times.push(performance.now() - start);
+    await submitted;
+  }
+  if (!(await answers(device))) throw new Error("the device was lost");
+  return times;
+}
+
+/** @param {GPUDevice} device @param {GPUBuffer} buffer */
+async function readAll(device, buffer) {
+  return (await readBuffer(device, buffer, buffer.size)).buffer;
+}
+
+/** A lost device accepts every call without complaint, except to map a buffer. @param {GPUDevice} device */
+function answers(device) {
+  const probe = stagingBuffer(device, 4);
+  return probe.mapAsync(GPUMapMode.READ).then(
+    () => (probe.destroy(), true),
+    () => false,
+  );
+}

@@ -1,0 +1,167 @@
+"""A browser tab as the device: it opens our page, and answers calls over a WebSocket."""
+
+import contextlib
+import functools
+import logging
+import queue
+import subprocess
+import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from aiohttp import WSMsgType, web
+
+from webgpu_compile.runtime.errors import BundleError, DeviceError, Error, InputError
+
+from ..trial_device import Adapter, DeviceResetError, JobFailedError
+from . import wire
+from .chromium import headless_chromium
+from .firefox import headless_firefox
+from .model import BrowserModel
+from .options import BrowserOptions
+from .programs import cpu_seconds
+from .server import Server
+
+LAUNCHERS = {"chromium": headless_chromium, "firefox": headless_firefox}
+START_S = 120
+HEARTBEAT_S = 60  # a phone that leaves the network closes nothing
+POLL_S = 0.2
+USER_ERRORS: dict[str, type[Error]] = {kind.__name__: kind for kind in (BundleError, DeviceError, InputError)}
+TRIAL_ERRORS = {kind.__name__: kind for kind in (JobFailedError, DeviceResetError)}
+
+
+class BrowserSession:
+    """Calls are answered one at a time, in order."""
+
+    adapter: Adapter
+    cpu_seconds: Callable[[], float] | None = None  # of a browser that we started
+
+    def __init__(self, options: BrowserOptions, *, has_fine_clock: bool) -> None:
+        self.server = Server("device.html", options, self._converse)
+        self.has_fine_clock = has_fine_clock
+        self._socket: web.WebSocketResponse | None = None
+        self._answers: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()  # None once the tab has gone
+        self._calls = 0
+
+    def load(self, folder: Path) -> BrowserModel:
+        """Load a bundle in the page. The result runs like the model that `runtime.load` gives."""
+        return BrowserModel(self, Path(folder))
+
+    def serve_bundle(self, folder: Path) -> str:
+        """Returns its address, relative to the page's."""
+        name = str(len(self.server.bundles))
+        self.server.bundles[name] = folder
+        return f"bundles/{name}/"
+
+    def serve_files(self, files: Mapping[str, Path]) -> str:
+        """Returns the address of a folder that has them under these names."""
+        address = f"files/{len(self.server.files)}/"
+        self.server.files |= {address + name: path for name, path in files.items()}
+        return address
+
+    def log(self, text: str) -> None:
+        self.notify("log", text=text)
+
+    def progress(self, done: float, total: float) -> None:
+        self.notify("progress", done=done, total=total)
+
+    def notify(self, method: str, **arguments: object) -> None:
+        """Call without waiting. A tab that has gone is left for the next `call` to report."""
+        self._send({"method": method, "arguments": arguments})
+
+    def call(self, method: str, **arguments: object) -> Any:
+        self._calls += 1
+        self._send({"method": method, "arguments": arguments, "id": self._calls})
+        while (answer := self._receive(lambda: None))["id"] != self._calls:
+            pass  # the answer to a call that Ctrl-C cut short
+        return _result(answer)
+
+    def await_page(self, while_waiting: Callable[[], None]) -> None:
+        """The page speaks first, with its adapter."""
+        self.adapter = msgspec.convert(_result(self._receive(while_waiting)), Adapter)
+
+    def _send(self, message: object) -> None:
+        assert self._socket is not None
+        with contextlib.suppress(ConnectionError):
+            self.server.wait_for(self._socket.send_bytes(wire.pack(message)))
+
+    def _receive(self, while_waiting: Callable[[], None]) -> Any:
+        while True:
+            try:
+                data = self._answers.get(timeout=POLL_S)  # Windows cannot interrupt an endless wait
+            except queue.Empty:
+                while_waiting()
+                continue
+            if data is not None:
+                return wire.unpack(data)
+            self._answers.put(None)
+            remedy = "run the command again and keep the tab open; `tune` goes on from its finished trials"
+            raise DeviceError("the tab was closed, or its connection was lost", where="browser", remedy=remedy)
+
+    async def _converse(self, request: web.Request) -> web.StreamResponse:
+        socket = web.WebSocketResponse(heartbeat=HEARTBEAT_S, max_msg_size=0, compress=False)
+        if not socket.can_prepare(request):
+            raise web.HTTPBadRequest
+        if self._socket is not None:
+            raise web.HTTPConflict(text="Another tab is doing the work.")
+        self._socket = socket
+        try:
+            await socket.prepare(request)
+            async for message in socket:
+                if message.type == WSMsgType.BINARY:
+                    self._answers.put(message.data)
+        finally:
+            self._answers.put(None)
+        return socket
+
+
+def _result(answer: Any) -> Any:
+    if (error := answer.get("error")) is None:
+        return answer.get("value")
+    if error["name"] in TRIAL_ERRORS:
+        raise TRIAL_ERRORS[error["name"]](error["reason"])
+    kind = USER_ERRORS.get(error["name"], DeviceError)
+    raise kind(error["reason"], where=error.get("where", "browser"), remedy=error.get("remedy"))
+
+
+class _PageLog(logging.Handler):
+    def __init__(self, session: BrowserSession) -> None:
+        super().__init__(logging.INFO)
+        self._session = session
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._session.log(record.getMessage())
+
+
+@contextlib.contextmanager
+def open_session(device: str, options: BrowserOptions, announce: Callable[[str], object]) -> Iterator[BrowserSession]:
+    """Start a headless browser, or with the device `browser`, `announce` the page's address and wait for a visitor."""
+    session = BrowserSession(options, has_fine_clock=device == "chromium")
+    with contextlib.ExitStack() as stack:
+        url = stack.enter_context(session.server).url
+        if device in LAUNCHERS:
+            process = stack.enter_context(LAUNCHERS[device](f"{url}#headless", options.flags))
+            session.cpu_seconds = functools.partial(cpu_seconds, process)
+            session.await_page(_start_watch(device, process))
+        else:
+            announce(url)
+            session.await_page(lambda: None)
+        logger, handler = logging.getLogger("webgpu_compile"), _PageLog(session)
+        logger.addHandler(handler)
+        stack.callback(logger.removeHandler, handler)
+        yield session
+        session.notify("finish")
+
+
+def _start_watch(device: str, process: subprocess.Popen[bytes]) -> Callable[[], None]:
+    deadline = time.monotonic() + START_S
+
+    def check() -> None:
+        if process.poll() is not None or time.monotonic() > deadline:
+            cause = "did not open the page" if process.returncode is None else f"ended with status {process.returncode}"
+            remedy = "check that it starts, or use --device browser"
+            raise DeviceError(f"{device.title()} {cause}", where=f"--device {device}", remedy=remedy)
+
+    return check

@@ -1,0 +1,1 @@
+"""From expressions and templates to WGSL."""

@@ -1,0 +1,142 @@
+"""What one shader binds: its buffers, with functions that load and store their elements, and its uniforms."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from ...ir.expr import Expr, Term
+from ...ir.program import STORAGE_BITS, Storage
+from ..family import FIRST_FAULT, STATUS, Binding
+from .spelling import literal
+
+_SIZES = "struct Sizes {"
+
+
+def _uniform_block(fields: Sequence[str], binding: int) -> list[str]:
+    return [_SIZES, *fields, "}", f"@group(0) @binding({binding}) var<uniform> sizes: Sizes;"]
+
+
+def with_more_uniforms(source: str, names: Sequence[str], bindings: int, *, has_uniforms: bool) -> str:
+    """A finished shader with more `u32` fields at the end of `sizes`."""
+    fields = [f"  {name}: u32," for name in names]
+    if not has_uniforms:
+        return "\n".join([source, *_uniform_block(fields, bindings), ""])
+    end = source.index("}", source.index(_SIZES))
+    return "\n".join([source[: end - 1], *fields, source[end:]])
+
+
+class Resources:
+    def __init__(self, storage: Mapping[str, Storage]) -> None:
+        self._storage = storage
+        self._loads: dict[str, set[int]] = {}
+        self._stores: dict[str, set[int]] = {}
+        self._raw: dict[str, tuple[str, bool]] = {}  # buffer -> (WGSL type, writable)
+        self._uniforms: dict[Expr, str] = {}
+
+    def element_type(self, buffer: str) -> str:
+        storage = self._storage[buffer]
+        return "f32" if "float" in storage else "u32" if storage == "uint32" else "i32"
+
+    def loader(self, buffer: str, lanes: int) -> str:
+        self._loads.setdefault(buffer, set()).add(lanes)
+        return f"load_{buffer}" + "_x4" * (lanes > 1)
+
+    def storer(self, buffer: str, lanes: int) -> str:
+        self._stores.setdefault(buffer, set()).add(lanes)
+        return f"store_{buffer}" + "_x4" * (lanes > 1)
+
+    def raw(self, buffer: str, wgsl_type: str, writable: bool) -> None:
+        """Bind a buffer that the template indexes itself."""
+        self._raw[buffer] = (wgsl_type, writable or self._raw.get(buffer, ("", False))[1])
+
+    def uniform(self, node: Expr) -> str:
+        """A value that the host computes: a literal if it is constant."""
+        if node.op == "const":
+            return literal(node)
+        field = "sizes." + self._uniforms.setdefault(node, f"s{len(self._uniforms)}")
+        return f"({field} != 0u)" if node.dtype == "bool" else field
+
+    def fault(self, number: int) -> str:
+        self.raw(STATUS, "atomic<u32>", writable=True)
+        self.uniform(FIRST_FAULT)
+        return f"report_fault({number % 2**32}u)"
+
+    @property
+    def bindings(self) -> tuple[Binding, ...]:
+        names = dict.fromkeys([*self._loads, *self._stores, *self._raw])
+        return tuple(Binding(name, name in self._stores or self._raw.get(name, ("", False))[1]) for name in names)
+
+    @property
+    def uniforms(self) -> tuple[Term, ...]:
+        return tuple(self._uniforms)
+
+    def declarations(self) -> list[str]:
+        lines = []
+        for number, binding in enumerate(self.bindings):
+            access = "read_write" if binding.writable else "read"
+            variable = f"{binding.buffer}: {self._type(binding.buffer)}"
+            lines.append(f"@group(0) @binding({number}) var<storage, {access}> {variable};")
+        if self._uniforms:
+            fields = [f"  {name}: {'f32' if v.dtype == 'float32' else 'u32'}," for v, name in self._uniforms.items()]
+            lines += _uniform_block(fields, len(self.bindings))
+        for buffer, widths in self._loads.items():
+            lines += [self._load_function(buffer, lanes) for lanes in sorted(widths)]
+        for buffer, widths in self._stores.items():
+            lines += [self._store_function(buffer, lanes) for lanes in sorted(widths)]
+        if STATUS in self._raw:  # the earliest fault is the one to tell
+            store = f"atomicStore(&status, {self.uniform(FIRST_FAULT)} + number);"
+            lines.append(f"fn report_fault(number: u32) {{ if (atomicLoad(&status) == 0u) {{ {store} }} }}")
+        return lines
+
+    def _holds_vectors(self, buffer: str) -> bool:
+        # Storing one component may rewrite its whole vector, which would race with the neighbours.
+        widths = self._loads.get(buffer, set()) | self._stores.get(buffer, set())
+        return 4 in widths and 1 not in self._stores.get(buffer, ()) and buffer not in self._raw
+
+    def _type(self, buffer: str) -> str:
+        if buffer in self._raw:
+            return self._raw[buffer][0]
+        if self._storage[buffer] == "float16" and self._holds_vectors(buffer):
+            return "array<vec2<u32>>"
+        if STORAGE_BITS[self._storage[buffer]] < 32:
+            return "array<u32>"
+        element = self.element_type(buffer)
+        return f"array<vec4<{element}>>" if self._holds_vectors(buffer) else f"array<{element}>"
+
+    def _load_function(self, buffer: str, lanes: int) -> str:
+        element = self.element_type(buffer)
+        returned = element if lanes == 1 else f"vec4<{element}>"
+        return f"fn {self.loader(buffer, lanes)}(i: u32) -> {returned} {{ {self._load_body(buffer, lanes)} }}"
+
+    def _load_body(self, buffer: str, lanes: int) -> str:
+        storage, vectors = self._storage[buffer], self._holds_vectors(buffer)
+        bits = STORAGE_BITS[storage]
+        if storage == "float16" and lanes > 1:
+            return f"let pair = {buffer}[i]; return vec4(unpack2x16float(pair.x), unpack2x16float(pair.y));"
+        if storage == "float16":
+            word = f"{buffer}[i / 4u][i / 2u % 2u]" if vectors else f"{buffer}[i / 2u]"
+            return f"return unpack2x16float({word} >> (i % 2u * 16u)).x;"
+        if bits < 32:
+            # Each element is moved to the top of its word, then down again with or without its sign.
+            per_word = 32 // bits // lanes
+            word, shift = f"{buffer}[i / {per_word}u]", f"{32 - bits}u - i % {per_word}u * {bits * lanes}u"
+            signed, down = "i32", f"{32 - bits}u"
+            if lanes > 1:
+                word, shift = f"vec4({word})", f"{shift} - vec4(0u, 1u, 2u, 3u) * {bits}u"
+                signed, down = "vec4<i32>", f"vec4({down})"
+            top = f"{word} << ({shift})"
+            return f"return {signed}(({top}) >> {down});" if storage[0] == "u" else f"return {signed}({top}) >> {down};"
+        if vectors == (lanes > 1):
+            return f"return {buffer}[i];"
+        if vectors:
+            return f"return {buffer}[i / 4u][i % 4u];"
+        return f"return vec4({', '.join(f'{buffer}[4u * i + {lane}u]' for lane in range(4))});"
+
+    def _store_function(self, buffer: str, lanes: int) -> str:
+        element = self.element_type(buffer)
+        if lanes == 1 or self._holds_vectors(buffer):
+            body = f"{buffer}[i] = value;"
+        else:
+            body = " ".join(f"{buffer}[4u * i + {lane}u] = value[{lane}];" for lane in range(4))
+        taken = element if lanes == 1 else f"vec4<{element}>"
+        return f"fn {self.storer(buffer, lanes)}(i: u32, value: {taken}) {{ {body} }}"

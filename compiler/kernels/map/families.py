@@ -1,0 +1,64 @@
+"""The generic kernels: any expression, an element or four to a thread."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
+
+from ...ir import expr
+from ...ir.indexing import unflatten
+from ...ir.kinds import DEFINITIONS
+from ...ir.program import Kernel, Write
+from ...ir.rewrite import has_reduction, substitute
+from ..codegen.hooks import result_type
+from ..codegen.shader import needs_watching, render
+from ..family import Family, Knobs, Plan, Workload
+from ..registry import registered
+
+
+def _plan(kernel: Kernel, lanes: int, threads: int, **values: bool) -> Plan:
+    count = expr.ceil_div(kernel.writes["out"].shape[0], lanes)
+    workgroups = expr.ceil_div(count, threads)
+    return Plan((render("map/map.wgsl", kernel, workgroups, count=count, lanes=lanes, threads=threads, **values),))
+
+
+@registered
+class Map(Family):
+    name = "map"
+    kinds = ("map",)
+    knobs: ClassVar[Mapping[str, Sequence[int]]] = {"lanes": (1, 4), "threads": (64, 256)}
+
+    def cost(self, work: Workload, knobs: Knobs) -> float:
+        write = work.kernel.writes["out"]
+        (elements,) = work.shape("out")
+        # Vectors pay once there are threads to spare; a loop in each thread wants all the threads that it can get.
+        plenty = elements >= (2**19 if has_reduction(write.value) else 2**16)
+        lanes = 4 if plenty and write.shape[0] % 4 == 0 else 1
+        threads = 256 if elements // lanes >= 2**16 else 64
+        return 3 + elements / 2.5e5 * (1 + 0.2 * (knobs["lanes"] != lanes) + 0.1 * (knobs["threads"] != threads))
+
+    def plan(self, work: Workload, knobs: Knobs) -> Plan:
+        return _plan(work.kernel, knobs["lanes"], knobs["threads"])
+
+
+@registered
+class Plain(Family):
+    """A kind's definition, printed as it stands."""
+
+    name = "plain"
+    kinds = tuple(DEFINITIONS)
+    is_plain = True
+
+    def plan(self, work: Workload, knobs: Knobs) -> Plan:
+        kernel = work.kernel
+        write = kernel.writes["out"]
+        position = expr.axis("i", expr.product(write.shape))
+        index = unflatten(position, write.shape)
+        at = dict(zip(write.axes, index, strict=True))
+        element = DEFINITIONS[kernel.kind](kernel, *index)
+        value = substitute(substitute(write.value, at), {expr.result(result_type(write)): element})
+        flat = Write((position,), write.buffer, substitute(write.offset, at), value)
+        lanes = 4 if write.shape[-1] % 4 == 0 else 1
+        as_map = dataclasses.replace(kernel, kind="map", reads={}, writes={"out": flat})
+        return _plan(as_map, lanes, 64, is_watched=needs_watching(kernel))

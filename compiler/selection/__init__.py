@@ -1,0 +1,1 @@
+"""Which kernel variants a bundle gets, by rule or from the tuning database. It needs no GPU."""

@@ -1,0 +1,1 @@
+"""Reading models, weights and tensors, from files or the hub, without holding more than one weight."""

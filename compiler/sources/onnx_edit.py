@@ -1,0 +1,95 @@
+"""Small edits of an ONNX model, to make of it the reference for what was compiled."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from ..ir.recipes import Array
+
+
+def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+    for attribute in node.attribute:
+        if attribute.HasField("g"):
+            yield attribute.g
+        yield from attribute.graphs
+
+
+def all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    for node in nodes:
+        yield node
+        for graph in subgraphs(node):
+            yield from all_nodes(graph.node)
+
+
+def all_weights(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
+    yield from graph.initializer
+    for node in all_nodes(graph.node):
+        yield from (attribute.t for attribute in node.attribute if attribute.HasField("t"))
+        yield from (tensor for inner in subgraphs(node) for tensor in inner.initializer)
+
+
+def first_output(node: onnx.NodeProto) -> str:
+    """It identifies a node in its graph, as a name need not."""
+    return next(filter(None, node.output), "")
+
+
+def names_read(node: onnx.NodeProto) -> list[str]:
+    """Its operands, and whatever its subgraphs read from outside."""
+    names = [name for name in node.input if name]
+    for graph in subgraphs(node):
+        own = {value.name for value in graph.input} | {tensor.name for tensor in graph.initializer}
+        own.update(name for inner in graph.node for name in inner.output)
+        read = [name for inner in graph.node for name in names_read(inner)] + [value.name for value in graph.output]
+        names += [name for name in read if name not in own]
+    return list(dict.fromkeys(names))
+
+
+def copy_of(model: onnx.ModelProto) -> onnx.ModelProto:
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
+    return copy
+
+
+def with_outputs(model: onnx.ModelProto, names: Iterable[str]) -> onnx.ModelProto:
+    """A copy that computes the values `names`, and nothing that they do not need."""
+    result = copy_of(model)
+    graph = result.graph
+    declared = {value.name: value for value in model.graph.output}
+    graph.ClearField("output")
+    graph.output.extend(declared.get(name, onnx.ValueInfoProto(name=name)) for name in dict.fromkeys(names))
+    producers = {name: position for position, node in enumerate(graph.node) for name in node.output if name}
+    needed: set[int] = set()
+    pending = [value.name for value in graph.output]
+    while pending:
+        position = producers.get(pending.pop())
+        if position is not None and position not in needed:
+            needed.add(position)
+            pending += names_read(graph.node[position])
+    graph.ClearField("node")
+    graph.node.extend(model.graph.node[position] for position in sorted(needed))
+    return result
+
+
+def with_constants(model: onnx.ModelProto, values: Mapping[str, Array]) -> onnx.ModelProto:
+    """A copy in which the inputs named in `values` are initializers of the types that they had."""
+    result = copy_of(model)
+    graph = result.graph
+    graph.ClearField("input")
+    graph.ClearField("initializer")
+    graph.initializer.extend(tensor for tensor in model.graph.initializer if tensor.name not in values)
+    for declared in model.graph.input:
+        if declared.name in values:
+            dtype = helper.tensor_dtype_to_np_dtype(declared.type.tensor_type.elem_type)
+            graph.initializer.append(numpy_helper.from_array(np.asarray(values[declared.name], dtype), declared.name))
+        else:
+            graph.input.append(declared)
+    result.ir_version = max(result.ir_version, 4)  # before it, every initializer had to be an input too
+    return result
+
+
+def node_label(node: onnx.NodeProto) -> str:
+    return f"node {node.name or node.output[0]!r} ({node.op_type})"

@@ -1,0 +1,1 @@
+"""The four stages, and the work folder in which they leave their records."""

@@ -1,0 +1,89 @@
+"""The `build` stage. It is skipped if its inputs and the files that it wrote are unchanged."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import dataclass, replace
+
+from webgpu_compile.runtime.bundle import DESCRIPTION_FILE, Description, read_description
+from webgpu_compile.runtime.errors import BundleError
+
+from .fingerprints import FileStates, are_unchanged, compiler_digest, digest, file_digest, file_states
+from .imported import current_functions, function_keys, load_program, program_digest, read_function
+from .workspace import Workspace, read_record, write_record
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Built:
+    key: str
+    program_digest: str
+    database_digest: str
+    description_digest: str
+    files: FileStates
+    kernels: int
+    tuned: int
+    shaders: int
+    derived_weights: bool
+
+
+def build(workspace: Workspace, *, derived_weights: bool = True) -> tuple[Built, bool]:
+    """Write the host program, the shaders and the runtime. Also returns whether they were up to date."""
+    program, database = program_digest(current_functions(workspace)), _database_digest(workspace)
+    target = replace(workspace.target, derived_weights=derived_weights)
+    key = digest(compiler_digest(), program, database, repr((target.limits, derived_weights)))
+    record = workspace.work / "build.json"
+    built = read_record(record, Built)
+    skipped = built is not None and built.key == key and are_unchanged(workspace.output, built.files)
+    if built is None or not skipped:
+        from ..bundle.build import build_bundle
+        from ..ir.parameter_sizes import weights_digest
+        from ..selection.variants import select_variants
+
+        whole = load_program(workspace)
+        variants = select_variants(whole, target, workspace.database)
+        weights = weights_digest(whole.parameters)
+        description = build_bundle(whole, variants, workspace.output, target=target, weights_digest=weights)
+        tuned = sum(any(variant.tuned for variant in kernel.variants) for kernel in description.kernels)
+        files = file_states(workspace.output, description.paths)
+        kernels, shaders = len(description.kernels), len(description.shaders)
+        written = file_digest(workspace.output / DESCRIPTION_FILE)
+        built = Built(key, program, database, written, files, kernels, tuned, shaders, derived_weights)
+        write_record(record, built)
+    read = [path for path in (workspace.database, *workspace.target_files) if path.is_file()]
+    workspace.touch("build", [*read, *(workspace.output / name for name in built.files)])
+    return built, skipped
+
+
+def allows_derived_weights(workspace: Workspace) -> bool:
+    """As the bundle was last built."""
+    built = read_record(workspace.work / "build.json", Built)
+    return built is None or built.derived_weights
+
+
+def read_current_bundle(workspace: Workspace) -> Description:
+    """Refuse a bundle that is older than the program beside it. One with no work folder is taken as it is."""
+    keys = function_keys(workspace)
+    if not keys:
+        return read_description(workspace.output)
+    functions = {name: function for name in sorted(keys) if (function := read_function(workspace, keys[name]))}
+    built = read_record(workspace.work / "build.json", Built)
+    if built is None or built.program_digest != program_digest(functions):
+        cause = "the model that was last imported has not been built"
+        raise BundleError(cause, where=str(workspace.output), remedy="run `build export-params` first")
+    description = read_description(workspace.output)
+    if file_digest(workspace.output / DESCRIPTION_FILE) != built.description_digest:
+        cause = f"this is not the bundle that was last built from {workspace.work}"
+        raise BundleError(cause, where=str(workspace.output), remedy="run `build export-params` again")
+    for file in (file for function in functions.values() for file in function.watched):
+        if changed := file.changed_copy(workspace.work):
+            cause = "this file has changed since the bundle was built from it"
+            raise BundleError(cause, where=str(changed), remedy="run `import`, `build` and `export-params` again")
+    if workspace.database.exists() and built.database_digest != _database_digest(workspace):
+        log.warning("the bundle was not built with %s as it is now; run `build` to use it", workspace.database)
+    return description
+
+
+def _database_digest(workspace: Workspace) -> str:
+    return file_digest(workspace.database) if workspace.database.is_file() else ""

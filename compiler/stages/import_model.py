@@ -1,0 +1,208 @@
+"""The `import` stage: a model becomes a function of the program in the work folder."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import re
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import msgspec
+
+from webgpu_compile.runtime.errors import ModelError
+
+from ..files import StrPath
+from ..options import ImportOptions
+from ..sources.hub import can_move, is_on_hub, locate_model
+from .fingerprints import WatchedFile, compiler_digest, digest
+from .imported import (
+    PROGRAM,
+    SKELETON,
+    SOURCES,
+    ImportedFunction,
+    Signature,
+    function_folder,
+    function_keys,
+    read_function,
+    tool_version,
+)
+from .workspace import SCRATCH, Workspace, write_record
+
+if TYPE_CHECKING:
+    from ..ir.graph import Graph
+    from ..ir.program import Input, Output
+    from ..sources.skeleton import Sources
+    from ..target import Target
+
+# A path, an `hf://` address, an `onnx.ModelProto` or a Relax `IRModule`.
+Model: TypeAlias = Any
+
+# A chain of imports replaces the program and then adds to it. Keeping unused functions for a while lets it skip each.
+SPARE_FUNCTIONS = 8
+
+
+def import_model(
+    workspace: Workspace,
+    model: Model,
+    options: ImportOptions,
+    *,
+    function: str = "main",
+    add: bool = False,
+    const_files: Sequence[Path] = (),
+) -> tuple[ImportedFunction, bool]:
+    """Returns the function, and whether it was up to date. `add` keeps the program's other functions.
+
+    `const_files` are the files that `options.consts` came from.
+    """
+    if not function or not function.isprintable():
+        raise ModelError(f"{function!r} cannot be a function's name", remedy="use printable characters")
+    is_file = isinstance(model, str | os.PathLike)
+    key = _key(_origin(model, workspace) if is_file else "in memory", options, function, const_files)
+    imported = read_function(workspace, key)
+    held = imported.watched[0].path if is_file and imported and _is_whole(workspace, imported) else None
+    found = locate_model(model, held) if is_file else model
+    skipped = held is not None and held == found.absolute() and not options.dump_ir
+    if imported is None or not skipped:
+        imported = _compile(workspace, found, options, function, key, const_files)
+        imported = dataclasses.replace(imported, follows_hub=is_file and can_move(model))
+    write_record(function_folder(workspace, key) / "function.json", imported)  # its time orders the spare functions
+    keys = (function_keys(workspace) if add else {}) | {function: key}
+    write_record(workspace.work / "import.json", keys)
+    _remove_unused(workspace, set(keys.values()))
+    _tell_make(workspace, [each for key in keys.values() if (each := read_function(workspace, key))])
+    return imported, skipped
+
+
+def _tell_make(workspace: Workspace, functions: list[ImportedFunction]) -> None:
+    own = workspace.work.absolute() / "functions"
+    files = [file.path for function in functions for file in function.watched if not file.path.is_relative_to(own)]
+    workspace.touch("import", files, always=any(function.follows_hub for function in functions))
+
+
+def _origin(model: StrPath, workspace: Workspace) -> str:
+    origin = str(model if is_on_hub(model) else Path(model).absolute())
+    # Only a Relax module's own schedules depend on the target.
+    return f"{origin} for {workspace.target.limits}" if _is_relax_file(Path(model)) else origin
+
+
+def _key(origin: str, options: ImportOptions, function: str, const_files: Sequence[Path]) -> str:
+    constants = [
+        digest(name, str(array.dtype), str(array.shape), array.tobytes()) for name, array in options.consts.items()
+    ]
+    params = options.params and options.params.absolute()
+    plain = dataclasses.replace(options, consts={}, dump_ir=None, params=params)
+    return digest(
+        compiler_digest(), origin, function, repr(plain), *constants, *(str(path.absolute()) for path in const_files)
+    )
+
+
+def _is_whole(workspace: Workspace, imported: ImportedFunction) -> bool:
+    if not all(file.is_unchanged() for file in imported.watched):
+        return False
+    paths = {function_folder(workspace, imported.key) / name: expected for name, expected in imported.files.items()}
+    return all(path.is_file() and digest(path.read_bytes()) == expected for path, expected in paths.items())
+
+
+def _compile(
+    workspace: Workspace, model: Model, options: ImportOptions, name: str, key: str, const_files: Sequence[Path]
+) -> ImportedFunction:
+    from ..ir import codec
+    from ..ir.parameter_sizes import original_bytes, stored_bytes
+    from ..ir.program import Launch, walk
+    from ..passes import lower
+
+    folder = function_folder(workspace, key)
+    (folder / "function.json").unlink(missing_ok=True)  # written last, so it marks a folder as whole
+    shutil.rmtree(folder, ignore_errors=True)
+    # Before they are read, so that a change in the middle of the import shows too.
+    files = [*_files_to_read(workspace, model, options), *const_files]
+    watched = {path.absolute(): WatchedFile.of(path, workspace.work) for path in files if path.is_file()}
+
+    graph, sources, reference = _read(model, options, folder / "spill", workspace.target)
+    program = lower(graph, name, options)
+
+    for path in sorted({Path(source.place.path) for source in sources.values()} - set(watched)):
+        watched[path] = WatchedFile.of(path, workspace.work)
+    contents = {PROGRAM: codec.dumps(program), SOURCES: msgspec.json.encode(sources)}
+    if reference is not None:
+        contents[SKELETON] = reference
+    folder.mkdir(parents=True, exist_ok=True)
+    for file, data in contents.items():
+        (folder / file).write_bytes(data)
+    function = program.functions[name]
+    return ImportedFunction(
+        name=name,
+        key=key,
+        version=tool_version(),
+        files={file: digest(data) for file, data in contents.items()},
+        watched=tuple(watched.values()),
+        inputs=tuple(_signature(each, function.typical) for each in function.inputs),
+        outputs=tuple(_signature(each, function.typical) for each in function.outputs),
+        kernels=len(program.kernels),
+        launches=sum(isinstance(step, Launch) for step in walk(function.steps)),
+        original_bytes=original_bytes(program.parameters),
+        stored_bytes=stored_bytes(program.parameters),
+        dims=options.dims,
+        shapes=options.shapes,
+        precision=options.precision,
+        quantize=options.quantize,
+        sample=options.sample,
+        float64_as_float32=options.float64_as_float32,
+    )
+
+
+def _files_to_read(workspace: Workspace, model: Model, options: ImportOptions) -> list[Path]:
+    """Also those that no source points at: a small tensor goes into the program, and equal ones share a source."""
+    from ..sources.input_files import data_file
+    from ..sources.param_files import param_files
+    from ..sources.skeleton import external_files
+
+    files = []
+    if isinstance(model, Path) and _is_relax_file(model):
+        files = [model, *workspace.target_files]
+    elif isinstance(model, Path):
+        files = [model, *(data_file(model, location, 0) for location in external_files(model))]
+    return files + (param_files(options.params) if options.params else [])
+
+
+def _read(model: Model, options: ImportOptions, spill: Path, target: Target) -> tuple[Graph, Sources, bytes | None]:
+    """Also returns an ONNX model's skeleton, edited as the options say, for `run --check`."""
+    import onnx
+
+    from ..sources.onnx_edit import with_constants, with_outputs
+    from ..sources.skeleton import open_model
+
+    is_onnx = isinstance(model, onnx.ModelProto) or (isinstance(model, Path) and not _is_relax_file(model))
+    opened = open_model(model, spill) if is_onnx else None  # a bad file is refused before TVM takes seconds to load
+
+    from .. import frontend
+
+    graph, sources = frontend.import_model(opened or model, options, spill, target)
+    if opened is None:
+        return graph, sources, None
+    reference = with_constants(opened.skeleton, options.consts)
+    return graph, sources, with_outputs(reference, [output.name for output in graph.outputs]).SerializeToString()
+
+
+def _is_relax_file(path: Path) -> bool:
+    return path.suffix.lower() == ".json"
+
+
+def _signature(tensor: Input | Output, typical: dict[str, int]) -> Signature:
+    from ..ir.namesakes import as_stated
+
+    shape = [as_stated(size, but=typical) for size in tensor.shape]
+    return Signature(tensor.name, tensor.dtype, tuple(s if isinstance(s, int) else str(s) for s in shape))
+
+
+def _remove_unused(workspace: Workspace, used: set[str]) -> None:
+    folders = [path for path in (workspace.work / "functions").iterdir() if re.fullmatch("[0-9a-f]{32}", path.name)]
+    unused = [folder for folder in folders if folder.name not in used]
+    whole = [folder for folder in unused if (folder / "function.json").exists()]
+    whole.sort(key=lambda folder: (folder / "function.json").stat().st_mtime_ns)
+    for folder in set(unused) - set(whole[-SPARE_FUNCTIONS:]):
+        shutil.rmtree(folder)
+    shutil.rmtree(workspace.work / SCRATCH, ignore_errors=True)  # what a killed `run --check` left

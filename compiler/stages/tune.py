@@ -1,0 +1,123 @@
+"""The `tune` stage: from a program and a device to records in the database, and a table of gains."""
+
+from __future__ import annotations
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from webgpu_compile.runtime.errors import DeviceError, InputError
+from webgpu_compile.runtime.names import suggest
+
+from ..devices.trial_device import Adapter, TrialDevice
+from ..ir.evaluate import evaluate
+from ..ir.namesakes import as_stated
+from ..ir.program import Program
+from ..kernels import registry
+from ..selection.choices import choice_of
+from ..selection.database import open_database, rank, warn_of_skipped
+from ..selection.tasks import Task, find_tasks, index_symbols
+from ..target import Target
+from ..tuning.contest import Contest
+from ..tuning.rehearsal import Rehearsal
+from ..tuning.search import Budget, Progress, Search, open_contests
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Gain:
+    label: str
+    launches: int
+    tried: int
+    candidates: int
+    untuned_microseconds: float | None
+    microseconds: float
+    family: str
+    knobs: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Report:
+    sizes: dict[str, int]
+    tasks: int
+    trials: int
+    wrong: int
+    failed: int
+    gains: list[Gain]  # of the tasks that have a winner, from this run or an earlier one, the costliest first
+
+
+def tune(
+    program: Program,
+    target: Target,
+    database: Path,
+    device: TrialDevice,
+    budget: Budget,
+    *,
+    at: Mapping[str, int] | None = None,
+    shard: tuple[int, int] = (1, 1),
+    progress: Callable[[Progress], None] | None = None,
+) -> Report:
+    """`shard` is (I, N): the I-th of N disjoint shares of the tasks, which are the same on every machine."""
+    sizes = tuning_sizes(program, at or {})
+    _check_limits(device.adapter, target)
+    if sizes:
+        log.info("tuning at %s", ", ".join(f"{name}={size}" for name, size in sizes.items()))
+    tasks = list(find_tasks(program, target, at).values())
+    if shard[1] > 1:
+        tasks = sorted(tasks, key=lambda task: (-_estimate(task), task.key))[shard[0] - 1 :: shard[1]]
+    with open_database(database) as (records, append):
+        skipped: Counter[str] = Counter()
+        contests = open_contests(tasks, device, records, skipped)
+        warn_of_skipped(database, skipped)
+        search = Search(contests, device, Rehearsal(program, target, at or {}, device), budget, append, progress)
+        search.run()
+    gains = sorted(filter(None, map(_gain, contests)), key=lambda gain: -gain.launches * gain.microseconds)
+    outcomes = search.outcomes
+    return Report(sizes, len(contests), outcomes.total(), outcomes["wrong"], outcomes["failed"], gains)
+
+
+def tuning_sizes(program: Program, at: Mapping[str, int]) -> dict[str, int]:
+    """Every dimension of the inputs and the caches: as in `at`, or else typical."""
+    sizes: dict[str, int] = {}
+    for function in program.functions.values():
+        extents = [as_stated(extent, but=function.typical) for each in function.inputs for extent in each.shape]
+        for symbol in index_symbols(*extents, *(state.length for state in function.states)):
+            size = evaluate(symbol, function.typical, default=1)
+            if symbol.name in at and (size := at[symbol.name]) != evaluate(symbol, {}, default=size):
+                _, low, high = symbol.value
+                bounds = f"{low} or more" if high is None else f"from {low} to {high}"
+                raise InputError(f"{symbol.name} cannot be {size}", remedy=f"give it a size {bounds}")
+            sizes.setdefault(symbol.name, size)
+    for name in at:
+        if name not in sizes:
+            raise InputError(f"the model has no dynamic dimension {name!r}", remedy=suggest("dimension", name, sizes))
+    return sizes
+
+
+def _check_limits(adapter: Adapter, target: Target) -> None:
+    """Or candidates that the target allows would be recorded as failures of this adapter."""
+    for limit, value in target.limits.items():
+        if limit.startswith("maxCompute") and adapter.limits.get(limit, value) < value:
+            raise DeviceError(
+                f"its {limit} is {adapter.limits[limit]:,}, below the target's {value:,}",
+                where=f"adapter {adapter.name}",
+                remedy="tune on another adapter, or for a lower --target",
+            )
+
+
+def _estimate(task: Task) -> float:
+    candidates = registry.candidates(task.work)
+    return task.launches * candidates[0].family.cost(task.work, candidates[0].knobs) if candidates[1:] else -1.0
+
+
+def _gain(contest: Contest) -> Gain | None:
+    ranking = dict(rank(contest.records))
+    if not ranking:
+        return None
+    (family, knobs), microseconds = next(iter(ranking.items()))
+    untuned = ranking.get(choice_of(contest.candidates[0]))
+    task, counts = contest.task, (len(contest.taken), len(contest.candidates))
+    return Gain(task.label, task.launches, *counts, untuned, microseconds, family, dict(knobs))

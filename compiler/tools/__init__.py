@@ -1,0 +1,1 @@
+"""What the commands do with a built bundle: run, check, time and inspect it."""

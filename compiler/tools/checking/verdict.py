@@ -1,0 +1,165 @@
+"""The whole of `run --check`: choose a tolerance, compare the outputs, and explain a failure."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from webgpu_compile.runtime.bundle import Function, read_description
+from webgpu_compile.runtime.errors import BundleError, Error, InputError
+
+from ...ir.recipes import Array
+from ...options import ImportOptions
+from ...sources.onnx_edit import node_label
+from ...sources.skeleton import reader
+from ...stages.build import allows_derived_weights, build
+from ...stages.export_params import export_params, exported_weights
+from ...stages.import_model import import_model
+from ...stages.imported import ImportedFunction, find_function, load_sources
+from ...stages.workspace import Workspace
+from .comparison import Comparison, compare
+from .departure import Departure, find_departure, first_nan, write_case
+from .noise import ROUNDING_ULPS, Judge
+from .reference import Reference, compiled_function, has_imported_model, open_reference
+from .rounded_weights import UntraceableError, with_rounded_weights
+from .tolerance import SIXTEEN_BITS, Tolerance, tolerance_for
+
+# About how far each form moves a weight, in ulps of float32, for where the reference cannot be given the same weights.
+_WEIGHT_ULPS = {"f16": 2**12, "f32-to-bf16": 2**15, "q8": 2**16, "q4": 2**20}
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    tolerance: Tolerance
+    outputs: dict[str, Comparison]
+    rounding: dict[str, Comparison] | None = None  # with the model's own weights, where the bundle's are rounded
+    departure: Departure | None = None
+    case: Path | None = None  # where that node was written
+
+    @property
+    def passed(self) -> bool:
+        return not any(comparison.fault for comparison in self.outputs.values())
+
+
+@dataclass(frozen=True)
+class Check:
+    workspace: Workspace
+    function: Function
+    open_bundle: Callable[[Path], AbstractContextManager[Any]]  # loads a bundle on the device under test
+    reference: str | None = None
+    rtol: float | None = None
+    atol: float | None = None
+    case: Path | None = None  # the folder for the node that departs
+
+    def judge(self, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> Verdict:
+        """`inputs` are those of the run that gave `outputs`, with its seed."""
+        if self._imported and self._imported.sample:
+            raise InputError("a drawn token has no reference", where="--check", remedy="import without --sample")
+        seeds = {each.name: int(inputs[each.name]) for each in self.function.inputs if each.is_seed}
+        inputs = {name: value for name, value in inputs.items() if name not in seeds}
+        with open_reference(self.workspace, self.function.name, self.reference) as opened:
+            reference = replace(opened, seed=max(seeds.values(), default=0))
+            judge = self._judge_of(self.workspace, self.function, reference, inputs)
+            expected = judge.reference.run(inputs, list(outputs))
+            verdict = Verdict(judge.tolerance, judge.assess(outputs, expected))
+            if judge.reference is not reference or judge.weight_ulps > ROUNDING_ULPS:
+                exact = expected if judge.reference is reference else reference.run(inputs, list(outputs))
+                costs = {name: compare(value, exact[name], judge.tolerance) for name, value in outputs.items()}
+                verdict = replace(verdict, rounding=costs)
+            if any(each.is_blamable for each in verdict.outputs.values()):
+                departure = self._explain(reference, inputs)
+                return replace(verdict, departure=departure, case=self._save(departure, reference, inputs))
+            if verdict.passed and any(each.dtype.kind == "f" and np.isnan(each).any() for each in expected.values()):
+                node = first_nan(reference, inputs)
+                log.warning(
+                    "the outputs hold NaN in onnxruntime too%s", f", first at {node_label(node)}" if node else ""
+                )
+            return verdict
+
+    @property
+    def _imported(self) -> ImportedFunction | None:
+        return find_function(self.workspace, self.function.name)
+
+    def _judge_of(
+        self, workspace: Workspace, function: Function, reference: Reference, inputs: Mapping[str, Array]
+    ) -> Judge:
+        """For the bundle in `workspace`: the reference with that bundle's weights, and how near it must come."""
+        exported, compiled = exported_weights(workspace), compiled_function(workspace, function.name)
+        forms: list[str | None] = [exported.encoding]
+        if compiled and compiled.roundings and (like := self._imported):
+            try:
+                read = reader(load_sources(workspace), exported.stand_ins)
+                reference = with_rounded_weights(reference, compiled.roundings, read)
+            except (UntraceableError, BundleError):
+                log.warning("the reference cannot be given the rounded weights, so the check allows for their rounding")
+                forms += [like.precision, like.quantize]
+        ulps = max(_WEIGHT_ULPS.get(form or "", ROUNDING_ULPS) for form in forms)
+        tolerance = tolerance_for(reference.model)
+        if self.rtol is not None or self.atol is not None:
+            tolerance = Tolerance(self.rtol or 0, self.atol or 0, of_largest=True)
+        elif ulps > ROUNDING_ULPS and tolerance == Tolerance():
+            tolerance = replace(SIXTEEN_BITS, reason="rounded weights")
+        steering = frozenset(each.name for each in function.inputs if each.values)
+        return Judge(reference, inputs, tolerance, ulps, steering)
+
+    def _explain(self, reference: Reference, inputs: Mapping[str, Array]) -> Departure | None:
+        log.info("the check failed; compiling the model again to find the first node that departs")
+        with ExitStack() as stack:
+            own = reference
+            if self.reference is not None and has_imported_model(self.workspace, self.function.name):
+                own = stack.enter_context(open_reference(self.workspace, self.function.name))
+            try:
+                return find_departure(
+                    reference, inputs, lambda names: self._probe(own, reference, inputs, names), own.values()
+                )
+            except (Error, ImportError) as error:  # a GPU host need not have TVM; the verdict stands without it
+                log.warning("cannot look inside the model: %s", error)
+                return None
+
+    def _save(self, departure: Departure | None, reference: Reference, inputs: Mapping[str, Array]) -> Path | None:
+        if departure is None or self.case is None:
+            return None
+        try:
+            write_case(self.case, departure, reference, inputs)
+        except (Error, OSError) as error:  # the verdict matters more
+            log.warning("the case is not saved: %s", error)
+            return None
+        return self.case
+
+    def _probe(
+        self, own: Reference, reference: Reference, inputs: Mapping[str, Array], names: Sequence[str]
+    ) -> dict[str, Comparison]:
+        """Judge the values `names` of a bundle that is made from `own` like the one under test."""
+        scratch = Workspace.at(own.path.with_name("probe"), None, self.workspace.database, self.workspace.target_name)
+        options = ImportOptions(keep_outputs=tuple(names))
+        if like := self._imported:
+            options = replace(
+                options,
+                dims=like.dims,
+                shapes=like.shapes,
+                precision=like.precision,
+                quantize=like.quantize,
+                float64_as_float32=like.float64_as_float32,
+            )
+        import_model(scratch, own.path, options)
+        build(scratch, derived_weights=allows_derived_weights(self.workspace))
+        export_params(scratch, encoding=exported_weights(self.workspace).encoding)
+        function, feed = read_description(scratch.output).function(None), own.feed(inputs)
+        with self.open_bundle(scratch.output) as loaded:
+            given = {each.name: feed[each.name] for each in function.inputs if not each.is_seed}
+            values: dict[str, Array] = loaded.run(given, seed=reference.seed)
+        judge = self._judge_of(scratch, function, reference, inputs)
+        expected = judge.reference.run(inputs, names)
+        if judge.tolerance.levels:  # sums of rounded activations are quantities, though their type is int32
+            sums = {node.output[0] for node in reference.model.graph.node if node.op_type.endswith("Integer")}
+            for name in sums & values.keys():
+                values[name], expected[name] = values[name].astype("float64"), expected[name].astype("float64")
+        return judge.assess(values, expected)

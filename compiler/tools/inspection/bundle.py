@@ -1,0 +1,181 @@
+"""What a bundle holds and needs, from its folder alone and with no GPU."""
+
+from __future__ import annotations
+
+import gzip
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from webgpu_compile.runtime.bundle import DEFAULT_LIMITS, Description, Function, Variant
+from webgpu_compile.runtime.commands import Opcode, split_commands
+from webgpu_compile.runtime.errors import InputError
+from webgpu_compile.runtime.names import suggest
+from webgpu_compile.runtime.weights import MANIFEST_FILE, Manifest, read_manifest
+
+from ..tensors.sample_sizes import SizeFinder, first_guess
+from ..wording import byte_size, tensor_type
+from .report import Chart, Listing, Report
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What one run of a function takes on a device with no optional feature."""
+
+    at: dict[str, int]
+    memory: dict[str, int]  # bytes by kind of buffer
+    dispatches: int
+    complete: bool  # False where the rest of the run depends on data, so that the figures are lower bounds
+
+
+@dataclass(frozen=True)
+class KernelUse:
+    kind: str
+    launches: int
+    sources: list[str]
+    tuned: bool
+    variants: tuple[Variant, ...]
+    declined: tuple[str, ...]
+
+
+def inspect_bundle(folder: Path, description: Description, at: Mapping[str, int]) -> Report:
+    dimensions = dict.fromkeys(name for each in description.functions for name in first_guess(each, {}).sizes)
+    for name in at:
+        if name not in dimensions:
+            raise InputError(
+                f"the model has no dynamic dimension {name!r}", remedy=suggest("dimension", name, dimensions)
+            )
+    # `inspect` may come before `export-params`.
+    manifest = read_manifest(folder, description) if (folder / MANIFEST_FILE).exists() else None
+    download = _download(folder, description, manifest)
+    usages = {each.name: _usage(folder, description, each, at) for each in description.functions}
+    kernels = _kernels(description)
+    by_kind: Counter[str] = Counter()
+    for kernel in kernels:
+        by_kind[kernel.kind] += kernel.launches
+
+    facts = {
+        "Download": byte_size(sum(download.values())),
+        "GPU memory": _amount(max(usages.values(), key=lambda usage: sum(usage.memory.values()))),
+        "Kernels": f"{len(kernels)}, {sum(kernel.tuned for kernel in kernels)} of them tuned",
+        "Limits needed": "above WebGPU's minimum" if _raised_limits(description) else "WebGPU's minimum",
+        "Features needed": ", ".join(description.features) or "none",
+    }
+    stand_ins = manifest is not None and manifest.metadata.stand_in
+    if stand_ins:
+        facts["Weights"] = "stand-ins, not the model's own"
+    charts = [
+        Chart.of("Download (code gzipped)", download, in_bytes=True),
+        *(Chart.of(f"GPU memory of {name}", usage.memory, in_bytes=True) for name, usage in usages.items()),
+        Chart.of("Steps by kind", by_kind),
+    ]
+    listings = [
+        *(_signature(function, usages[function.name]) for function in description.functions),
+        _limits(description),
+        Listing("Kernels", ("kind", "steps", "families", "source nodes", "declined"), list(map(_kernel_row, kernels))),
+    ]
+    data: dict[str, object] = {
+        "functions": [
+            {"name": f.name, "inputs": f.inputs, "outputs": f.outputs, "dimensions": f.dimensions, "states": f.states}
+            | vars(usages[f.name])
+            for f in description.functions
+        ],
+        "download": download,
+        "stand_ins": stand_ins,
+        "limits": description.limits,
+        "features": description.features,
+        "kernels": kernels,
+    }
+    return Report(f"Bundle {folder.resolve().name}", facts, charts, listings, data)
+
+
+def _download(folder: Path, description: Description, manifest: Manifest | None) -> dict[str, int]:
+    """Bytes on the wire, where the server compresses all but the shards."""
+    groups = {
+        "shaders": [shader.path for shader in description.shaders],
+        "host program": [description.wasm.path],
+        "descriptions": ["model.json", *[MANIFEST_FILE] * (manifest is not None)],
+        "runtime, with its optional modules": [path for path in description.files if path.endswith(".js")],
+    }
+    sizes = {name: sum(len(gzip.compress((folder / p).read_bytes())) for p in paths) for name, paths in groups.items()}
+    if manifest is not None:
+        return {"weights": sum(shard.nbytes for shard in manifest.records), **sizes}
+    return {"weights": sum(buffer.size for buffer in description.buffers), **sizes}
+
+
+def _usage(folder: Path, description: Description, function: Function, at: Mapping[str, int]) -> Usage:
+    host, own = SizeFinder(folder, description, function), first_guess(function, {}).sizes
+    guess = host.find({name: size for name, size in at.items() if name in own})
+    sizes = guess.sizes
+    index = description.functions.index(function)
+    memory: Counter[str] = Counter(weight=sum(description.buffers[buffer].size for buffer in function.buffers))
+    prepared = host.prepare(index)
+    try:
+        first = host.first_list(guess)
+    except InputError:
+        if at:
+            raise
+        return Usage(sizes, dict(memory), 0, complete=False)  # the model refuses our guess at its inputs
+    needs = dict(enumerate(prepared.sizes)) | {index: size for index, size in enumerate(first.sizes) if size}
+    for index, buffer in enumerate(description.buffers):
+        if buffer.kind != "weight":
+            memory[buffer.kind] += needs.get(index, 0)
+    dispatches = sum(opcode == Opcode.DISPATCH for opcode, _ in split_commands(first.commands))
+    return Usage(sizes, dict(+memory), dispatches, first.is_last)
+
+
+def _amount(usage: Usage) -> str:
+    return "at least " * (not usage.complete) + byte_size(sum(usage.memory.values()))
+
+
+def _kernels(description: Description) -> list[KernelUse]:
+    launches: list[list[tuple[str, ...]]] = [[] for _ in description.kernels]
+    for launch in description.launches:
+        launches[launch.kernel].append(launch.sources)
+    return [
+        KernelUse(
+            kernel.kind,
+            len(uses),
+            list(dict.fromkeys(source for sources in uses for source in sources)),
+            any(variant.tuned for variant in kernel.variants),
+            kernel.variants,
+            kernel.declined,
+        )
+        for kernel, uses in zip(description.kernels, launches, strict=True)
+    ]
+
+
+def _signature(function: Function, usage: Usage) -> Listing:
+    rows: list[tuple[str | list[str], ...]] = [
+        (side, tensor.name, tensor_type(tensor.dtype, tensor.shape))
+        for side, tensors in (("input", function.inputs), ("output", function.outputs))
+        for tensor in tensors
+    ]
+    rows += [("state", name, "stays on the GPU") for name in function.states]
+    for each in function.dimensions:
+        rows.append(
+            ("dimension", each.name, f"{each.min} or more" if each.max is None else f"{each.min} to {each.max}")
+        )
+    place = ", ".join(f"{name}={size}" for name, size in usage.at.items())
+    rows.append(("a run", f"at {place}" if place else "", f"{_amount(usage)}, {usage.dispatches} dispatches"))
+    return Listing(f"Function {function.name}", ("", "name", "type"), rows)
+
+
+def _limits(description: Description) -> Listing:
+    rows: list[tuple[str | list[str], ...]] = [
+        (name, f"{needed:,}", f"{DEFAULT_LIMITS.get(name, 0):,}")
+        for name, needed in _raised_limits(description).items()
+    ]
+    if description.unbounded:
+        rows.append(("buffer sizes", "the adapter's largest, as a tensor may outgrow these (see import --dim)", ""))
+    return Listing("Limits to request", ("limit", "value", "every device has"), rows)
+
+
+def _raised_limits(description: Description) -> dict[str, int]:
+    return {name: needed for name, needed in description.limits.items() if needed > DEFAULT_LIMITS.get(name, 0)}
+
+
+def _kernel_row(kernel: KernelUse) -> tuple[str | list[str], ...]:
+    families = [f"{variant.family} ({'tuned' if variant.tuned else 'untuned'})" for variant in kernel.variants]
+    return kernel.kind, str(kernel.launches), list(dict.fromkeys(families)), kernel.sources, list(kernel.declined)

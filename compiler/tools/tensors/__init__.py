@@ -1,0 +1,1 @@
+"""The inputs and outputs of a run: pictures, and made-up values."""
