@@ -31,7 +31,7 @@ conformance: .venv/dev adapter ## Run ONNX's node tests, and rewrite the tables 
 	$(BIN)/python -m tests.conformance.report
 
 random-graphs: .venv/dev adapter ## Compare 1,000 new random graphs with onnxruntime, or RANDOM_GRAPHS=N
-	RANDOM_GRAPHS=$(or $(RANDOM_GRAPHS),1000) $(BIN)/pytest tests/frontend/operators/test_random_graphs.py
+	RANDOM_GRAPHS=$(or $(RANDOM_GRAPHS),1000) $(BIN)/pytest tests/frontend/onnx/ops/test_random_graphs.py
 
 snapshots: .venv/dev ## Rewrite the shaders, command lists and errors in tests/snapshots/expected
 	REFRESH_SNAPSHOTS=1 $(BIN)/pytest -q tests/snapshots

@@ -16,10 +16,9 @@ def import_model(
 ) -> tuple[Graph, Sources]:
     """`model` is an opened ONNX model, a Relax IRModule or the path of a saved one. Arrays to keep go in `spill`."""
     # TVM takes seconds to load, and the table of converters is also read without it.
-    if isinstance(model, OpenedModel):
-        from .importer import import_onnx
+    from .importer import build_graph
+    from .onnx.model import read_onnx
+    from .relax.module import read_relax
 
-        return import_onnx(model, options, spill)
-    from .relax.module import import_relax
-
-    return import_relax(model, options, spill, target)
+    source = read_onnx(model, options) if isinstance(model, OpenedModel) else read_relax(model, options, spill, target)
+    return build_graph(source, options, spill), source.sources

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.progress import track
 
 from tests.conformance.cases import judge, node_cases, operator_of
-from webgpu_compile.compiler.frontend.registry import converters
+from webgpu_compile.compiler.frontend.onnx.registry import converters
 
 PAGE = Path(__file__).parents[2] / "docs" / "operators.md"
 MARKER = "<!-- `make conformance` writes everything below. -->\n"

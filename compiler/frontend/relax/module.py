@@ -15,18 +15,17 @@ from webgpu_compile.runtime.errors import ModelError
 from ...files.text import read_text
 from ...ir import expr
 from ...ir.expr import Term
-from ...ir.graph import Graph, Map
+from ...ir.graph import Map
 from ...ir.recipes import Recipe
 from ...options import ImportOptions
 from ...sources.skeleton import Sources, open_params, store_array
 from ...target import Target
-from ..branches import branch, likeliest
-from ..builder import Builder
-from ..importer import build_graph
-from ..signature import Declared, check_names
-from ..value import Value
-from ..walk import MAX_NESTING
-from ..wide.tensors import REMEDY
+from ..builder.branches import branch, likeliest
+from ..builder.builder import Builder
+from ..builder.scope import MAX_NESTING
+from ..builder.signature import Declared, SourceModel, check_names
+from ..builder.value import Value
+from ..builder.wide.tensors import REMEDY
 from .operators import OPERATORS
 from .reader import instantiate, placeholders
 from .schedules import check_schedule
@@ -36,7 +35,7 @@ from .tir_statements import read_function
 _TVM_ERRORS = (AttributeError, LookupError, RuntimeError, TypeError, ValueError)
 
 
-def import_relax(model: Any, options: ImportOptions, spill: Path, target: Target) -> tuple[Graph, Sources]:
+def read_relax(model: Any, options: ImportOptions, spill: Path, target: Target) -> SourceModel:
     module = _load(model) if isinstance(model, Path) else model
     if not isinstance(module, tvm.IRModule):
         raise ModelError(f"a {type(module).__name__} is neither an ONNX model nor a Relax IRModule")
@@ -59,8 +58,8 @@ def import_relax(model: Any, options: ImportOptions, spill: Path, target: Target
         check_names(options.keep_outputs, named, "--keep-output", "output")
         return {name: named[name] for name in options.keep_outputs or named}
 
-    graph, stored = build_graph(inputs, convert, sources, options, spill)
-    return graph, stored | sources
+    # A Relax module means what it says by a name, as a model with attention is taken to.
+    return SourceModel(inputs, convert, sources, has_attention=True, has_convolution=False)
 
 
 def _load(path: Path) -> Any:

@@ -8,11 +8,11 @@ from typing import Any
 
 from ...ir import expr
 from ...ir.program import Shape
-from .. import folding
-from ..builder import Builder
-from ..ops import linear
-from ..registry import find_converter
-from ..value import Value
+from ..builder import folding
+from ..builder.builder import Builder
+from ..builder.value import Value
+from ..onnx.ops import linear
+from ..onnx.registry import find_converter
 
 _ONNX_OPSET = 21
 

@@ -15,7 +15,7 @@ from ...ir.expr import Expr, Term
 from ...ir.graph import Map, Node, Region, Stage, Tensor
 from ...ir.indexing import Lambda
 from ...ir.rewrite import rewrite
-from ..emitter import Emitter
+from ..builder.emitter import Emitter
 from .tir_statements import read_function
 from .writer import Writer
 

@@ -8,7 +8,7 @@ from typing import Any
 from ...ir import expr
 from ...ir.expr import Term
 from ...ir.scalars import FUNCTIONS
-from .. import narrowing
+from ..builder import narrowing
 
 _BINARY = {
     "Add": "add", "Sub": "sub", "Mul": "mul", "Div": "div", "Mod": "rem", "FloorDiv": "floordiv",

@@ -17,7 +17,7 @@ from ...ir.expr import Combiner, Expr, Term
 from ...ir.graph import Map, Tensor, word_type
 from ...ir.indexing import Lambda
 from ...ir.rewrite import fresh_axis, substitute
-from .. import narrowing
+from ..builder import narrowing
 from .tir_expressions import UnreadableError, dtype_of, read_expression
 
 _COMBINERS: dict[str, Combiner] = {"Add": "sum", "Mul": "prod", "Max": "max", "Min": "min", "Or": "max", "And": "min"}

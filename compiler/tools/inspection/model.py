@@ -65,7 +65,7 @@ def inspect_model(name: str) -> Report:
 def _problems(opened: OpenedModel, spill: Path) -> list[dict[str, str]]:
     """What the front end itself refuses, which a table of operators could not tell: it depends on operands too."""
     from ... import frontend
-    from ...frontend.walk import UnsupportedModelError
+    from ...frontend.onnx.walk import UnsupportedModelError
 
     try:
         frontend.import_model(opened, ImportOptions(), spill)

@@ -1,0 +1,138 @@
+"""The inputs' dimensions, and what the model's constraints prove about them.
+
+A walk learns facts (two names are one size, a size is fixed or bounded), and the next walk starts from them. Sizes
+that must be equal are then one expression everywhere, which keeps the kernels' indices simple.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from ...ir import expr, polynomial
+from ...ir.bounds import is_nonnegative
+from ...ir.expr import Expr, Term
+from ...ir.namesakes import as_stated, stated_name
+from ...ir.program import Fault
+from ...ir.rewrite import rewrite, symbols
+
+
+@dataclass
+class Dimensions:
+    bounds: dict[str, tuple[int, int | None]] = field(default_factory=dict)
+    aliases: dict[str, Term] = field(default_factory=dict)  # name -> its size, in terms of other dimensions
+    places: dict[str, str] = field(default_factory=dict)  # name -> "axis 0 of input 'x'", in order of appearance
+    facts: dict[Term, None] = field(default_factory=dict)  # what every successful run meets
+    settled: dict[Term, Fault] = field(default_factory=dict)  # conditions whose other branch cannot run, and why
+    has_attention: bool = False  # it is one kernel only while its sizes are plain, so names are believed
+    has_convolution: bool = False
+    learned: int = 0
+
+    def declare(self, name: str, place: str) -> Term:
+        self.places.setdefault(name, place)
+        return self.size(name)
+
+    def size(self, name: str) -> Term:
+        if name in self.aliases:
+            return self.current(self.aliases[name])
+        low, high = self.bounds.get(name, (0, None))
+        return low if low == high else expr.symbol(name, low, high)
+
+    def covers(self, term: Term) -> bool:
+        """Whether the term speaks only of the inputs' dimensions, and so means the same in the next walk."""
+        return all(each.name in self.places for each in symbols(term))
+
+    def refresh_facts(self) -> None:
+        self.facts = dict.fromkeys(map(self.current, self.facts))
+
+    def settle(self, condition: Term, fault: Fault) -> None:
+        if self.covers(condition) and condition not in self.settled:
+            self.settled[condition] = fault
+            self.learned += 1
+
+    def shared_batch(self, first: Term, second: Term) -> Term | None:
+        """Of two batch sizes of one name, that of the input that may serve the whole batch, as a mask often does."""
+        names = [size.name for size in (first, second) if isinstance(size, Expr) and size.op == "symbol"]
+        if len(names) < 2 or stated_name(names[0]) != stated_name(names[1]):
+            return None
+        if not all(self.places.get(name, "").startswith("axis 0 ") for name in names):
+            return None
+
+        def likelihood(name: str) -> tuple[bool, int]:
+            return any(word in self.places[name] for word in ("mask", "pos", "bias")), list(self.places).index(name)
+
+        return first if likelihood(names[0]) > likelihood(names[1]) else second
+
+    def believe_names(self, first: Term, second: Term) -> bool:
+        """Whether two sizes that meet are taken to be equal because the model names them alike."""
+        if not self.has_attention or first == second or as_stated(first) != as_stated(second):
+            return False
+        ours, theirs = ({stated_name(each.name): each for each in symbols(size)} for size in (first, second))
+        if len(ours) == len(symbols(first)) and len(theirs) == len(symbols(second)):
+            for name in sorted(ours.keys() & theirs.keys()):
+                self.learn(expr.eq(ours[name], theirs[name]))
+        return True
+
+    def learn(self, condition: Term) -> None:
+        """Take note of a condition that every successful run meets."""
+        if not self.covers(condition):
+            return
+        self.facts[condition] = None
+        fact = self.current(condition)
+        if not isinstance(fact, Expr) or fact.args[0].dtype not in ("index", "bool"):
+            return
+        if fact.op == "and":
+            for part in fact.args:
+                self.learn(part)
+        elif fact.op == "lt":
+            self._learn_bound(fact.args[1] - fact.args[0] - 1)
+        elif fact.op == "not" and fact.args[0].op == "eq" and fact.args[0].args[0].dtype == "index":
+            gap = fact.args[0].args[0] - fact.args[0].args[1]
+            if is_nonnegative(gap):
+                self._learn_bound(gap - 1)
+        elif fact.op == "eq" and fact.args[0].dtype == "index":
+            self._learn_equality(*fact.args)
+
+    def current(self, term: Term) -> Term:
+        return rewrite(term, replace={each: self.size(each.name) for each in symbols(term)})
+
+    def _learn_equality(self, left: Expr, right: Expr) -> None:
+        for smallest, other in ((left, right), (right, left)):
+            if smallest.op == "min" and other in smallest.args:
+                self._learn_bound(smallest.args[0] + smallest.args[1] - other * 2)
+                return
+        gap = left - right
+        order = list(self.places)
+        for each in sorted(symbols(gap), key=lambda each: -order.index(each.name)):
+            slope = polynomial.terms(gap).get((each,), 0)
+            rest = gap - each * slope
+            # Only a sum of sizes can stand for a dimension: a difference would hide one that an input must bind.
+            exact = slope and all(c % slope == 0 and c // slope < 0 for c in polynomial.terms(rest).values())
+            if exact and each not in symbols(rest) and self._keeps_bounds(each, rest // -slope):
+                self.aliases[each.name] = rest // -slope
+                self.learned += 1
+                return
+
+    def _keeps_bounds(self, dimension: Expr, size: Term) -> bool:
+        """Whether `size` stays within the dimension's bounds, once what can be learned from them is."""
+        _, low, high = dimension.value
+        for margin in (size - low, *(() if high is None else (high - size,))):
+            self._learn_bound(margin)
+            if (self.current(margin) >= 0) is not True:
+                return False
+        return True
+
+    def _learn_bound(self, margin: Term) -> None:
+        """`margin >= 0` bounds a dimension if it is linear in that one alone."""
+        found = symbols(margin)
+        terms = polynomial.terms(margin)
+        if len(found) != 1 or not terms.keys() <= {(), (found[0],)}:
+            return
+        name, slope, offset = found[0].name, terms[found[0],], terms.get((), 0)
+        low, high = before = self.bounds.get(name, (0, None))
+        if slope > 0:
+            low = max(low, -(offset // slope))
+        else:
+            high = offset // -slope if high is None else min(high, offset // -slope)
+        if (low, high) != before and (high is None or low <= high):
+            self.bounds[name] = (low, high)
+            self.learned += 1
