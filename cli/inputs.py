@@ -16,8 +16,7 @@ from webgpu_compile.compiler.tools.tensors import pictures
 from webgpu_compile.compiler.tools.tensors.sample_inputs import needed_inputs, plainer_inputs, random_inputs
 from webgpu_compile.compiler.tools.tensors.sample_sizes import SizeFinder, first_guess
 from webgpu_compile.runtime.bundle import Function, Input, read_description
-from webgpu_compile.runtime.errors import InputError
-from webgpu_compile.runtime.names import listed, suggest
+from webgpu_compile.runtime.errors import InputError, listed, suggest
 
 _GIVEN_BY_TOOLS = ("arr_0", "input_0")  # numpy's and ONNX's names for an array that has none
 

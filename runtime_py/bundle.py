@@ -1,16 +1,15 @@
-"""`model.json`, and reading a bundle's files with their checks. docs/formats.md is the specification."""
+"""`model.json` and its checks. docs/formats.md is the specification."""
 
 from __future__ import annotations
 
-import hashlib
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
 import msgspec
 
-from .errors import BundleError, InputError
-from .names import suggest
+from .errors import BundleError, InputError, suggest
+from .files import read_json_file
 
 FORMAT = "webgpu-compile"
 VERSION = 1
@@ -32,7 +31,6 @@ DEFAULT_LIMITS = {
 }
 LARGEST_BUFFER_BYTES = (1 << 32) - 16  # sizes in a command list are words
 
-_MAX_JSON_BYTES = 256 << 20
 _PATH = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*", re.ASCII)
 
 Count: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=1 << 53)]
@@ -210,30 +208,3 @@ def decode(text: bytes, kind: type[T], where: str, remedy: str) -> T:
         return msgspec.json.decode(text, type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise BundleError(f"it is damaged: {error}", where=where, remedy=remedy) from error
-
-
-def read_json_file(folder: Path, path: str, remedy: str) -> bytes:
-    return _read(folder / path, _MAX_JSON_BYTES, remedy)
-
-
-def read_checked(folder: Path, path: str, sha256: str, remedy: str, size: int | None = None) -> bytes:
-    data = _read(folder / path, _MAX_JSON_BYTES if size is None else size, remedy)
-    if size is not None and len(data) != size:
-        cause = f"it is cut off or from another build: it has {len(data):,} bytes, not {size:,}"
-        raise BundleError(cause, where=str(folder / path), remedy=remedy)
-    if hashlib.sha256(data).hexdigest() != sha256:
-        cause = "it is damaged or from another build: its checksum does not match"
-        raise BundleError(cause, where=str(folder / path), remedy=remedy)
-    return data
-
-
-def _read(path: Path, limit: int, remedy: str) -> bytes:
-    try:
-        if not path.is_file():
-            raise BundleError("the file is missing", where=str(path), remedy=remedy)
-        if (size := path.stat().st_size) > limit:
-            cause = f"it is damaged or from another build: it has {size:,} bytes, more than {limit:,}"
-            raise BundleError(cause, where=str(path), remedy=remedy)
-        return path.read_bytes()
-    except OSError as error:
-        raise BundleError(f"it cannot be read: {error.strerror}", where=str(path), remedy=remedy) from error

@@ -1,5 +1,10 @@
 """The errors that users are meant to see: each has a place, a cause and a remedy."""
 
+import difflib
+from collections.abc import Iterable
+
+_MOST_LISTED = 12
+
 
 class Error(Exception):
     """A failure that the user can act on. The command line prints it without a traceback."""
@@ -29,3 +34,16 @@ class BundleError(Error):
 
 class DeviceError(Error):
     """There is no adapter, it lacks something that the bundle needs, or the GPU reported a failure."""
+
+
+def listed(names: Iterable[str]) -> str:
+    names = list(names)
+    more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
+    return (", ".join(map(repr, names[:_MOST_LISTED])) or "none") + more
+
+
+def suggest(kind: str, name: str, names: Iterable[str]) -> str:
+    """The remedy for a mistyped `name` of this `kind`: the nearest of `names`, and what there is to choose from."""
+    names = list(names)
+    close = difflib.get_close_matches(str(name), names, n=1)
+    return (f"did you mean {close[0]!r}? " if close else "") + f"its {kind}s are: {listed(names)}"

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from . import native, tensors
+from .buffers import Resources
 from .bundle import Description, Function
 from .commands import CommandList
 from .device import Device
 from .host import HostProgram
 from .profiling import DispatchTime, submit_timed
 from .recording import Recording, Span, Staging
-from .resources import Resources
 from .tensors import GpuTensor
 
 _MAX_RECORDINGS = 32

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import wasmtime
 
-from .bundle import REBUILD, Description, Fault, read_checked
+from .bundle import REBUILD, Description, Fault
 from .commands import HEADER, CommandList, Ending
 from .errors import BundleError, InputError
+from .files import read_checked
 
 
 class HostProgram:

@@ -14,13 +14,13 @@ from numpy.typing import ArrayLike
 
 from . import tensors
 from .adapters import Adapter, choose_adapter
-from .bundle import LARGEST_BUFFER_BYTES, REBUILD, Description, Function, read_checked, read_description
+from .bundle import LARGEST_BUFFER_BYTES, REBUILD, Description, Function, read_description
 from .commands import CommandList, Opcode, split_commands
 from .device import Device, Pipeline, open_device
-from .errors import DeviceError, Error, InputError
+from .errors import DeviceError, Error, InputError, listed, suggest
 from .executor import Executor, Run
+from .files import read_checked
 from .host import HostProgram, pack_integers
-from .names import listed, suggest
 from .profiling import DispatchTime
 from .tensors import GpuTensor
 from .weights import read_manifest, upload_weights, warn_of_stand_ins

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import wgpu
 
 from . import native
+from .buffers import Resources
 from .commands import Opcode, split_commands
 from .device import STAGING, Device
-from .resources import Resources
 from .tensors import word_bytes
 
 _DISPATCH = int(Opcode.DISPATCH)

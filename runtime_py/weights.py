@@ -17,6 +17,7 @@ from . import bundle
 from .bundle import Count, Description, Record
 from .device import Device
 from .errors import BundleError
+from .files import read_checked, read_json_file
 
 FORMAT = "webgpu-compile-weights"
 MANIFEST_FILE = "ndarray-cache.json"
@@ -69,7 +70,7 @@ def read_manifest(folder: Path, description: Description) -> Manifest:
     if not sizes:
         return Manifest(Metadata(), ())
     where = str(folder / MANIFEST_FILE)
-    text = bundle.read_json_file(folder, MANIFEST_FILE, _REEXPORT)
+    text = read_json_file(folder, MANIFEST_FILE, _REEXPORT)
     metadata = bundle.decode(text, _Head, where, _REEXPORT).metadata
     bundle.check_stamp(metadata, FORMAT, where, _REEXPORT)
     if metadata.digest != description.weights_digest:
@@ -135,7 +136,7 @@ def _read_ahead(folder: Path, shards: Sequence[Shard]) -> Iterator[tuple[Shard, 
             while pending and shard.nbytes + sum(earlier.nbytes for earlier, _ in pending) > _READ_AHEAD_BYTES:
                 yield pending[0][0], pending.popleft()[1].result()
             arguments = (folder, shard.data_path, shard.sha256, _REEXPORT, shard.nbytes)
-            pending.append((shard, pool.submit(bundle.read_checked, *arguments)))
+            pending.append((shard, pool.submit(read_checked, *arguments)))
         while pending:
             yield pending[0][0], pending.popleft()[1].result()
 

@@ -8,8 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from webgpu_compile.runtime.errors import DeviceError, InputError
-from webgpu_compile.runtime.names import suggest
+from webgpu_compile.runtime.errors import DeviceError, InputError, suggest
 
 from ..devices.trial_device import Adapter, TrialDevice
 from ..ir.evaluate import evaluate

@@ -12,8 +12,7 @@ from typing import Any, get_args
 import numpy as np
 
 from webgpu_compile.runtime.bundle import Dtype
-from webgpu_compile.runtime.errors import ModelError
-from webgpu_compile.runtime.names import suggest
+from webgpu_compile.runtime.errors import ModelError, suggest
 
 from ...ir import expr
 from ...ir.expr import Expr

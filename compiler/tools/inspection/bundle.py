@@ -10,8 +10,7 @@ from pathlib import Path
 
 from webgpu_compile.runtime.bundle import DEFAULT_LIMITS, Description, Function, Variant
 from webgpu_compile.runtime.commands import Opcode, split_commands
-from webgpu_compile.runtime.errors import InputError
-from webgpu_compile.runtime.names import suggest
+from webgpu_compile.runtime.errors import InputError, suggest
 from webgpu_compile.runtime.weights import MANIFEST_FILE, Manifest, read_manifest
 
 from ..tensors.sample_sizes import SizeFinder, first_guess

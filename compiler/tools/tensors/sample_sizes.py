@@ -16,9 +16,8 @@ import numpy as np
 
 from webgpu_compile.runtime.bundle import Description, Function, Input
 from webgpu_compile.runtime.commands import CommandList
-from webgpu_compile.runtime.errors import BundleError, InputError
+from webgpu_compile.runtime.errors import BundleError, InputError, suggest
 from webgpu_compile.runtime.host import HostProgram, pack_integers
-from webgpu_compile.runtime.names import suggest
 from webgpu_compile.runtime.tensors import host_values
 
 from ...ir.recipes import Array
