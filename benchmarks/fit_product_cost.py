@@ -49,7 +49,7 @@ def products(rows):
         elif row["family"] == "winograd":
             found[winograd.product_problem(work, knobs)].append((winograd.tiling_of(knobs), row["parts"][1]))
     return {
-        problem: (cost.table([tiling for tiling, _ in pairs]), np.array([time for _, time in pairs]))
+        problem: (cost.Table.of([tiling for tiling, _ in pairs]), np.array([time for _, time in pairs]))
         for problem, pairs in found.items()
     }
 

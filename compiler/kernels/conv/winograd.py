@@ -22,8 +22,9 @@ from ..codegen.hooks import is_constant
 from ..codegen.shader import needs_watching, render
 from ..family import Binding, Dispatch, Family, Knobs, Plan, Workload
 from ..matmul import search
+from ..matmul.plans import plan_product
 from ..matmul.product import Problem, Product, matmul_kernel
-from ..matmul.tiling import Tiling, plan_product
+from ..matmul.tiling import Tiling
 from ..registry import registered
 from .pieces import in_pieces
 from .transforms import combination, transforms

@@ -21,7 +21,8 @@ PROCESSORS = 132
 CYCLES_PER_MICROSECOND = 1980
 DISPATCH_MICROSECONDS = 2.6
 _WARP = 32
-_REGISTERS = 65536  # in a processor
+_SCHEDULERS, _RESIDENT_WARPS, _REGISTERS = 4, 64, 65536  # of a processor
+_THREAD_REGISTERS = 255
 
 
 class Constants(NamedTuple):
@@ -74,93 +75,144 @@ class Constants(NamedTuple):
 FITTED = Constants()
 
 
-def table(tilings: Sequence[Tiling]) -> Floats:
-    """A row for each of `Tiling`'s fields, then its workgroup memory and round size, with a column for each tiling."""
-    return np.array([(*each, each.workgroup_bytes, max(each.round_sums, 1)) for each in tilings], np.float64).T
+class Table(NamedTuple):
+    """Many tilings: an array for each of `Tiling`'s fields, and for two of its properties."""
+
+    threads_m: Floats
+    threads_n: Floats
+    slices: Floats
+    thread_m: Floats
+    thread_n: Floats
+    thread_k: Floats
+    splits: Floats
+    buffers: Floats
+    prefetch: Floats
+    workgroup_bytes: Floats
+    round_sums: Floats
+
+    @staticmethod
+    def of(tilings: Sequence[Tiling]) -> Table:
+        return Table(*np.array([(*each, each.workgroup_bytes, each.round_sums) for each in tilings], np.float64).T)
+
+    @property
+    def unrolled(self) -> Floats:
+        """The multiplications in a loop's body."""
+        return self.thread_m * self.thread_n * self.thread_k
 
 
-def microseconds(problem: Problem, tilings: Floats, c: Constants = FITTED) -> Floats:
-    threads_m, threads_n, slices, rows, columns, depth, splits, buffers, prefetch, memory, round_sums = tilings
-    batches, m, n, k = problem[:4]
-    b_bits = 32 if problem.b_bits == 16 else problem.b_bits  # a tiling measures the same with float16 weights
-    staged = buffers > 0
-    threads, tile_m, tile_n, tile_k = (
-        threads_m * threads_n * slices,
-        threads_m * rows,
-        threads_n * columns,
-        slices * depth,
-    )
-    warps, sums = np.ceil(threads / _WARP), rows * columns / 4
-    workgroups = batches * np.ceil(m / tile_m) * np.ceil(n / tile_n) * splits
-    steps = np.ceil(np.ceil(k / tile_k) / splits)
+def microseconds(problem: Problem, tilings: Table, constants: Constants = FITTED) -> Floats:
+    return _Estimate(problem, tilings, constants).microseconds()
 
-    # One thread's step, in vectors and instructions.
-    a_fetches = np.where(staged, np.ceil(rows * depth / 4 / threads_n), rows * depth / 4)
-    b_fetches = np.where(staged, np.ceil(columns * depth / 4 / threads_m), columns * depth / 4)
-    fetches, loads = a_fetches + b_fetches, a_fetches * problem.a_loads + b_fetches * problem.b_loads
-    operands = (rows + columns) * depth / 4
-    staging = c.staged_fetch * fetches + c.operand * operands + c.staged_step + c.second_buffer * (buffers - 1)
-    instructions = (
-        c.multiply * rows * columns * depth
-        + np.where(staged, staging, c.direct_fetch * fetches + c.direct_step + c.guard * fetches * (k % tile_k > 0))
-        + c.scalar_load * (loads - fetches)
-        + c.gather * a_fetches * problem.a_loads * (problem.a_reuse > 1)
-        + c.unpack * b_fetches * (b_bits < 32)
-    )
-    unstaged = np.where(prefetch > 0, c.prefetch_registers * fetches, np.minimum(4 * fetches, 4 * sums + 16))
-    registers = 4 * sums + np.where(staged, 4 * fetches + 4 * rows + 2 * columns, unstaged) + c.spare_registers
-    instructions *= 1 + c.spill * np.maximum(registers / 255 - 1, 0)
 
-    # One warp's step in the unit that serves both workgroup memory and the first cache.
-    a_lines = np.maximum(_WARP / (threads_n * np.minimum(slices, 8)), 1)
-    b_lines = np.minimum(slices, np.maximum(_WARP / np.minimum(threads_n, 8), 1))
-    if problem.b_along_k:
-        b_lines = np.minimum(threads_n, _WARP)
-    lines = a_fetches * problem.a_loads * a_lines + b_fetches * problem.b_loads * b_lines
-    staged_reads = c.shared_read * operands + c.shared_write * fetches + c.direct_read * (loads - fetches)
-    reads = np.where(
-        staged,
-        staged_reads,
-        c.direct_read * loads
-        + c.cache_line * lines
-        + c.narrow_line * b_fetches * np.minimum(slices, _WARP / threads_n),
-    )
-    a_bytes = np.minimum(tile_m, m) * np.maximum(tile_k * 4, 64) * (c.window_miss if problem.a_reuse > 1 else 1)
-    b_bytes = np.maximum(tile_n * b_bits / 8, 32) * tile_k
+class _Estimate:
+    def __init__(self, problem: Problem, t: Table, c: Constants) -> None:
+        self.problem, self.t, self.c = problem, t, c
+        self.b_bits = 32 if problem.b_bits == 16 else problem.b_bits  # a tiling measures the same with float16 weights
+        self.is_staged = t.buffers > 0
+        self.threads = t.threads_m * t.threads_n * t.slices
+        self.warps = np.ceil(self.threads / _WARP)
+        self.tile_m, self.tile_n = t.threads_m * t.thread_m, t.threads_n * t.thread_n
+        self.tile_k = t.slices * t.thread_k
+        self.steps = np.ceil(np.ceil(problem.k / self.tile_k) / t.splits)
+        # One thread's step, in vectors.
+        self.a_vectors, self.b_vectors = t.thread_m * t.thread_k / 4, t.thread_n * t.thread_k / 4
+        self.a_fetches = np.where(self.is_staged, np.ceil(self.a_vectors / t.threads_n), self.a_vectors)
+        self.b_fetches = np.where(self.is_staged, np.ceil(self.b_vectors / t.threads_m), self.b_vectors)
+        self.fetches = self.a_fetches + self.b_fetches
+        self.loads = self.a_fetches * problem.a_loads + self.b_fetches * problem.b_loads
+        # One thread's end.
+        self.sums = t.thread_m * t.thread_n / 4
+        self.stores = np.ceil(self.sums / t.slices)
+        self.rounds = np.where(t.slices > 1, np.ceil(self.sums / t.round_sums), 0)
+        added = self.rounds * np.maximum(t.round_sums, np.minimum(t.slices, 20))
+        self.exchanges = np.where(t.slices > 1, self.sums + added, 0)
+        self.ending = c.store * self.stores + c.exchange * self.exchanges
+        self.registers = self._registers()
+        self.instructions = self._instructions()
 
-    # One workgroup alone, from start to end.
-    stores = np.ceil(sums / slices)
-    exchanges = (slices > 1) * (sums + np.ceil(sums / round_sums) * np.maximum(round_sums, np.minimum(slices, 20)))
-    ending = c.store * stores + c.exchange * exchanges
-    is_uneven = staged & ((rows * depth / 4 % threads_n > 0) | (columns * depth / 4 % threads_m > 0))
-    busy = c.lone_warp * instructions + is_uneven * (c.uneven_gather_wait if problem.a_reuse > 1 else c.uneven_wait)
-    direct_wait = (
-        c.direct_wait + np.where(prefetch > 0, c.wait_per_prefetch, c.wait_per_load + c.serial_wait / sums) * loads
-    )
-    direct_wait += c.small_group_wait * (threads < 256)
-    step = np.where(staged, _norm(c, busy + (3 - buffers) * c.barrier, c.staged_wait), busy + direct_wait)
-    rounds = (slices > 1) * np.ceil(sums / round_sums)
-    chain = c.start + staged * c.staged_wait + steps * step + c.lone_warp * ending + rounds * c.barrier
+    def microseconds(self) -> Floats:
+        p, t, c = self.problem, self.t, self.c
+        workgroups = p.batches * np.ceil(p.m / self.tile_m) * np.ceil(p.n / self.tile_n) * t.splits
+        queued, resident = np.ceil(workgroups / PROCESSORS), self._resident()  # on the busiest processor
+        waves = (np.ceil(queued / resident) + np.maximum(queued / resident, 1)) / 2
+        load = c.rounding * queued + (1 - c.rounding) * np.maximum(workgroups / PROCESSORS, 1)
+        turns = np.ceil(queued * self.warps / _SCHEDULERS) * load / queued
+        memory_bytes = p.batches * (4 * p.m * p.k / p.a_reuse + p.k * p.n * self.b_bits / 8 + 4 * p.m * p.n)
+        cycles = _norm(
+            c,
+            self._alone() * waves,
+            turns * (self.steps * self.instructions + self.ending + c.launch),
+            load * self.warps * (self.steps * self._reading() + 4 * self.exchanges + 4 * self.stores),
+            load * self._cache_bytes() / c.cache_bytes_per_cycle,
+            memory_bytes / c.memory_bytes_per_cycle,
+        )
+        cycles += c.code_fetch * (self.instructions + self.ending)
+        partial_bytes = t.splits * p.batches * p.m * p.n * 4
+        joining = c.join_microseconds + partial_bytes / c.join_bytes_per_cycle / CYCLES_PER_MICROSECOND
+        total: Floats = DISPATCH_MICROSECONDS + cycles / CYCLES_PER_MICROSECOND + np.where(t.splits > 1, joining, 0)
+        return total
 
-    # The busiest processor.
-    each = np.ceil(workgroups / PROCESSORS)
-    resident = np.minimum(_REGISTERS / (np.minimum(registers, 255) * warps * _WARP), np.minimum(64 / warps, 32))
-    resident = np.maximum(np.minimum(resident, c.workgroup_kilobytes * 1024 / np.maximum(memory, 1)) // 1, 1)
-    waves = (np.ceil(each / resident) + np.maximum(each / resident, 1)) / 2
-    load = c.rounding * each + (1 - c.rounding) * np.maximum(workgroups / PROCESSORS, 1)
-    traffic = batches * (4 * m * k / problem.a_reuse + k * n * b_bits / 8 + 4 * m * n)
-    cycles = _norm(
-        c,
-        chain * waves,
-        np.ceil(each * warps / 4) * load / each * (steps * instructions + ending + c.launch),
-        load * warps * (steps * reads + 4 * exchanges + 4 * stores),
-        load * (steps * (a_bytes + b_bytes) + 4 * np.minimum(tile_m, m) * tile_n) / c.cache_bytes_per_cycle,
-        traffic / c.memory_bytes_per_cycle,
-    )
-    cycles += c.code_fetch * (instructions + ending)
-    joining = c.join_microseconds + splits * batches * m * n * 4 / c.join_bytes_per_cycle / CYCLES_PER_MICROSECOND
-    total: Floats = DISPATCH_MICROSECONDS + cycles / CYCLES_PER_MICROSECOND + (splits > 1) * joining
-    return total
+    def _registers(self) -> Floats:
+        t, c = self.t, self.c
+        staged = 4 * self.fetches + 4 * t.thread_m + 2 * t.thread_n
+        direct = np.where(t.prefetch, c.prefetch_registers * self.fetches, 4 * np.minimum(self.fetches, self.sums + 4))
+        return 4 * self.sums + np.where(self.is_staged, staged, direct) + c.spare_registers
+
+    def _instructions(self) -> Floats:
+        """Of one thread's step."""
+        p, t, c = self.problem, self.t, self.c
+        staged = c.staged_fetch * self.fetches + c.operand * (self.a_vectors + self.b_vectors)
+        staged += c.staged_step + c.second_buffer * (t.buffers - 1)
+        direct = (c.direct_fetch + np.where(p.k % self.tile_k, c.guard, 0)) * self.fetches + c.direct_step
+        total = c.multiply * t.unrolled + np.where(self.is_staged, staged, direct)
+        total += c.scalar_load * (self.loads - self.fetches)
+        if p.a_reuse > 1:
+            total += c.gather * self.a_fetches * p.a_loads
+        if self.b_bits < 32:
+            total += c.unpack * self.b_fetches
+        spilling: Floats = total * (1 + c.spill * np.maximum(self.registers / _THREAD_REGISTERS - 1, 0))
+        return spilling
+
+    def _reading(self) -> Floats:
+        """Cycles of one warp's step in the unit that serves both workgroup memory and the first cache."""
+        p, t, c = self.problem, self.t, self.c
+        a_lines = np.maximum(_WARP / (t.threads_n * np.minimum(t.slices, 8)), 1)
+        b_lines = np.minimum(t.slices, np.maximum(_WARP / np.minimum(t.threads_n, 8), 1))
+        if p.b_along_k:
+            b_lines = np.minimum(t.threads_n, _WARP)
+        direct = c.cache_line * (self.a_fetches * p.a_loads * a_lines + self.b_fetches * p.b_loads * b_lines)
+        direct += c.narrow_line * self.b_fetches * np.minimum(t.slices, _WARP / t.threads_n)
+        staged = c.shared_read * (self.a_vectors + self.b_vectors) + (c.shared_write - c.direct_read) * self.fetches
+        cycles: Floats = c.direct_read * self.loads + np.where(self.is_staged, staged, direct)
+        return cycles
+
+    def _cache_bytes(self) -> Floats:
+        """What one workgroup moves through the cache that all processors share."""
+        rows = np.minimum(self.tile_m, self.problem.m)
+        a_bytes = rows * np.maximum(self.tile_k * 4, 64) * (self.c.window_miss if self.problem.a_reuse > 1 else 1)
+        b_bytes = np.maximum(self.tile_n * self.b_bits / 8, 32) * self.tile_k
+        moved: Floats = self.steps * (a_bytes + b_bytes) + 4 * rows * self.tile_n
+        return moved
+
+    def _alone(self) -> Floats:
+        """Cycles of one workgroup that has a processor to itself, from start to end."""
+        t, c = self.t, self.c
+        busy = c.lone_warp * self.instructions
+        is_uneven = (self.a_vectors % t.threads_n > 0) | (self.b_vectors % t.threads_m > 0)
+        uneven = np.where(is_uneven, c.uneven_gather_wait if self.problem.a_reuse > 1 else c.uneven_wait, 0)
+        staged = _norm(c, busy + uneven + (3 - t.buffers) * c.barrier, c.staged_wait)
+        each_load = np.where(t.prefetch, c.wait_per_prefetch, c.wait_per_load + c.serial_wait / self.sums)
+        direct = busy + c.direct_wait + each_load * self.loads + np.where(self.threads < 256, c.small_group_wait, 0)
+        loop = np.where(self.is_staged, c.staged_wait + self.steps * staged, self.steps * direct)
+        return c.start + loop + c.lone_warp * self.ending + self.rounds * c.barrier
+
+    def _resident(self) -> Floats:
+        """The workgroups that a processor holds at once."""
+        by_registers = _REGISTERS / (np.minimum(self.registers, _THREAD_REGISTERS) * self.warps * _WARP)
+        by_memory = self.c.workgroup_kilobytes * 1024 / np.maximum(self.t.workgroup_bytes, 1)
+        by_warps = _RESIDENT_WARPS / np.maximum(self.warps, 2)
+        resident: Floats = np.maximum(np.minimum(np.minimum(by_registers, by_memory), by_warps) // 1, 1)
+        return resident
 
 
 def _norm(c: Constants, first: Floats, *others: Floats | float) -> Floats:

@@ -3,10 +3,6 @@
 {% set across = t.thread_n // 4 %}
 {# Packed weights share words along n and scales along k, so there a thread takes neighbours. #}
 {% set packed = product.b_bits < 32 %}
-{% set operands = [
-  ("a", "m", m, t.tile_m, t.thread_m, product.a_along_k),
-  ("b", "n", n, t.tile_n, t.thread_n, product.b_along_k),
-] %}
 // out[m, n] = a[m, k] * b[k, n]. A workgroup owns {{ t.tile_m }} x {{ t.tile_n }} of out and a thread {{ t.thread_m }} x {{ t.thread_n }}; {{ t.slices }} of them share out k.
 // Threads read their operands straight from memory. This suits products that use a value only a few times, and those
 // so small that their time is the wait for memory.
@@ -15,16 +11,15 @@ var<workgroup> exchange: array<array<array<array<vec4<f32>, {{ t.threads_m * t.t
 {% endif %}
 
 {# Along k, a vector is a run of four. Across it, the hook takes a run and a row in it. #}
-{% for name, side, extent, tile, _, along_k in operands %}
-{% set length = 4 if along_k else runs[name] %}
+{% for x in operands %}
+{% set length = 4 if x.along_k else runs[x.name] %}
 {% set run = parts.clamped("run", ceil_div(k, length), t.tile_k // length) %}
-{% if along_k %}
-{% set at = [parts.clamped("position", extent, tile), run] %}
-fn fetch_{{ name }}(batch: u32, position: u32, run: u32) -> vec4<f32> {
-  return {{ read(name, "k") }}(batch, {{ (at if name == "a" else at | reverse) | join(", ") }});
+{% if x.along_k %}
+fn fetch_{{ x.name }}(batch: u32, position: u32, run: u32) -> vec4<f32> {
+  return {{ read(x.name, "k") }}(batch, {{ x.in_order(parts.clamped("position", x.extent, x.tile), run) }});
 {% else %}
-fn fetch_{{ name }}(batch: u32, position: u32, run: u32, row: u32) -> vec4<f32> {
-  return {{ read(name ~ "_runs", side) }}(batch, {{ run }}, row, {{ parts.clamped("position", ceil_div(extent, 4), tile // 4) }});
+fn fetch_{{ x.name }}(batch: u32, position: u32, run: u32, row: u32) -> vec4<f32> {
+  return {{ read(x.name ~ "_runs", x.side) }}(batch, {{ run }}, row, {{ parts.clamped("position", ceil_div(x.extent, 4), x.tile // 4) }});
 {% endif %}
 }
 
@@ -33,10 +28,11 @@ fn fetch_{{ name }}(batch: u32, position: u32, run: u32, row: u32) -> vec4<f32> 
 {# Each vector of a step: its name, the call that fetches it, and whether it lies within k. #}
 {% macro each_vector(step) %}
 {% for q in range(quads) %}
-{% for name, _, _, _, each, along_k in operands %}
+{% for x in operands %}
+{% set name, along_k = x.name, x.along_k %}
 {% set length = 4 if along_k else runs[name] %}
-{% for i in range(each) %}
-{% set lane, j = (0, i) if along_k else (i // (each // 4), i % (each // 4)) %}
+{% for i in range(x.lines) %}
+{% set lane, j = (0, i) if along_k else (i // x.width, i % x.width) %}
 {% if name == "a" %}
 {% set position = "first_m%s + ty + %du" % ("" if along_k else " / 4u", j * t.threads_m) %}
 {% else %}

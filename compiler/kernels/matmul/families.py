@@ -9,8 +9,9 @@ from ...ir import expr
 from ..family import Family, Knobs, Plan, Workload
 from ..registry import registered
 from . import search
+from .plans import plan_product
 from .product import problem_of, product_of
-from .tiling import Tiling, plan_product
+from .tiling import Tiling
 
 
 class _ProductFamily(Family):

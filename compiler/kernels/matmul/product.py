@@ -56,8 +56,8 @@ class Product:
         b_halves = None if b_along_k else _halves(kernel)
         return Product(
             _with_vector_hook(kernel) if b_halves else kernel,
-            a_along_k,
-            b_along_k,
+            a_along_k=a_along_k,
+            b_along_k=b_along_k,
             a_loads=1 if is_vectorized(kernel, "a", "k" if a_along_k else "m") else 4,
             b_loads=1 if is_vectorized(kernel, "b", "k" if b_along_k else "n") else 4,
             b_bits=min((STORAGE_BITS[kernel.buffers[name]] for name in kernel.reads["b"].loads), default=32),
@@ -189,5 +189,5 @@ def problem_of(work: Workload) -> Problem:
     if work.kernel.kind == "conv":
         (ky, kx, _, _), (step_y, step_x) = work.shape("w"), integers(work.kernel, "strides")
         reuse = max(1, ky * kx // (step_y * step_x))
-    layout = product.a_along_k, product.b_along_k, product.a_loads, product.b_loads, product.b_bits
-    return Problem(batches, m, n, k, *layout, reuse)
+    layout = {name: getattr(product, name) for name in ("a_along_k", "b_along_k", "a_loads", "b_loads", "b_bits")}
+    return Problem(batches, m, n, k, a_reuse=reuse, **layout)

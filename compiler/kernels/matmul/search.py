@@ -49,7 +49,7 @@ def knobs_of(tiling: Tiling) -> Knobs:
 
 
 @functools.cache
-def _space(is_tiled: bool, threads: int, workgroup_bytes: int) -> tuple[list[Tiling], cost.Floats]:
+def _space(is_tiled: bool, threads: int, workgroup_bytes: int) -> tuple[list[Tiling], cost.Table]:
     """Every unsplit tiling that keeps the limits, and their table."""
     knobs = {"buffers": (0,), "prefetch": (0,), **(TILED if is_tiled else DIRECT), "splits": (1,)}
     values = [knobs[name] for name in Tiling._fields]
@@ -61,31 +61,29 @@ def _space(is_tiled: bool, threads: int, workgroup_bytes: int) -> tuple[list[Til
     ]
     tilings = (Tiling(*layout, *share) for layout in layouts for share in shares)
     fitting = [each for each in tilings if each.workgroup_bytes <= workgroup_bytes]
-    return fitting, cost.table(fitting)
+    return fitting, cost.Table.of(fitting)
 
 
-def _priced(problem: Problem, tilings: cost.Floats) -> cost.Floats:
-    _, _, _, rows, columns, depth, *_ = tilings
-    price: cost.Floats = 1 + _PRICE_OF_UNROLLING * rows * columns * depth / _MOST_UNROLLED
+def _priced(problem: Problem, tilings: cost.Table) -> cost.Floats:
+    price = 1 + _PRICE_OF_UNROLLING * tilings.unrolled / _MOST_UNROLLED
     return cost.microseconds(problem, tilings) * price
 
 
 @functools.lru_cache(maxsize=1024)
 def _ranked(problem: Problem, is_tiled: bool, threads: int, workgroup_bytes: int, count: int) -> dict[Tiling, float]:
-    unsplit, table = _space(is_tiled, threads, workgroup_bytes)
-    threads_m, threads_n, slices, rows, columns, depth, *_ = table
-    tiles = problem.batches * np.ceil(problem.m / (threads_m * rows)) * np.ceil(problem.n / (threads_n * columns))
-    steps = np.ceil(problem.k / (slices * depth))
-    padded = tiles * threads_m * rows * threads_n * columns * steps * slices * depth
-    usable = problem.a_along_k | (rows % 4 == 0)
+    unsplit, t = _space(is_tiled, threads, workgroup_bytes)
+    tile_m, tile_n, tile_k = t.threads_m * t.thread_m, t.threads_n * t.thread_n, t.slices * t.thread_k
+    tiles = problem.batches * np.ceil(problem.m / tile_m) * np.ceil(problem.n / tile_n)
+    steps = np.ceil(problem.k / tile_k)
+    padded = tiles * tile_m * tile_n * steps * tile_k
+    usable = problem.a_along_k | (t.thread_m % 4 == 0)
     usable &= padded <= _MOST_WASTE * padded[usable].min()
     splits = np.array(_SPLITS)[:, None]
     every_split_works = np.ceil(steps / splits) * (splits - 1) < steps
     which_splits, which = np.nonzero(
         usable & every_split_works & ((splits == 1) | (tiles * splits <= _MOST_SPLIT_TILES))
     )
-    chosen = table[:, which]
-    chosen[Tiling._fields.index("splits")] = splits[which_splits, 0]
+    chosen = cost.Table(*(column[which] for column in t))._replace(splits=splits[which_splits, 0].astype(float))
     times = _priced(problem, chosen).round(6)  # so that ties fall the same way on every machine
     best = np.argsort(times, kind="stable")[:count].tolist()
     return {unsplit[which[i]]._replace(splits=_SPLITS[which_splits[i]]): float(times[i]) for i in best}
@@ -98,4 +96,4 @@ def shortlist(problem: Problem, target: Target, is_tiled: bool, count: int = _SH
 
 def estimate(problem: Problem, target: Target, tiling: Tiling) -> float:
     known = shortlist(problem, target, tiling.buffers > 0).get(tiling)
-    return float(_priced(problem, cost.table([tiling]))[0]) if known is None else known
+    return float(_priced(problem, cost.Table.of([tiling]))[0]) if known is None else known

@@ -1,20 +1,13 @@
-"""How a product is cut among workgroups and threads, and the dispatches that follow from that."""
+"""How a product is cut among workgroups and threads, and the workgroup memory that this takes."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ...ir import expr
-from ...ir.expr import Term
 from ...target import DEFAULT, Target
-from ..codegen.shader import render
-from ..family import Plan
-from .product import Product, in_runs
 
 VECTOR_BYTES = 16
-_JOIN_THREADS = 128
 
 
 class Tiling(NamedTuple):
@@ -54,31 +47,35 @@ class Tiling(NamedTuple):
     @property
     def slots(self) -> tuple[int, int]:
         """The vectors that each thread has room for in a buffer of a, and of b."""
-        a = -(self.thread_m * self.thread_k // 4 // -self.threads_n)
-        b = -(self.thread_n * self.thread_k // 4 // -self.threads_m)
+        quads = self.thread_k // 4
+        a, b = _ceil_div(self.thread_m * quads, self.threads_n), _ceil_div(self.thread_n * quads, self.threads_m)
         # The larger also serves to add up slices, and grows into spare memory until all threads can take part.
+        slots_to_add_slices = _ceil_div(min(self.sums, self.slices), self.buffers)
         spare = self._room // self.buffers - a - b
-        more = max(min(-(min(self.sums, self.slices) // -self.buffers) - max(a, b), spare), 0)
-        return (a + more, b) if a >= b else (a, b + more)
+        extra = max(min(slots_to_add_slices - max(a, b), spare), 0)
+        return (a + extra, b) if a >= b else (a, b + extra)
 
     @property
     def round_sums(self) -> int:
         """How many of its sums each thread passes through workgroup memory at once, when slices are added up."""
         room = self.buffers * max(self.slots) if self.buffers else max(self._room, 1)
-        return min(self.sums, 1 << room.bit_length() >> 1)  # a power of two keeps each thread to one column
+        return min(self.sums, _floor_power_of_two(room))  # a power of two keeps each thread to one column
 
     @property
     def teams(self) -> int:
-        """Very many slices are added up in two stages."""
-        return min(8, self.slices // (1 << (self.round_sums - 1).bit_length())) if self.slices >= 32 else 1
+        """Very many slices are first added up in teams, as many as leave a thread for each sum of a round."""
+        sums_rounded_up = _floor_power_of_two(2 * self.round_sums - 1)
+        return min(8, self.slices // sums_rounded_up) if self.slices >= 32 else 1
 
     @property
     def workgroup_bytes(self) -> int:
-        slots = self.buffers * sum(self.slots) if self.buffers else self.round_sums * (self.slices > 1)
+        slots_to_add_slices = self.round_sums if self.slices > 1 else 0
+        slots = self.buffers * sum(self.slots) if self.buffers else slots_to_add_slices
         return slots * self.threads * VECTOR_BYTES
 
     @property
     def _room(self) -> int:
+        """The vectors a thread that every device has, so that a tiling is the same shader on any target."""
         return DEFAULT.workgroup_bytes // VECTOR_BYTES // self.threads
 
     def refusals(self, target: Target) -> Iterator[str]:
@@ -88,37 +85,9 @@ class Tiling(NamedTuple):
             yield f"it needs {self.workgroup_bytes} B of workgroup memory; the target has {target.workgroup_bytes} B"
 
 
-def plan_product(product: Product, tiling: Tiling, target: Target) -> Plan:
-    batches, m, n, k = product.shape
-    tiles_m, tiles_n = expr.ceil_div(m, tiling.tile_m), expr.ceil_div(n, tiling.tile_n)
-    n4 = expr.ceil_div(n, 4)
-    vectors = batches * m * n4
-    splits: Term = 1
-    if tiling.splits > 1:  # fewer at sizes where the partial sums would outgrow a binding
-        splits = expr.clamp(target.binding_bytes // VECTOR_BYTES // expr.maximum(vectors, 1), 1, tiling.splits)
-    steps = expr.ceil_div(k, tiling.tile_k)
-    workgroups = splits * batches * tiles_m * tiles_n
-    values = {
-        "t": tiling, "row_run": 1 if product.a_along_k else 4, "product": product,
-        "batches": batches, "m": m, "n": n, "k": k, "n4": n4, "vectors": vectors,
-        "tiles_m": tiles_m, "tiles_n": tiles_n, "splits": splits, "workgroups": workgroups, "steps": steps,
-        "steps_per_split": expr.ceil_div(steps, splits), "ceil_div": expr.ceil_div, "at_least_one": _at_least_one,
-    }  # fmt: skip
-    if tiling.buffers:
-        multiply = render("matmul/tiled.wgsl", product.kernel, workgroups, **values)
-    else:
-        longest = {"a": 4, "b": math.gcd(tiling.thread_k, 32) if product.b_bits < 32 else 4}
-        runs = {name: next(each for each in (most, 4, 1) if k % each == 0) for name, most in longest.items()}
-        multiply = render(
-            "matmul/direct.wgsl", in_runs(product.kernel, *runs.values()), workgroups, runs=runs, **values
-        )
-    if tiling.splits == 1:
-        return Plan((multiply,))
-    joiners = expr.ceil_div(vectors, _JOIN_THREADS)
-    join = render("matmul/join_splits.wgsl", product.kernel, joiners, threads=_JOIN_THREADS, **values)
-    return Plan((multiply, join), scratch={"partial": splits * vectors * 4})
+def _ceil_div(count: int, divisor: int) -> int:
+    return -(-count // divisor)
 
 
-def _at_least_one(size: Term) -> Term:
-    """WGSL refuses a constant division by zero or a negative constant, even in a shader that never runs."""
-    return max(size, 1) if isinstance(size, int) else size
+def _floor_power_of_two(count: int) -> int:
+    return 1 << (count.bit_length() - 1)

@@ -33,9 +33,9 @@ class QuantizationRange(Family):
     def plan(self, work: Workload, knobs: Knobs) -> Plan:
         vectors = expr.ceil_div(work.kernel.reads["x"].shape[0], 4)
         parts = expr.minimum(expr.ceil_div(vectors, _THREADS), knobs["most_parts"])
-        stage = functools.partial(render, "quantized/range.wgsl", work.kernel, threads=_THREADS)
+        dispatch = functools.partial(render, "quantized/range.wgsl", work.kernel, threads=_THREADS)
         if knobs["most_parts"] == 1:
-            return Plan((stage(1, vectors=vectors, reads_input=True, finishes=True),))
-        in_parts = stage((parts, 1, 1), vectors=vectors, reads_input=True, finishes=False)
-        joined = stage(1, parts=parts, reads_input=False, finishes=True)
+            return Plan((dispatch(1, vectors=vectors, reads_input=True, finishes=True),))
+        in_parts = dispatch((parts, 1, 1), vectors=vectors, reads_input=True, finishes=False)
+        joined = dispatch(1, parts=parts, reads_input=False, finishes=True)
         return Plan((in_parts, joined), scratch={"partial": 2 * knobs["most_parts"]})

@@ -96,7 +96,7 @@ class Reduce(Family):
             yield "there are rows enough without splitting them"
 
     def cost(self, work: Workload, knobs: Knobs) -> float:
-        return _microseconds(work, knobs["team"], knobs["splits"], 1) + 3 * (knobs["splits"] > 1)
+        return _microseconds(work, knobs["team"], knobs["splits"], 1) + (3 if knobs["splits"] > 1 else 0)
 
     def stride(self, work: Workload, knobs: Knobs) -> int:
         return 4 * knobs["team"] * knobs["splits"]
@@ -108,7 +108,7 @@ class Reduce(Family):
         kernel, splits = work.kernel, knobs["splits"]
         rows, dtype, combiner = kernel.reads["x"].shape[0], kernel.reads["x"].dtype, str(kernel.attrs["combiner"])
         common = {"op": COMBINING_OPS[combiner], "type": TYPES[dtype], "identity": literal(identity(combiner, dtype))}
-        passes = [(knobs["team"], splits, False)] + [(16, 1, True)] * (splits > 1)
+        passes = [(knobs["team"], splits, False), *([(16, 1, True)] if splits > 1 else [])]
         dispatches = []
         for team, parts, finishing in passes:
             layout = _layout(kernel, team)

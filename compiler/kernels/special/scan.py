@@ -35,29 +35,29 @@ class Scan(Family):
     def plan(self, work: Workload, knobs: Knobs) -> Plan:
         x, combiner = work.kernel.reads["x"], str(work.kernel.attrs["combiner"])
         rows, length = x.shape
-        lanes = power_of_two_for(expr.ceil_div(length, PER_THREAD), THREADS)
-        blocks = expr.ceil_div(length, lanes * PER_THREAD)
+        team = power_of_two_for(expr.ceil_div(length, PER_THREAD), THREADS)
+        blocks = expr.ceil_div(length, team * PER_THREAD)
         is_short = interval(blocks)[1] <= 1
-        stage = functools.partial(
+        dispatch = functools.partial(
             render,
             "special/scan.wgsl",
             work.kernel,
             threads=THREADS,
-            lanes=lanes,
+            team=team,
             rows=rows,
             element=TYPES[x.dtype],
             combiner=combiner,
             identity=literal(expr.const(_IDENTITIES[combiner], x.dtype)),
             is_short=is_short,
         )
-        workgroups = expr.ceil_div(rows * blocks, THREADS // lanes)
-        over_rows = functools.partial(stage, length=length, blocks=blocks, per_thread=PER_THREAD)
+        workgroups = expr.ceil_div(rows * blocks, THREADS // team)
+        over_rows = functools.partial(dispatch, length=length, blocks=blocks, per_thread=PER_THREAD)
         if is_short:
-            return Plan((over_rows(workgroups, stage="results"),))
+            return Plan((over_rows(workgroups, part="results"),))
         is_long = expr.clamp(blocks - 1, 0, 1)
         dispatches = (
-            over_rows(workgroups * is_long, stage="totals"),
-            stage(rows * is_long, stage="carries", length=blocks, blocks=1, per_thread=expr.ceil_div(blocks, lanes)),
-            over_rows(workgroups, stage="results"),
+            over_rows(workgroups * is_long, part="totals"),
+            dispatch(rows * is_long, part="carries", length=blocks, blocks=1, per_thread=expr.ceil_div(blocks, team)),
+            over_rows(workgroups, part="results"),
         )
         return Plan(dispatches, scratch={"totals": rows * blocks})

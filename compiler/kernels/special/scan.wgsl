@@ -1,6 +1,6 @@
-// {{ lanes }} threads scan a block of a row: each its own stretch, and then the stretches' totals together.
-// This stage computes the {{ stage }}.
-{% set totals = none if is_short else buffer("totals", element, writable=stage != "results") %}
+// {{ team }} threads scan a block of a row: each its own stretch, and then the stretches' totals together.
+// This stage computes the {{ part }}.
+{% set totals = none if is_short else buffer("totals", element, writable=part != "results") %}
 var<workgroup> stretches: array<{{ element }}, {{ threads }}>;
 
 fn join(a: {{ element }}, b: {{ element }}) -> {{ element }} {
@@ -14,7 +14,7 @@ fn join(a: {{ element }}, b: {{ element }}) -> {{ element }} {
 }
 
 fn item(row: u32, k: u32) -> {{ element }} {
-{% if stage == "carries" %}
+{% if part == "carries" %}
   return {{ totals }}[row * {{ size(length) }} + k];
 {% else %}
   return {{ read("x") }}(row, k);
@@ -22,36 +22,36 @@ fn item(row: u32, k: u32) -> {{ element }} {
 }
 
 {{ main(threads) }} {
-  let segment = workgroup_index(group, groups) * {{ threads // lanes }}u + thread / {{ lanes }}u;
-  let lane = thread % {{ lanes }}u;
+  let segment = workgroup_index(group, groups) * {{ threads // team }}u + thread / {{ team }}u;
+  let lane = thread % {{ team }}u;
   let blocks = max({{ size(blocks) }}, 1u);
   let row = segment / blocks;
   let block = segment % blocks;
-  let first = (block * {{ lanes }}u + lane) * {{ size(per_thread) }};
+  let first = (block * {{ team }}u + lane) * {{ size(per_thread) }};
   let end = select(0u, min(first + {{ size(per_thread) }}, {{ size(length) }}), row < {{ size(rows) }});
 
   var total = {{ identity }};
   for (var k = first; k < end; k++) { total = join(total, item(row, k)); }
   stretches[thread] = total;
-  for (var reach = 1u; reach < {{ lanes }}u; reach *= 2u) {
+  for (var reach = 1u; reach < {{ team }}u; reach *= 2u) {
     workgroupBarrier();
     if (lane >= reach) { total = join(stretches[thread - reach], total); }
     workgroupBarrier();
     stretches[thread] = total;
   }
-{% if stage == "totals" %}
-  if (lane == {{ lanes - 1 }}u && row < {{ size(rows) }}) { {{ totals }}[segment] = total; }
+{% if part == "totals" %}
+  if (lane == {{ team - 1 }}u && row < {{ size(rows) }}) { {{ totals }}[segment] = total; }
 {% else %}
   workgroupBarrier();
 
   var running = {{ identity }};
   if (lane > 0u) { running = stretches[thread - 1u]; }
-{% if stage == "results" and not is_short %}
+{% if part == "results" and not is_short %}
   if (block > 0u && first < end) { running = join({{ totals }}[segment - 1u], running); }
 {% endif %}
   for (var k = first; k < end; k++) {
     running = join(running, item(row, k));
-{% if stage == "carries" %}
+{% if part == "carries" %}
     {{ totals }}[row * {{ size(length) }} + k] = running;
 {% else %}
     {{ write("out") }}(row, k, running);

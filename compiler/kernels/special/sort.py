@@ -34,7 +34,7 @@ class Sort(Family):
         workgroups = expr.ceil_div(rows * runs, THREADS // run)
         ends = {"is_last": length <= run, "target": "even", "kept": kept}
         dispatches = [render("special/sort_runs.wgsl", kernel, workgroups, run=run, runs=runs, **shared, **ends)]
-        # Run r of a row starts at r * kept, so that no later stage needs more room than the first.
+        # Run r of a row starts at r * kept, so that no later merge needs more room than the first.
         pitch = runs * kept
         while run < min(interval(length)[1], _LONGEST_ROW):
             source, target = ("even", "odd") if len(dispatches) % 2 else ("odd", "even")
