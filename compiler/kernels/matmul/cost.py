@@ -156,7 +156,8 @@ class _Estimate:
         t, c = self.t, self.c
         staged = 4 * self.fetches + 4 * t.thread_m + 2 * t.thread_n
         direct = np.where(t.prefetch, c.prefetch_registers * self.fetches, 4 * np.minimum(self.fetches, self.sums + 4))
-        return 4 * self.sums + np.where(self.is_staged, staged, direct) + c.spare_registers
+        registers: Floats = 4 * self.sums + np.where(self.is_staged, staged, direct) + c.spare_registers
+        return registers
 
     def _instructions(self) -> Floats:
         """Of one thread's step."""
