@@ -1,4 +1,4 @@
-"""From a model to a graph: walk it until its dimensions settle, then give its nodes their meaning through Relax."""
+"""From a model to a graph: it is converted again and again, until its dimensions settle."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ from ..ir.graph import Graph
 from ..ir.program import Input, Output
 from ..options import ImportOptions
 from ..sources.skeleton import reader, store_array
+from .builder import Builder
 from .builder.branches import follow
-from .builder.builder import Builder
 from .builder.signature import SourceModel, apply_options, bind_input, check_type, constant_for
 from .builder.typical import typical_sizes
 from .builder.value import Choice, Value
 from .builder.wide.tensors import to_buffer
-from .relax.reader import give_stages
+from .relax.legalizer import Legalizer
 
 _WALKS = 6  # each starts from what the last learned; whatever is still unlearned is checked at run time
 
@@ -33,7 +33,7 @@ def build_graph(model: SourceModel, options: ImportOptions, spill: Path) -> Grap
     wide: set[str] = set()
     for _ in range(_WALKS):
         dimensions.refresh_facts()
-        g = Builder(dimensions, reader(model.sources))
+        g = Builder(dimensions, reader(model.sources), Legalizer())
         g.keeps_state = options.state
         g.float64_as_float32 = options.float64_as_float32
         learned = dimensions.learned
@@ -70,9 +70,6 @@ def build_graph(model: SourceModel, options: ImportOptions, spill: Path) -> Grap
         inputs += (Input(name, g.seed.dtype, (), g.seed.name, is_seed=True),)
     graph = Graph(inputs, outputs, tuple(g.scope.items), typical, g.weights, padded_caches=tuple(g.padded_caches))
     graph.weight_operands, graph.likely_sizes = g.weight_operands, g.likely_sizes
-    relax_text = give_stages(g, graph.regions())
-    if options.dump_ir:
-        options.dump("relax", relax_text())
     return graph
 
 
@@ -92,7 +89,7 @@ def _output(g: Builder, name: str, value: Any, *, is_sampled: bool) -> Output:
 
     def flat(option: Value) -> list[Value]:
         words = to_buffer(g, option) if is_wide else option
-        words = g.relax("reshape", [words], [words.size], words.dtype)  # never folded, so that all options merge
+        words = g.node("reshape", [words], [words.size])  # never folded, so that all options merge
         return [words, g.host_array([option.rank, *option.shape, *[1] * (most - option.rank)])]
 
     words, sizes = follow(g, value, flat)

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Literal, TypeAlias
 
 from . import index_rules, polynomial
-from .scalars import FUNCTIONS, convert
+from .scalars import COMBINING_OPS, FUNCTIONS, convert
 from .term import DType as DType
 from .term import Expr as Expr
 from .term import Operand as Operand
@@ -125,7 +125,8 @@ def _apply_to_indices(op: str, *operands: Term) -> Term | None:
         case "abs":
             return maximum(left, -left)
         case "floordiv" | "floormod":
-            return index_rules.divide_with_remainder(left, right)[op == "floormod"]
+            quotient, remainder = index_rules.divide_with_remainder(left, right)
+            return quotient if op == "floordiv" else remainder
         case "div":
             size = apply("abs", left) // apply("abs", right)
             return select(eq(left < 0, right < 0), size, -size)
@@ -219,6 +220,13 @@ def any_of(conditions: Iterable[Term]) -> Term:
 
 def product(sizes: Iterable[Term]) -> Term:
     return _joined("mul", sizes, 1)
+
+
+def combine(combiner: str, terms: Iterable[Term]) -> Term:
+    """A reduction over one or more terms, written out."""
+    parts = list(terms)
+    op = {"max": "or", "min": "and"}[combiner] if dtype_of(parts[0]) == "bool" else COMBINING_OPS[combiner]
+    return functools.reduce(functools.partial(apply, op), parts)
 
 
 def _joined(op: str, terms: Iterable[Term], empty: Term) -> Term:

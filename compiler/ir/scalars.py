@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from .term import DType
@@ -92,3 +93,17 @@ FUNCTIONS: dict[str, Callable[..., Number]] = {
     "shift_left": lambda _, a, b: a << min(b % 2**32, 32),
     "shift_right": lambda _, a, b: a >> min(b % 2**32, 32),
 }
+
+COMBINING_OPS = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}  # the function that each reduction repeats
+
+
+def identity(combiner: str, dtype: str) -> Number:
+    """What a reduction over nothing gives, in numpy's type of that name."""
+    if combiner in ("sum", "prod"):
+        return 0 if combiner == "sum" else 1
+    if dtype == "bool":
+        return combiner == "min"
+    if "float" in dtype:
+        return math.inf if combiner == "min" else -math.inf
+    limits = ml_dtypes.iinfo(dtype)
+    return int(limits.max if combiner == "min" else limits.min)

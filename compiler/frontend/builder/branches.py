@@ -15,8 +15,7 @@ from ...ir.expr import Expr, Term
 from ...ir.program import Allocate, Assign, Branch, Copy, Fault
 from ...ir.rewrite import substitute, symbols
 from . import folding
-from .builder import Builder
-from .emitter import ConstraintError
+from .core import Builder, ConstraintError
 from .scope import Scope
 from .typical import LENGTH
 from .value import HOST_ELEMENTS, Choice, GrowingSequence, StackedSequence, TensorSequence, Value, fits

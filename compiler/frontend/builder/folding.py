@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -17,38 +16,6 @@ from ...ir.recipes import Array
 from ...ir.rewrite import rebuild
 
 _UNROLLED_TERMS = 256
-_COMBINERS = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}
-
-
-def _applying(op: str) -> Callable[..., Term]:
-    return functools.partial(expr.apply, op)
-
-
-# Relax's name -> numpy's name, where a ufunc computes the same, and the function of expressions.
-ELEMENTWISE: dict[str, tuple[str | None, Callable[..., Term]]] = {
-    "add": ("add", _applying("add")),
-    "subtract": ("subtract", _applying("sub")),
-    "multiply": ("multiply", _applying("mul")),
-    "divide": ("divide", _applying("div")),
-    "power": ("power", _applying("pow")),
-    "negative": ("negative", _applying("neg")),
-    "minimum": ("minimum", expr.minimum),
-    "maximum": ("maximum", expr.maximum),
-    "relu": (None, lambda x: expr.maximum(x, 0)),
-    "round": ("rint", _applying("round")),
-    **{name: (name, _applying(name)) for name in ("abs", "sqrt", "exp", "log", "sin", "cos", "tanh", "floor", "ceil")},
-    **{name: (None, _applying(name)) for name in ("erf", "sigmoid", "rsqrt")},
-    "equal": ("equal", expr.eq),
-    "not_equal": ("not_equal", expr.ne),
-    "less": ("less", _applying("lt")),
-    "less_equal": ("less_equal", _applying("le")),
-    "greater": ("greater", lambda a, b: expr.apply("lt", b, a)),
-    "greater_equal": ("greater_equal", lambda a, b: expr.apply("le", b, a)),
-    "logical_and": ("logical_and", _applying("and")),
-    "logical_or": ("logical_or", _applying("or")),
-    "logical_not": ("logical_not", expr.logical_not),
-    "where": ("where", expr.select),
-}
 
 
 def host_type(dtype: str) -> DType:
@@ -148,8 +115,7 @@ def evaluate(element: Lambda, arrays: Mapping[str, Array]) -> tuple[Array, list[
         outer = {key: value for key, value in done.items() if key.op == "axis"}
         points = itertools.product(*map(range, extents))
         parts = [visit(node.args[0], outer | dict(zip(axes, point, strict=True)), guard) for point in points]
-        op = _COMBINERS[node.value]
-        return functools.reduce(_applying({"max": "or", "min": "and"}[op] if node.dtype == "bool" else op), parts)
+        return expr.combine(node.value, parts)
 
     shape: tuple[Any, ...] = element.shape
     try:

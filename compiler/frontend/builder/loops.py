@@ -13,7 +13,7 @@ from ...ir.program import Allocate, Assign, Copy, Loop
 from ...ir.rewrite import symbols
 from . import folding
 from .branches import branch, copy_into, decided, likeliest, steers
-from .builder import Builder
+from .core import Builder
 from .value import Choice, Value, static
 
 # (the turn, the carried values) -> whether to go on, the next carried values, and the values to stack

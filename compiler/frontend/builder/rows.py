@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ...ir import expr
 from ...ir.expr import Term
-from .builder import Builder
+from .core import Builder
 from .value import Value
 
 

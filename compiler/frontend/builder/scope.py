@@ -25,7 +25,7 @@ class Scope:
     on_host: ChainMap[str, Array | None] = field(default_factory=ChainMap)  # tensors' elements, where the host has them
     halves: ChainMap[str, tuple[Value, Value]] = field(default_factory=ChainMap)  # those emitted on demand
     named: ChainMap[Expr, Expr] = field(default_factory=ChainMap)  # long expressions -> their symbols
-    possible: ChainMap[Term, bool] = field(default_factory=ChainMap)  # see `Emitter.is_possible`
+    possible: ChainMap[Term, bool] = field(default_factory=ChainMap)  # see `Builder.is_possible`
     turns: tuple[Term, ...] = ()  # of the loops around it, outermost first
 
     def child(self) -> Scope:

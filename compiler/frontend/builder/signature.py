@@ -21,7 +21,7 @@ from ...ir.recipes import Array
 from ...options import ImportOptions
 from ...sources.skeleton import Sources
 from . import folding
-from .builder import Builder
+from .core import Builder
 from .dimensions import Dimensions
 from .value import HOST_ELEMENTS, Value, fits, static
 from .wide.tensors import from_buffer

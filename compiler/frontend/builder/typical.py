@@ -11,7 +11,7 @@ from ...ir.evaluate import evaluate
 from ...ir.expr import Expr, Term
 from ...ir.namesakes import stated_name
 from ...ir.rewrite import nodes, symbols
-from .emitter import Emitter
+from .core import Builder
 from .value import Value
 
 BATCH, CHANNELS, PICTURE_SIDE, LENGTH = 1, 3, 224, 128
@@ -20,7 +20,7 @@ _LARGEST = 2**20
 _REPAIRS = 32
 
 
-def typical_sizes(g: Emitter, inputs: Sequence[Value]) -> dict[str, int]:
+def typical_sizes(g: Builder, inputs: Sequence[Value]) -> dict[str, int]:
     guesses: dict[Expr, int] = {}
     by_stated_name: dict[str, int] = {}
     has_cache = any("past" in (value.input_name or "") for value in inputs)

@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from ...ir import expr
 from ...ir.expr import Expr, Term
 from ...ir.graph import word_type
+from ...ir.indexing import Lambda
 from ...ir.program import Shape
 from ...ir.recipes import Array, Recipe
 
 if TYPE_CHECKING:
-    from .builder import Builder
+    from .core import Builder
 
 ValueLike: TypeAlias = "Value | Expr | float"  # numbers and host expressions take the type of the values beside them
 
@@ -72,6 +73,10 @@ class Value:
     def constant(self) -> Array | None:
         """The elements of a small constant. `g.array` also evaluates weights."""
         return self.recipe.value if self.recipe is not None and self.recipe.size <= CONSTANT_ELEMENTS else None
+
+    @property
+    def elements(self) -> Lambda:
+        return Lambda.over(self.shape, lambda *index: self[index])
 
     def __getitem__(self, index: Term | tuple[Term, ...]) -> Expr:
         coordinates = index if isinstance(index, tuple) else (index,)

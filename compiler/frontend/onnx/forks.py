@@ -12,7 +12,7 @@ import onnx
 from webgpu_compile.runtime.errors import ModelError
 
 from ..builder.branches import follow, likeliest
-from ..builder.emitter import ConstraintError
+from ..builder.core import ConstraintError
 from ..builder.value import Choice
 from .ordering import names_read
 

@@ -12,9 +12,8 @@ from webgpu_compile.runtime.errors import ModelError
 from ...options import ImportOptions
 from ...sources.onnx_edit import subgraphs
 from ...sources.skeleton import OpenedModel
-from ..builder.builder import Builder
+from ..builder import Builder, Value
 from ..builder.signature import Declared, SourceModel, check_names
-from ..builder.value import Value
 from .schemas import numpy_type
 from .walk import Walk
 

@@ -9,8 +9,7 @@ from typing import TypeAlias
 from ...ir import expr
 from ...ir.expr import Term
 from ...ir.rewrite import symbols
-from ..builder import folding
-from ..builder.builder import Builder
+from ..builder import Builder, folding
 from ..builder.value import GrowingSequence, RaggedSequence, StackedSequence, TensorSequence, Value
 
 Packed: TypeAlias = StackedSequence | RaggedSequence

@@ -13,7 +13,7 @@ from onnx.defs import OpSchema
 
 from webgpu_compile.runtime.errors import ModelError
 
-from ..builder.emitter import Emitter
+from ..builder import Builder
 from ..builder.value import RaggedSequence, StackedSequence, TensorSequence, Value
 
 
@@ -41,7 +41,7 @@ def find_schema(domain: str, op: str, opset: int) -> OpSchema | None:
     return onnx.defs.get_schema(op, opset, domain) if valid and onnx.defs.has(op, opset, domain) else None
 
 
-def check_node(g: Emitter, schema: OpSchema, node: onnx.NodeProto) -> None:
+def check_node(g: Builder, schema: OpSchema, node: onnx.NodeProto) -> None:
     """Refuse a missing operand, and an attribute that this version of the operator does not have in this type."""
     for position, formal in enumerate(schema.inputs):
         missing = position >= len(node.input) or not node.input[position]

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...ir.expr import Term
+from ..builder import Builder
 from ..builder.branches import follow
-from ..builder.builder import Builder
 from ..builder.loops import Body, known_symbols, lessons_of, repeated, unrolled
 from ..builder.value import Choice, GrowingSequence, StackedSequence, TensorSequence, Value
 from .packing import (

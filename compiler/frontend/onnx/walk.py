@@ -16,9 +16,9 @@ from webgpu_compile.runtime.errors import ModelError
 from ...ir.program import WeightOperand
 from ...sources.onnx_edit import first_output, subgraphs
 from ...sources.skeleton import OpenedModel
+from ..builder import Builder
 from ..builder.branches import decided
-from ..builder.builder import Builder
-from ..builder.emitter import ConstraintError
+from ..builder.core import ConstraintError
 from ..builder.scope import MAX_NESTING
 from ..builder.value import Choice, Value
 from .forks import Fork

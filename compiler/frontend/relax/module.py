@@ -20,14 +20,13 @@ from ...ir.recipes import Recipe
 from ...options import ImportOptions
 from ...sources.skeleton import Sources, open_params, store_array
 from ...target import Target
+from ..builder import Builder, Value
 from ..builder.branches import branch, likeliest
-from ..builder.builder import Builder
 from ..builder.scope import MAX_NESTING
 from ..builder.signature import Declared, SourceModel, check_names
-from ..builder.value import Value
 from ..builder.wide.tensors import REMEDY
+from .legalizer import instantiate, placeholders
 from .operators import OPERATORS
-from .reader import instantiate, placeholders
 from .schedules import check_schedule
 from .tir_expressions import UnreadableError, read_expression
 from .tir_statements import read_function
@@ -43,6 +42,8 @@ def read_relax(model: Any, options: ImportOptions, spill: Path, target: Target) 
         if isinstance(function, tirx.PrimFunc):
             check_schedule(name.name_hint, function, target)
     module = _legalized(module)
+    if options.dump_ir:
+        options.dump("relax", module.script())
     entry = _entry(module)
     given, sources = open_params(options.params) if options.params else ({}, {})
     weights = _weights(entry, given)
@@ -250,8 +251,8 @@ class _Interpreter:
         key = (_callee(call), given, tuple(names))
         if key not in self.templates:
             self.templates[key] = read_function(self.module[call.args[0]], *key[1:])
-        stages = instantiate(g, self.templates[key], tensors)
-        g.emit("call_tir", operands, outputs, stages=lambda: stages)
+        maps = [Map(each.output, g.inline(each.element)) for each in instantiate(self.templates[key], tensors)]
+        g.emit("call_tir", operands, outputs, stages=lambda: [*maps])
         return outputs if is_tuple else outputs[0]
 
 

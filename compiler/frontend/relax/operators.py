@@ -8,9 +8,8 @@ from typing import Any
 
 from ...ir import expr
 from ...ir.program import Shape
-from ..builder import folding
-from ..builder.builder import Builder
-from ..builder.value import Value
+from ..builder import Builder, Value
+from ..builder.arithmetic import ELEMENTWISE
 from ..onnx.ops import linear
 from ..onnx.registry import find_converter
 
@@ -111,7 +110,7 @@ def _reshape(g: Builder, _: Any, x: Value, shape: Shape) -> Value:
 
 # Each takes the builder, the Relax call, and its arguments as values, tuples, shapes and host expressions.
 OPERATORS: dict[str, Callable[..., Any]] = {
-    **{("nn.relu" if op == "relu" else op): functools.partial(_elementwise, op) for op in folding.ELEMENTWISE},
+    **{("nn.relu" if op == "relu" else op): functools.partial(_elementwise, op) for op in ELEMENTWISE},
     **{op: functools.partial(_reduce, op) for op in ("sum", "prod", "mean", "max", "min")},
     **{f"nn.{op}": functools.partial(_softmax, op) for op in ("softmax", "log_softmax")},
     **{f"nn.conv{rank}d{suffix}": _convolve for rank in (1, 2, 3) for suffix in ("", "_transpose")},

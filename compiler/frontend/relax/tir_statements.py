@@ -12,7 +12,7 @@ from typing import Any
 
 from tvm import tirx
 
-from ...ir import expr, polynomial
+from ...ir import expr, polynomial, scalars
 from ...ir.expr import Combiner, Expr, Term
 from ...ir.graph import Map, Tensor, word_type
 from ...ir.indexing import Lambda
@@ -21,7 +21,6 @@ from ..builder import narrowing
 from .tir_expressions import UnreadableError, dtype_of, read_expression
 
 _COMBINERS: dict[str, Combiner] = {"Add": "sum", "Mul": "prod", "Max": "max", "Min": "min", "Or": "max", "And": "min"}
-_OPERATIONS = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}
 _FLOAT32_MAX = 3.4028234663852886e38
 
 
@@ -249,7 +248,7 @@ def _solve(index: Sequence[Term], at: Sequence[Term]) -> tuple[dict[Expr, Term],
 
 def _accumulate(combiner: Combiner, dtype: str, start: Term, value: Term, condition: Term, axes: list[Expr]) -> Term:
     word = word_type(dtype)
-    neutral = _neutral(combiner, dtype)
+    neutral = scalars.identity(combiner, word)
     value = expr.select(condition, value, expr.const(neutral, word))
 
     def over_axes(element: Term) -> Term:
@@ -266,17 +265,6 @@ def _accumulate(combiner: Combiner, dtype: str, start: Term, value: Term, condit
     finite = math.copysign(_FLOAT32_MAX, neutral) if math.isinf(neutral) else neutral
     if first.op == "const" and first.number in (neutral, finite):
         return total
-    op = {"max": "or", "min": "and"}[combiner] if word == "bool" else _OPERATIONS[combiner]
-    return narrowing.arithmetic(op, dtype, start, total)
-
-
-def _neutral(combiner: Combiner, dtype: str) -> float:
-    if combiner in ("sum", "prod"):
-        return combiner == "prod"
-    ranges = {
-        "bool": (0, 1),
-        "float32": (-math.inf, math.inf),
-        "int32": (-(2**31), 2**31 - 1),
-        "uint32": (0, 2**32 - 1),
-    }
-    return ranges[word_type(dtype)][combiner == "min"]
+    if word == "bool":
+        return expr.combine(combiner, [start, total])
+    return narrowing.arithmetic(scalars.COMBINING_OPS[combiner], dtype, start, total)

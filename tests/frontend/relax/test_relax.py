@@ -154,9 +154,19 @@ def test_json_that_is_no_module_is_refused(tmp_path, monkeypatch):
     assert "not a saved Relax module" in run_cli("import", "other.json", status=1).stderr
 
 
-def test_the_dump_has_the_model_as_relax(tmp_path):
-    model = model_from_text("(float[n,4] x) => (y) { p = MatMul(x, w)  y = Relu(p) }", w=W)
-    with compiled(model, dump_ir=tmp_path):
+def test_the_dump_has_the_module_as_tvm_legalised_it(tmp_path):
+    module = module_of(lambda _, x, w: op.flip(op.matmul(x, w), 1), x=[3, 4], w=[4, 5])
+    with compiled(module, dump_ir=tmp_path):
         (text,) = (path.read_text() for path in tmp_path.glob("*-relax.txt"))
     assert "R.matmul(" in text
-    assert "R.nn.relu(" in text
+    assert "def flip(" in text
+
+
+def test_elementwise_operators_on_integers():
+    def body(_, at, at2):
+        return relax.Tuple([op.logical_and(at, at2), op.logical_not(at), op.floor(at), op.abs(at), op.power(at, at2)])
+
+    a, b = np.array([2, 0, -3, 1]), np.array([1, 5, 2, 0])
+    outputs = run(module_of(body, at=[4], at2=[4]), {"at": a, "at2": b})
+    expected = [np.logical_and(a, b), np.logical_not(a), a, abs(a), a**b]
+    assert [each.tolist() for each in outputs.values()] == [each.tolist() for each in expected]

@@ -15,7 +15,7 @@ import numpy as np
 
 from ....ir import expr
 from ....ir.expr import Expr, Term
-from ..builder import Builder
+from ..core import Builder
 from ..loops import loop
 from ..rows import as_rows, from_rows
 from ..value import Halves, Value, fits

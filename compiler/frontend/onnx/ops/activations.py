@@ -6,8 +6,7 @@ import math
 
 from ....ir import expr
 from ....ir.expr import Expr, Term
-from ...builder.builder import Builder
-from ...builder.value import Value
+from ...builder import Builder, Value
 from ..registry import converts
 from .elements import check_choice
 

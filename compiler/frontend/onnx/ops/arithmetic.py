@@ -9,9 +9,7 @@ import numpy as np
 
 from ....ir import expr
 from ....ir.expr import Expr, Term
-from ...builder import narrowing
-from ...builder.builder import Builder
-from ...builder.value import Value
+from ...builder import Builder, Value, narrowing
 from ..registry import converts
 from ..schemas import numpy_type
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ....ir import expr
 from ....ir.expr import Term
-from ...builder.builder import Builder
+from ...builder import Builder
 from ...builder.value import Value, ValueLike
 from ..registry import converts
 from ..schemas import numpy_type

@@ -11,8 +11,7 @@ from typing import Any
 from ....ir import expr
 from ....ir.expr import Term
 from ....ir.program import Attribute
-from ...builder.builder import Builder
-from ...builder.value import Value
+from ...builder import Builder, Value
 from ..registry import converts
 from .arranging import pad
 from .elements import check_rank, real

@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from ....ir import expr, recipes
 from ....ir.expr import Operand, Term
 from ....ir.indexing import broadcast_index
-from ...builder.builder import Builder
-from ...builder.value import Value
+from ...builder import Builder, Value
 from ..registry import converts
 from .elements import check_choice
 from .quantization import dequantize

@@ -11,8 +11,7 @@ from webgpu_compile.runtime.errors import ModelError
 
 from ....ir import expr
 from ....ir.expr import Term
-from ...builder import folding
-from ...builder.builder import Builder
+from ...builder import Builder, folding
 from ...builder.value import CONSTANT_ELEMENTS, Value
 from ..registry import converts
 

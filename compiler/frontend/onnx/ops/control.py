@@ -11,9 +11,8 @@ import onnx
 from ....ir import expr
 from ....ir.expr import Expr, Term
 from ....ir.rewrite import symbols
-from ...builder import folding
+from ...builder import Builder, folding
 from ...builder.branches import branch, follow
-from ...builder.builder import Builder
 from ...builder.loops import Body, for_each_rank, known_symbols, loop
 from ...builder.value import Choice, Value
 from ..registry import converts

@@ -7,8 +7,7 @@ from collections.abc import Callable
 
 from ....ir import expr
 from ....ir.expr import Term
-from ...builder import narrowing
-from ...builder.builder import Builder
+from ...builder import Builder, narrowing
 from ...builder.rows import as_rows, from_rows
 from ...builder.value import HOST_ELEMENTS, Value, fits
 from ..registry import converts

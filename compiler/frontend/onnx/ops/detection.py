@@ -10,8 +10,7 @@ from collections.abc import Callable
 from ....ir import expr
 from ....ir.expr import Term
 from ....ir.indexing import Lambda, unflatten
-from ...builder.builder import Builder
-from ...builder.value import Value
+from ...builder import Builder, Value
 from ..registry import converts
 from .elements import Ints, check_choice, check_rank, real, total, whole
 from .primitives import sorted_positions, true_positions

@@ -10,9 +10,8 @@ from typing import Any
 
 from ....ir import expr
 from ....ir.expr import Term
-from ...builder.builder import Builder
+from ...builder import Builder, Value
 from ...builder.loops import loop
-from ...builder.value import Value
 from ..registry import converts
 from .elements import real
 from .primitives import sorted_positions

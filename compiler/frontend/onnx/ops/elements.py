@@ -8,8 +8,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from ....ir import expr
 from ....ir.expr import Expr, Operand, Term
-from ...builder.builder import Builder
-from ...builder.value import Value
+from ...builder import Builder, Value
 from ..registry import find_converter
 
 Ints: TypeAlias = tuple[int, ...]

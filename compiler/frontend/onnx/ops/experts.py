@@ -12,8 +12,7 @@ from ....ir import expr
 from ....ir.expr import Operand, Term
 from ....ir.graph import Operator
 from ....ir.indexing import Lambda
-from ...builder.builder import Builder
-from ...builder.value import Value
+from ...builder import Builder, Value
 from ..registry import converts
 from .activations import gelu
 from .block_quantized import unpack

@@ -10,8 +10,7 @@ import numpy as np
 from ....ir import expr
 from ....ir.expr import Term
 from ....ir.recipes import Array
-from ...builder.builder import Builder
-from ...builder.value import Value
+from ...builder import Builder, Value
 
 # How a feature can compare with a threshold, and for which of those each kind of node takes its true branch.
 _BELOW, _EQUAL, _ABOVE, _MISSING = range(4)

@@ -15,9 +15,8 @@ import numpy as np
 from ....ir import expr
 from ....ir.bounds import interval
 from ....ir.expr import Term
+from ...builder import Builder, Value
 from ...builder.branches import branch
-from ...builder.builder import Builder
-from ...builder.value import Value
 from ..registry import converts
 from ..schemas import numpy_type
 from .arranging import pad

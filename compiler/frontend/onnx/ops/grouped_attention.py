@@ -10,8 +10,7 @@ from ....ir.expr import Expr, Term
 from ....ir.indexing import broadcast_index
 from ....ir.program import Attribute
 from ....ir.rewrite import symbols
-from ...builder.builder import Builder
-from ...builder.value import Value
+from ...builder import Builder, Value
 from ..registry import converts
 from .arranging import pad
 from .attention import attend, extended, merge_heads, rotated, split_heads

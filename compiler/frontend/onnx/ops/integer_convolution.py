@@ -9,8 +9,7 @@ from ....ir import expr
 from ....ir.expr import Term
 from ....ir.indexing import unflatten
 from ....ir.program import Shape
-from ...builder.builder import Builder
-from ...builder.value import Value
+from ...builder import Builder, Value
 from ..registry import converts
 from . import linear
 from .integer_products import as_byte, checked_zero_point, pack, packed_product

@@ -14,8 +14,7 @@ from ....ir import expr, recipes
 from ....ir.expr import Term
 from ....ir.indexing import Lambda, broadcast_index, unflatten
 from ....ir.recipe_ranges import value_range
-from ...builder.builder import Builder
-from ...builder.value import Value
+from ...builder import Builder, Value
 from ..registry import converts
 
 LANES = 4

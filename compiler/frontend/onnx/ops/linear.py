@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from ....ir import expr
 from ....ir.expr import Term
 from ....ir.program import Attribute
-from ...builder.builder import Builder
+from ...builder import Builder
 from ...builder.value import Value, static
 from ..registry import converts
 

@@ -8,9 +8,8 @@ from typing import Any
 
 from ....ir import expr
 from ....ir.expr import Term
-from ...builder.builder import Builder
+from ...builder import Builder, Value
 from ...builder.loops import loop
-from ...builder.value import Value
 from ..registry import converts
 from .elements import check_choice, check_rank, real, refuse_given, total
 from .linear import per_channel

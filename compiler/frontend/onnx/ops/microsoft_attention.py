@@ -8,8 +8,7 @@ from collections.abc import Callable, Sequence
 from ....ir import expr
 from ....ir.expr import Term
 from ....ir.program import Attribute
-from ...builder.builder import Builder
-from ...builder.value import Value
+from ...builder import Builder, Value
 from ..registry import converts
 from .attention import attend, extended, merge_heads, rotated, split_heads, table_row, visibility
 from .elements import Ints, check_rank, refuse_given

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import functools
 
-from ...builder.builder import Builder
-from ...builder.value import Value
+from ...builder import Builder, Value
 from ..registry import converts
 from .activations import gelu
 from .elements import check_rank

@@ -10,11 +10,11 @@ import numpy as np
 
 from ....ir import expr
 from ....ir.expr import Term
-from ...builder.builder import Builder
-from ...builder.value import Value
+from ...builder import Builder, Value
 from ..registry import converts
 from .arranging import pad
 from .elements import Floats, Ints, check_choice, check_rank
+from .mathematics import is_nan
 
 ml = functools.partial(converts, domain="ai.onnx.ml")
 
@@ -53,7 +53,7 @@ def normalizer(g: Builder, x: Value, *, norm: str = "MAX") -> Value:
 def binarizer(g: Builder, x: Value, *, threshold: float = 0.0) -> Value:
     if not x.is_float:
         return g.cast(x > math.floor(threshold), x.dtype)
-    is_known = ~g.elementwise("isnan", x)
+    is_known = ~is_nan(g, x)
     is_above = g.map(lambda above, known: expr.checked(above, known, "its input has a NaN"), x > threshold, is_known)
     return g.cast(is_above, x.dtype)
 
@@ -71,7 +71,7 @@ def imputer(
     imputed = imputed_value_floats if x.is_float else imputed_value_int64s
     replaced = replaced_value_float if x.is_float else replaced_value_int64
     g.require(bool(imputed), f"it has no imputed values of type {x.dtype}")
-    is_missing = g.elementwise("isnan", x) if math.isnan(replaced) else g.elementwise("equal", x, replaced)
+    is_missing = is_nan(g, x) if math.isnan(replaced) else g.elementwise("equal", x, replaced)
     return g.where(is_missing, _per_feature(g, imputed, x, "imputed values"), x)
 
 
@@ -149,7 +149,7 @@ def _positions_among(g: Builder, x: Value, keys: np.ndarray) -> Value:
         at = g.where(g.take(ordered, further, 0) <= x, further, at)
     found = g.where(g.elementwise("equal", g.take(ordered, at, 0), x), g.take(places, at, 0), len(keys))
     if x.is_float and np.isnan(distinct[-1]):
-        return g.where(g.elementwise("isnan", x), len(keys) - 1 - int(from_end[-1]), found)
+        return g.where(is_nan(g, x), len(keys) - 1 - int(from_end[-1]), found)
     return found
 
 

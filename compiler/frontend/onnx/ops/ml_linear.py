@@ -10,9 +10,8 @@ import numpy as np
 
 from ....ir import expr
 from ....ir.expr import Term
-from ...builder.builder import Builder
+from ...builder import Builder, Value
 from ...builder.loops import loop
-from ...builder.value import Value
 from .elements import Floats, Ints, check_choice
 from .ml_features import ml, refuse_strings
 from .ml_scores import both_classes, feature_rows, label_of_best, label_of_side, transformed

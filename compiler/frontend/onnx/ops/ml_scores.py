@@ -6,8 +6,7 @@ import math
 
 from ....ir import expr
 from ....ir.expr import Expr, Term
-from ...builder.builder import Builder
-from ...builder.value import Value
+from ...builder import Builder, Value
 from .elements import Ints, check_choice, check_rank, standard
 
 TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")  # as TreeEnsemble numbers them

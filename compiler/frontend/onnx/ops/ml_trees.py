@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from ....ir.recipes import Array
-from ...builder.builder import Builder
-from ...builder.value import Value
+from ...builder import Builder, Value
 from .elements import Floats, Ints, check_choice
 from .forest import MODES, Forest
 from .ml_features import ml, refuse_strings

@@ -6,8 +6,7 @@ import numpy as np
 
 from ....ir import expr
 from ....ir.expr import Term
-from ...builder.builder import Builder
-from ...builder.value import Value
+from ...builder import Builder, Value
 from ..registry import converts
 from .elements import Ints, check_choice, check_integers, check_rank
 from .primitives import scatter

@@ -5,8 +5,7 @@ from __future__ import annotations
 import functools
 
 from ....ir import expr
-from ...builder.builder import Builder
-from ...builder.value import Value
+from ...builder import Builder, Value
 from ..registry import converts
 from .linear import per_channel
 

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from ....ir import expr
 from ....ir.expr import Term
-from ...builder.builder import Builder
-from ...builder.value import Value
+from ...builder import Builder, Value
 from ..registry import converts
 from .elements import check_choice
 from .linear import per_channel

@@ -10,8 +10,7 @@ from typing import Any
 from ....ir import expr
 from ....ir.expr import Operand, Term
 from ....ir.indexing import flatten
-from ...builder.builder import Builder
-from ...builder.value import Value
+from ...builder import Builder, Value
 from ..registry import converts
 from .elements import Index, Ints, check_choice, inside, real
 

@@ -8,8 +8,7 @@ from ....ir import expr
 from ....ir.expr import Expr, Operand, Term
 from ....ir.graph import word_type
 from ....ir.indexing import Lambda, unflatten
-from ...builder.builder import Builder
-from ...builder.value import Value
+from ...builder import Builder, Value
 from .elements import Index
 
 _SIGN = 2**31

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...builder.builder import Builder
-from ...builder.value import Value
+from ...builder import Builder, Value
 from ..registry import converts
 from .elements import standard
 from .integer_convolution import conv_integer

@@ -12,8 +12,7 @@ from onnx import TensorProto, helper
 from ....ir import expr, recipes
 from ....ir.expr import Operand, Term
 from ....ir.indexing import Lambda, unflatten
-from ...builder.builder import Builder
-from ...builder.value import Value
+from ...builder import Builder, Value
 from ..registry import converts
 
 _LEVEL_TYPES = ("int2", "uint2", "int4", "uint4", "int8", "uint8", "int16", "uint16")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ....ir import expr
 from ....ir.expr import Term
 from ....ir.indexing import flatten
-from ...builder.builder import Builder
+from ...builder import Builder
 from ...builder.value import RaggedSequence, StackedSequence, Value
 from ..packing import Layout, item_shape
 from .primitives import running

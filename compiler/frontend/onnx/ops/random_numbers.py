@@ -9,8 +9,7 @@ from ....ir import expr
 from ....ir.draws import FRACTION_BITS, MIXING, stream_key
 from ....ir.expr import Operand, Term
 from ....ir.indexing import flatten
-from ...builder.builder import Builder
-from ...builder.value import Value
+from ...builder import Builder, Value
 from ..registry import converts
 from ..schemas import numpy_type
 from .elements import check_rank, real

@@ -9,9 +9,8 @@ from typing import Any, TypeAlias
 
 from ....ir import expr
 from ....ir.expr import Term
-from ...builder.builder import Builder
+from ...builder import Builder, Value
 from ...builder.loops import loop
-from ...builder.value import Value
 from ..registry import converts
 from . import activations as functions
 from .elements import check_choice, check_rank

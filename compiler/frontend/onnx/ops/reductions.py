@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from ....ir import expr
-from ...builder.builder import Builder
-from ...builder.value import Value
+from ...builder import Builder, Value
 from ..registry import converts
+from .elements import Ints
 from .shapes import given_axes
 
 Formula: TypeAlias = Callable[[Builder, Value, tuple[int, ...]], Value]  # the reduced axes stay, with size 1
@@ -45,6 +45,11 @@ _FORMULAS: dict[str, Formula] = {
 }
 
 
+def reduced_axes(g: Builder, x: Value, operand: Value | None, axes: Ints | None, noop_with_empty_axes: int) -> Ints:
+    given = given_axes(g, operand, axes) or (() if noop_with_empty_axes else range(x.rank))
+    return tuple(sorted({g.axis(axis, x.rank) for axis in given}))
+
+
 def _reduce(
     formula: Formula,
     g: Builder,
@@ -55,8 +60,7 @@ def _reduce(
     keepdims: int = 1,
     noop_with_empty_axes: int = 0,
 ) -> Value:
-    given = given_axes(g, operand, axes) or (() if noop_with_empty_axes else range(x.rank))
-    chosen = tuple(sorted({g.axis(axis, x.rank) for axis in given}))
+    chosen = reduced_axes(g, x, operand, axes, noop_with_empty_axes)
     result = formula(g, x, chosen)
     return result if keepdims else g.reshape(result, [size for axis, size in enumerate(x.shape) if axis not in chosen])
 

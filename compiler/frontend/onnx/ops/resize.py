@@ -11,8 +11,7 @@ import numpy as np
 
 from ....ir import expr
 from ....ir.expr import Expr, Term
-from ...builder.builder import Builder
-from ...builder.value import Value
+from ...builder import Builder, Value
 from ..registry import converts
 from .elements import Index, Ints, check_choice, inside, real, replaced, total, whole
 from .resize_axes import ROUNDINGS, TRANSFORMS, ResizedAxis

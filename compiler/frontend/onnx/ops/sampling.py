@@ -8,7 +8,7 @@ from typing import Any
 from ....ir import expr
 from ....ir.expr import Term
 from ....ir.indexing import flatten, unflatten
-from ...builder.builder import Builder
+from ...builder import Builder
 from ...builder.value import Value, static
 from ..registry import converts
 from .elements import Index, Ints, check_choice, check_rank, inside, real, total, whole

@@ -7,9 +7,7 @@ from collections.abc import Callable, Sequence
 from ....ir import expr
 from ....ir.expr import Term
 from ....ir.indexing import flatten
-from ...builder import narrowing
-from ...builder.builder import Builder
-from ...builder.value import Value
+from ...builder import Builder, Value, narrowing
 from ..registry import converts
 from .elements import Index, Ints, check_choice, check_integers, real, replaced
 from .primitives import last_writers, scatter

@@ -9,10 +9,9 @@ from typing import Any
 from ....ir import expr
 from ....ir.expr import Term
 from ....ir.indexing import unflatten
-from ...builder.builder import Builder
+from ...builder import Builder, Value
 from ...builder.loops import loop
 from ...builder.rows import as_rows, from_rows
-from ...builder.value import Value
 from ..registry import converts
 from .elements import replaced
 from .primitives import counted, last_writers, scatter, sort_key, sorted_positions, true_positions

@@ -7,8 +7,7 @@ from collections.abc import Sequence
 
 from ....ir import expr
 from ....ir.expr import Term
-from ...builder.builder import Builder
-from ...builder.value import Value
+from ...builder import Builder, Value
 from ..registry import converts
 
 _FAR = 2**31 - 1  # no size reaches this, so exporters' INT64_MAX and INT32_MAX both mean the edge
@@ -80,7 +79,7 @@ def split_tensor(
     split: tuple[int, ...] | None = None,
     num_outputs: int | None = None,
 ) -> list[Value]:
-    size, count = x.shape[g.axis(axis, x.rank)], g.output_count
+    size, count = x.shape[g.axis(axis, x.rank)], len(g.output_names)
     lengths: Sequence[Term] | None = split if operand is None else g.host_values(operand)
     if not lengths:
         g.require(num_outputs in (None, count), "num_outputs is not its number of outputs")

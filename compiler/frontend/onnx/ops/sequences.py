@@ -6,8 +6,7 @@ from typing import Any
 
 from ....ir import expr
 from ....ir.expr import Term
-from ...builder import folding
-from ...builder.builder import Builder
+from ...builder import Builder, folding
 from ...builder.value import (
     HOST_ELEMENTS,
     GrowingSequence,

@@ -10,9 +10,8 @@ from ....ir.bounds import interval
 from ....ir.expr import Expr, Term
 from ....ir.program import Assign
 from ....ir.rewrite import symbols
+from ...builder import Builder, Value
 from ...builder.branches import branch, known_truth
-from ...builder.builder import Builder
-from ...builder.value import Value
 from ..registry import converts
 
 _OPEN_AXES = 5  # of a Squeeze with no axes; each doubles what follows it

@@ -13,8 +13,7 @@ from ....ir import expr
 from ....ir.expr import Term
 from ....ir.graph import PROMPT_LENGTH, TRAILING_PADDING
 from ....ir.indexing import Lambda
-from ...builder.builder import Builder
-from ...builder.value import Value
+from ...builder import Builder, Value
 
 # For each token: its position, negative for padding on the left; its row in the rotary tables; and the first and last
 # column that it sees.

@@ -6,16 +6,14 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from ....ir import expr
-from ...builder.builder import Builder
-from ...builder.value import Value
+from ....ir.scalars import identity
+from ...builder import Builder, Value
 from ...builder.wide import elements, tensors
 from ...builder.wide.elements import Wide
 from ...builder.wide.tensors import map_to_word, map_wide, moved
 from ..ops.elements import standard
-from ..ops.shapes import given_axes
+from ..ops.reductions import reduced_axes
 from ..schemas import numpy_type
 
 _JOINS = {"Sum": elements.add, "Prod": elements.multiply, "Max": elements.maximum, "Min": elements.minimum}
@@ -49,11 +47,6 @@ def _power(g: Builder, base: Value, exponent: Value) -> Any:
     return map_wide(g, (lambda a: elements.multiply(a, a)) if number == 2 else elements.OPERATORS["Sqrt"], base)
 
 
-def _start(combiner: str, dtype: str) -> float:
-    lowest, highest = (-np.inf, np.inf) if dtype == "float64" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    return {"Sum": 0, "Prod": 1, "Max": lowest, "Min": highest}[combiner]
-
-
 def _reduce(
     kind: str,
     g: Builder,
@@ -66,12 +59,11 @@ def _reduce(
 ) -> Any:
     if kind == "L2" and not x.is_float:
         return NotImplemented
-    given = given_axes(g, operand, axes) or (() if noop_with_empty_axes else range(x.rank))
-    chosen = sorted({g.axis(axis, x.rank) for axis in given})
+    chosen = reduced_axes(g, x, operand, axes, noop_with_empty_axes)
     if kind in ("L1", "L2", "SumSquare"):
         x = map_wide(g, elements.absolute if kind == "L1" else lambda a: elements.multiply(a, a), x)
     combiner = kind if kind in _JOINS else "Sum"
-    y = tensors.reduce(g, _JOINS[combiner], _start(combiner, x.dtype), x, chosen)
+    y = tensors.reduce(g, _JOINS[combiner], identity(combiner.lower(), x.dtype), x, chosen)
     if kind == "Mean":
         count = g.reshape(g.host_array([expr.product(x.shape[axis] for axis in chosen)]), ())
         y = map_wide(g, lambda total, n: elements.divide(total, elements.convert(n, x.dtype)), y, count)
@@ -88,12 +80,12 @@ def _cumulative(combiner: str, g: Builder, x: Value, axis: Value, *, exclusive: 
     def flipped(half: Value) -> Value:
         return g.slice(half, along, size - 1, size, -1) if reverse else half
 
-    totals = tensors.running(g, _JOINS[combiner], _start(combiner, x.dtype), moved(g, flipped, x), along)
+    totals = tensors.running(g, _JOINS[combiner], identity(combiner.lower(), x.dtype), moved(g, flipped, x), along)
     return moved(g, lambda half: flipped(g.slice(half, along, 0 if exclusive else 1, size)), totals)
 
 
 def _extreme_position(combiner: str, g: Builder, x: Value, *, axis: int = 0, **attributes: int) -> Value:
-    extreme = tensors.reduce(g, _JOINS[combiner], _start(combiner, x.dtype), x, [g.axis(axis, x.rank)])
+    extreme = tensors.reduce(g, _JOINS[combiner], identity(combiner.lower(), x.dtype), x, [g.axis(axis, x.rank)])
     found = map_to_word(g, lambda a, b: elements.equal(a, b) | elements.is_nan(a), x, extreme, dtype="int32")
     return standard(g, "ArgMax", 13, found, axis=axis, **attributes)
 

@@ -17,9 +17,9 @@ from typing import Any
 import numpy as np
 import onnx
 
+from ...builder import Builder
 from ...builder.branches import follow
-from ...builder.builder import Builder
-from ...builder.emitter import TooWideError
+from ...builder.host import TooWideError
 from ...builder.value import CONSTANT_ELEMENTS, Choice, Halves, Value, fits
 from ...builder.wide.tensors import REMEDY, halves_of
 from . import operators
