@@ -3,6 +3,8 @@
 On x86 without VNNI it multiplies uint8 by int8 with an instruction that saturates at 16 bits. Its own remedy,
 `session.x64quantprecision`, acts only among the optimizations that a reference turns off, and only on constants.
 Adding 128 to the int8 operand and to its zero point gives the same product from its exact uint8 kernels.
+
+It also takes `accuracy_level` as leave to round the activations of a 4-bit product, which a bundle never does.
 """
 
 from __future__ import annotations
@@ -42,11 +44,12 @@ _PRODUCTS = {
     "MatMulIntegerToFloat": _Product(_Operand(0, 4), (_Operand(1, 5),)),
     "DynamicQuantizeMatMul": _Product(None, (_Operand(1, 3),)),
     "DynamicQuantizeLSTM": _Product(None, (_Operand(1, 9), _Operand(2, 11))),
+    **dict.fromkeys(("MatMulNBits", "QMoE"), _Product(None, ())),
 }
 
 
 def with_exact_products(model: onnx.ModelProto) -> onnx.ModelProto:
-    """An equal model that multiplies no uint8 by an int8: `model` itself if it has no 8-bit products."""
+    """An equal model that multiplies no uint8 by an int8: `model` itself if it has no quantised products."""
     if not any(node.op_type in _PRODUCTS for node in all_nodes(model.graph.node)):
         return model
     typed = onnx.shape_inference.infer_shapes(model)
@@ -63,6 +66,9 @@ def _rewrite(graph: onnx.GraphProto, outer_types: Mapping[str, int]) -> None:
         for inner in subgraphs(node):
             _rewrite(inner, types)
         product = _PRODUCTS.get(node.op_type)
+        for attribute in node.attribute:
+            if product and attribute.name == "accuracy_level":
+                attribute.i = 0
         if product and not (product.left and _is_signed(node, product.left, types)):
             for operand in product.right:
                 if _is_signed(node, operand, types):

@@ -66,6 +66,7 @@ class Reference:
             raise ModelError(f"the reference model computes no {missing[0]!r}", remedy="name the bundle's own model")
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL  # the nodes as written
+        options.enable_mem_reuse = False  # it would trust that sizes of one name are equal
         options.log_severity_level = 4
         feed = self.feed(inputs)
         path = self._save(with_exact_products(self._like_the_bundle(with_outputs(self.model, outputs))))

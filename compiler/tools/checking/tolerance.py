@@ -45,6 +45,4 @@ def tolerance_for(model: onnx.ModelProto) -> Tolerance:
 
 
 def rounds_activations(node: onnx.NodeProto) -> bool:
-    if node.op_type == "MatMulNBits":  # at this level, onnxruntime rounds its input to 8 bits
-        return any(each.name == "accuracy_level" and each.i == 4 for each in node.attribute)
     return bool(node.op_type.startswith(("QuantizeLinear", "DynamicQuantize", "QLinear", "QGemm", "QAttention")))

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
-from tests.support import model_from_text, reference_outputs, run_cli
+from tests.support import model_from_text, random_array, reference_outputs, run_cli
 from tests.support.samples import save
 from webgpu_compile.compiler.sources.onnx_edit import all_nodes
 from webgpu_compile.compiler.tools.checking.exact_products import with_exact_products
@@ -43,3 +43,10 @@ def test_check_accepts_a_right_bundle_with_int8_weights(folder):
     save(model_from_text("(uint8[2,8] x) => (y) { y = MatMulInteger(x, w) }", w=W))
     np.savez("inputs.npz", x=X)
     run_cli("import", "model.onnx", "build", "export-params", "run", "--input", "inputs.npz", "--check")
+
+
+def test_check_holds_4_bit_products_to_float32_at_any_accuracy_level(folder):
+    text = """(float[4,32] x) => (y) {
+        y = com.microsoft.MatMulNBits<K=32, N=8, bits=4, block_size=32, accuracy_level=4>(x, w, scales) }"""
+    model = save(model_from_text(text, w=random_array((8, 1, 16), "uint8"), scales=random_array((8,))))
+    run_cli("import", model, "build", "export-params", "run", "--check", "--rtol", 1e-5)
