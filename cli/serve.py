@@ -28,12 +28,14 @@ def command(session: Session, launch: bool, browser: BrowserOptions) -> None:
     """Try the bundle in a local page, until Ctrl-C."""
     from webgpu_compile.compiler.devices.browser.server import Server
     from webgpu_compile.compiler.stages.build import read_current_bundle
+    from webgpu_compile.compiler.tools.tensors.sample_inputs import inputs_for_page
 
     from .display import summary
 
     read_current_bundle(session.workspace)
     with Server("serve.html", browser) as server, contextlib.suppress(KeyboardInterrupt):
         server.bundles["bundle"] = session.workspace.output
+        server.make_inputs = inputs_for_page
         session.report({"url": server.url}, summary("serve", server.url))
         if launch:
             click.launch(server.url)

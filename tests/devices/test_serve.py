@@ -12,16 +12,20 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
+from tests.support import model_from_text, random_array, run_cli
 from tests.support.commands import COMMAND
+from tests.support.samples import save
 from tests.support.web import bundles
 from webgpu_compile.compiler.devices.browser.options import BrowserOptions
 from webgpu_compile.compiler.devices.browser.server import Server
+from webgpu_compile.compiler.tools.tensors.sample_inputs import inputs_for_page
 
 
 @contextlib.contextmanager
 def showing(page, bundle):
     with Server("serve.html", BrowserOptions()) as server:
         server.bundles["bundle"] = bundle
+        server.make_inputs = inputs_for_page
         page.goto(server.url)
         settle(page)
         yield
@@ -60,6 +64,21 @@ def test_the_command_shows_a_signature_runs_it_and_stops_on_ctrl_c(page):
         finally:
             process.send_signal(signal.SIGINT)
     assert process.returncode == 0
+
+
+def test_the_page_makes_up_the_inputs_that_the_shell_does(page, folder):
+    """The mask's length is a sum, the shape must be searched for, and only plainer indices are in range."""
+    text = """(float[n] x, float[m] past, float[total] mask, int64[2] shape, int64[1] i) => (y) {
+        present = Concat<axis=0>(past, x)  masked = Mul(present, mask)  rows = Reshape(masked, shape)
+        j = Mul(i, i)  picked = Gather(table, j)  y = Add(rows, picked) }"""
+    model = save(model_from_text(text, table=random_array((2,))))
+    run_cli("import", model, "build", "export-params", "run", "--at", "n=3", "--output", "shell.npz")
+    with showing(page, folder / "dist"):
+        page.get_by_label("n", exact=True).fill("3")
+        assert press(page, "Run").startswith("Ran")
+        assert page.get_by_label("total").input_value() == "131"
+        shown = [float(text) for text in page.inner_text("#outputs .values").split(", ")[:8]]
+    assert shown == pytest.approx(np.load("shell.npz")["y"].ravel()[:8], rel=1e-3)
 
 
 def test_a_dropped_picture_is_run_and_drawn(page):

@@ -9,17 +9,20 @@ import secrets
 import socket
 import ssl
 import threading
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from importlib.resources import files
 from pathlib import Path, PurePosixPath
 from typing import Any, Self, TypeVar
 
+import msgspec
 from aiohttp import web
 
+from webgpu_compile.runtime.bundle import Count
 from webgpu_compile.runtime.errors import Error
 
 from ...bundle.runtime_files import linked_runtime, runtime_sources
 from .options import BrowserOptions
+from .wire import pack
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 T = TypeVar("T")
@@ -50,6 +53,7 @@ class Server:
     def __init__(self, page: str, options: BrowserOptions, on_socket: Handler | None = None) -> None:
         self.bundles: dict[str, Path] = {}  # served under bundles/NAME/
         self.files: dict[str, Path] = {}  # by address, each under files/
+        self.make_inputs: Callable[[Path, str, Mapping[str, int], int], object] | None = None  # see `_inputs`
         self.url = ""
         self._options = options
         self._scheme = "https" if options.tls_cert else "http"
@@ -63,6 +67,7 @@ class Server:
         if on_socket:
             app.router.add_get("/{token}/socket", on_socket)
         app.router.add_get("/{token}/files/{path:.+}", self._file)
+        app.router.add_get("/{token}/inputs/{name}", self._inputs)
         app.router.add_get("/{token}/bundles/{name}/runtime/{path}", self._runtime_file)
         app.router.add_get("/{token}/bundles/{name}/{path:.+}", self._bundle_file)
         app.router.add_get("/{token}/{path:.*}", self._asset)
@@ -127,6 +132,17 @@ class Server:
             raise web.HTTPNotFound
         content_type = FILE_TYPES.get(file.suffix, "application/octet-stream")
         return web.FileResponse(file, headers=HEADERS | {"Content-Type": content_type})
+
+    async def _inputs(self, request: web.Request) -> web.StreamResponse:
+        """Made-up inputs of a bundle. The query is a function, its sizes, and how many earlier sets it has refused."""
+        folder = self.bundles.get(request.match_info["name"])
+        if folder is None or self.make_inputs is None:
+            raise web.HTTPNotFound
+        try:
+            asked = msgspec.json.decode(request.query.get("for", ""), type=tuple[str, dict[str, Count], Count])
+            return web.Response(body=pack(self.make_inputs(folder, *asked)), headers=HEADERS)
+        except (Error, msgspec.DecodeError) as error:
+            raise web.HTTPBadRequest(text=str(error), headers=HEADERS) from error
 
     def _asset_at(self, path: str) -> web.StreamResponse:
         content_type = CONTENT_TYPES.get(PurePosixPath(path).suffix)

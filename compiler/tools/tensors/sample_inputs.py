@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from itertools import chain, islice
+from pathlib import Path
 
 import numpy as np
 
-from webgpu_compile.runtime.bundle import Function, Input
+from webgpu_compile.runtime.bundle import Function, Input, read_description
 from webgpu_compile.runtime.errors import InputError
 
+from ...devices.browser.model import pack_inputs
 from ...ir.recipes import Array
-from .sample_sizes import Guess
+from .sample_sizes import Guess, SizeFinder
 
 LARGEST_RANDOM_INPUT = 2**29  # elements: 2 GiB on the GPU
 
@@ -42,6 +45,16 @@ def plainer_inputs(function: Function, inputs: Mapping[str, Array]) -> Iterator[
         for number in numbers:
             filled = {name: np.full(inputs[name].shape, number).astype(inputs[name].dtype) for name in names}
             yield {**inputs, **fractions, **filled}
+
+
+def inputs_for_page(folder: Path, name: str, at: Mapping[str, int], refusals: int) -> dict[str, object]:
+    """For `serve`: the inputs that `run` would try after so many refusals, if any are left, and their sizes."""
+    description = read_description(folder)
+    function = description.function(name)
+    guess = SizeFinder(folder, description, function).find(at)
+    first = random_inputs(function, guess)
+    inputs = next(islice(chain([first], plainer_inputs(function, first)), refusals, None), None)
+    return {"sizes": list(guess.sizes.items()), "inputs": None if inputs is None else pack_inputs(function, inputs)}
 
 
 def _random(tensor: Input, shape: tuple[int, ...], seed: int) -> Array:

@@ -6,7 +6,9 @@ that did not fit. Those are the candidates for the next guess.
 
 from __future__ import annotations
 
+import math
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import permutations
@@ -24,6 +26,7 @@ from ...ir.recipes import Array
 
 _WRONG_AXIS = re.compile(r"axis (\d+) has size \d+, but the model needs (\d+)")  # as host/arguments.py words it
 _MOST_TRIES = 20_000
+_GUESSES_A_FAULT = 4  # that it refused and whose neighbours are tried, before the search backs up
 
 
 @dataclass(frozen=True)
@@ -99,22 +102,22 @@ class SizeFinder(HostProgram):
     def find(self, at: Mapping[str, int]) -> Guess:
         """A guess that keeps the sizes in `at` and is accepted, or else the first one, whose refusal says the most."""
         first, refusal = self._settle(first_guess(self._function, at))
-        guess, seen = first, set()
-        while refusal is not None:
-            seen.add(refusal.fault)
-            progress = []
-            for neighbour in self._neighbours(guess, refusal, at):
-                neighbour, next_refusal = self._settle(neighbour)
+        if refusal is None:
+            return first
+        pending, tried = {refusal: first}, Counter[int]()
+        seen, most = {refusal}, self._tries + _MOST_TRIES
+        while pending and self._tries < most:
+            refusal = max(pending, key=lambda each: each.fault)
+            guess = pending.pop(refusal)
+            tried[refusal.fault] += 1
+            for each in self._neighbours(guess, refusal, at) if tried[refusal.fault] <= _GUESSES_A_FAULT else ():
+                neighbour, next_refusal = self._settle(each)
                 if next_refusal is None:
                     return neighbour
-                if self._tries > _MOST_TRIES:
-                    return first
-                if next_refusal.fault > max(seen):
-                    progress.append((neighbour, next_refusal))
-            if not progress:
-                return first
-            guess, refusal = max(progress, key=lambda each: each[1].fault)
-        return guess
+                if next_refusal not in seen:
+                    seen.add(next_refusal)
+                    pending[next_refusal] = neighbour
+        return first
 
     def _settle(self, guess: Guess) -> tuple[Guess, _Refusal | None]:
         """`guess` with the computed sizes that its dimensions imply."""
@@ -133,14 +136,14 @@ class SizeFinder(HostProgram):
                 guess = replace(guess, computed=guess.computed | {axis: int(wrong[2])})
 
     def _neighbours(self, guess: Guess, refusal: _Refusal, fixed: Mapping[str, int]) -> Iterator[Guess]:
-        """Guesses that differ in one number, or that give an input the shape of another as its values."""
+        """Guesses that differ in one number, or that give an input zeros or the shape of another as its values."""
         shapes = [guess.shape(each) for each in self._function.inputs]
         for name, array in guess.steering.items():
             changed = [np.reshape(shape, array.shape) for shape in shapes if len(shape) == array.size]
             for position in range(array.size):
                 for number in _candidates(int(array.flat[position]), refusal.numbers, shapes):
                     changed.append(np.where(np.arange(array.size).reshape(array.shape) == position, number, array))
-            for each in changed:
+            for each in (*changed, np.zeros_like(array)):
                 yield replace(guess, steering=guess.steering | {name: each.astype(array.dtype)})
         for name, size in reversed(guess.sizes.items()):
             for number in _candidates(size, refusal.numbers, shapes) if name not in fixed else ():
@@ -153,5 +156,5 @@ def _candidates(now: int, numbers: Sequence[int], shapes: Sequence[Sequence[int]
     pairs = list(permutations(numbers, 2))
     found = [now * a // b for a, b in pairs if b] + [now + a - b for a, b in pairs]
     found += [number + step for number in numbers for step in (0, -1, 1)]
-    found += [*(size for shape in shapes for size in shape), now * 2, now // 2, now + 1, 1, 0]
+    found += [*(size for shape in shapes for size in (*shape, math.prod(shape))), now * 2, now // 2, now + 1, 1, 0]
     return [number for number in dict.fromkeys(found) if number != now and 0 <= number < 2**31]

@@ -1,32 +1,23 @@
-// Seeded inputs for any signature, by the rules of compiler/tools/tensors/sample_inputs.py.
-import { normal, uniform } from "../../../../runtime_js/random.js";
+// The inputs of the page of `serve`: made up by the shell, typed, or a picture.
 import { elementCount, isFloat } from "../../../../runtime_js/tensors.js";
-/** @import { DType, InputTensor, Signature, TensorSpec } from "../../../../runtime_js/index.js" */
+import { unpackTensors } from "./tensors.js";
+import { unpack } from "./wire.js";
+/** @import { DType, InputTensor } from "../../../../runtime_js/index.js" */
 
 const CHANNEL_COUNTS = [1, 3, 4];
 const SMALLEST_PICTURE_SIDE = 8;
 
-/** Every size that the inputs leave open, with its bounds. @param {Signature} signature */
-export function openSizes({ inputs, dimensions }) {
-  const names = new Set(inputs.flatMap(({ shape }) => shape.filter((axis) => typeof axis === "string")));
-  return [...names].map(
-    (name) => dimensions.find((each) => each.name === name) ?? { name, min: 0, max: null, typical: 1 },
-  );
-}
-
-/** @param {TensorSpec & { values?: number }} spec @param {number[]} shape @param {number} seed @returns {InputTensor} */
-export function randomInput({ name, dtype, indexLimit, values }, shape, seed) {
-  /** @param {number} low @param {number} high */
-  const integers = (low, high) => {
-    const data = Int32Array.from(uniform(shape, { seed }).data, (draw) => low + Math.floor(draw * (high - low)));
-    return { data: isFloat(dtype) ? new Float32Array(data) : data, shape };
-  };
-  // A scale of 1, or the branch that needs no cache.
-  if (values) return dtype === "bool" ? integers(0, 1) : integers(1, 2);
-  if (indexLimit) return integers(0, indexLimit);
-  if (/mask/i.test(name)) return integers(1, 2);
-  if (dtype === "bool") return integers(0, 2);
-  return isFloat(dtype) ? { data: normal(shape, { seed }).data, shape } : integers(1, 10);
+/**
+ * The inputs that `run --at` tries after so many refusals, if any are left, and the size of each dimension in them.
+ * @param {string} name @param {Map<string, number>} at @param {number} refusals
+ * @returns {Promise<{ sizes: [string, number][], inputs: Record<string, InputTensor> | null }>}
+ */
+export async function madeUpInputs(name, at, refusals) {
+  const query = new URLSearchParams({ for: JSON.stringify([name, Object.fromEntries(at), refusals]) });
+  const response = await fetch(`inputs/bundle?${query}`);
+  if (!response.ok) throw new Error(await response.text());
+  const { sizes, inputs } = unpack(await response.arrayBuffer());
+  return { sizes, inputs: inputs && unpackTensors(inputs) };
 }
 
 /** Numbers that the user typed, or one for all elements. @param {string} text @param {number[]} shape @returns {InputTensor} */

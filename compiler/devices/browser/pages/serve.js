@@ -2,9 +2,9 @@
 import { benchmark } from "../../../../runtime_js/benchmark.js";
 import { messageOf } from "../../../../runtime_js/errors.js";
 import { bindCanvas, imageToTensor } from "../../../../runtime_js/image.js";
-import { load } from "../../../../runtime_js/index.js";
+import { InputError, load } from "../../../../runtime_js/index.js";
 import { byId, element, formatBytes, formatTime, showAdapter, showProgress, showStatus } from "./dom.js";
-import { openSizes, pictureLayout, randomInput, typedInput } from "./serve-inputs.js";
+import { madeUpInputs, pictureLayout, typedInput } from "./serve-inputs.js";
 import { describeValues, tensorCard } from "./serve-outputs.js";
 /** @import { GpuTensor, InputTensor, Model, Signature, TensorSpec } from "../../../../runtime_js/index.js" */
 /** @import { BoundCanvas, Levels } from "../../../../runtime_js/image.js" */
@@ -23,8 +23,8 @@ const PREVIEW_HEIGHT = 320;
 let model;
 /** @type {Signature} */
 let signature;
-/** @type {Map<string, HTMLInputElement>} */
-let sizeFields;
+/** @type {Map<string, number>} The sizes that the user has set, which the others follow. */
+const at = new Map();
 /** @type {HTMLInputElement[]} */
 let valueFields;
 /** @type {ImageBitmap | undefined} */
@@ -58,12 +58,7 @@ async function attempt(doing, work) {
 /** @param {string} name */
 async function choose(name) {
   signature = model.functions[name];
-  sizeFields = new Map(
-    openSizes(signature).map(({ name, min, max, typical }) => [
-      name,
-      element("input", { type: "number", required: true, min: `${min}`, max: `${max ?? ""}`, value: `${typical}` }),
-    ]),
-  );
+  at.clear();
   valueFields = signature.inputs.map(({ name }) =>
     element("input", { placeholder: "seeded, or type values", ariaLabel: `Values of ${name}` }),
   );
@@ -72,7 +67,6 @@ async function choose(name) {
       tensorCard(spec.name, spec, ...(spec === pictureInput() ? [] : [valueFields[i]])),
     ),
   );
-  byId("dimensions").replaceChildren(...[...sizeFields].map(([name, input]) => element("label", {}, name, input)));
   byId("outputs").replaceChildren(...signature.outputs.map((spec) => tensorCard(spec.name, spec)));
   byId("picture").hidden = !pictureInput();
   for (const id of ["run-time", "median-time"]) byId(id).textContent = "–";
@@ -91,16 +85,28 @@ async function choose(name) {
   const figures = loadFigures.get(name) ?? [formatBytes(bytes), formatTime(performance.now() - start)];
   loadFigures.set(name, figures);
   [byId("weights").textContent, byId("load-time").textContent] = figures;
+  showSizes((await madeUpInputs(name, at, 0)).sizes);
   return "Ready";
 }
 
-/** @param {TensorSpec} spec @param {number} index @returns {Promise<InputTensor>} */
-async function makeInput(spec, index) {
-  const shape = spec.shape.map((axis) => (typeof axis === "string" ? Number(sizeFields.get(axis)?.value) : axis));
+/** @param {[string, number][]} sizes */
+function showSizes(sizes) {
+  const labels = sizes.map(([name, size]) => {
+    const { min, max } = signature.dimensions.find((each) => each.name === name) ?? { min: 0, max: null };
+    const input = element("input", { type: "number", min: `${min}`, max: `${max ?? ""}`, value: `${size}` });
+    input.oninput = () => (input.value ? at.set(name, Number(input.value)) : at.delete(name));
+    return element("label", {}, name, input);
+  });
+  byId("dimensions").replaceChildren(...labels);
+}
+
+/** @param {TensorSpec} spec @param {number} index @param {InputTensor} madeUp @returns {Promise<InputTensor>} */
+async function makeInput(spec, index, madeUp) {
+  const shape = [...madeUp.shape];
   const place = picture && spec === pictureInput() && pictureLayout(spec);
   if (!picture || !place) {
     const typed = valueFields[index].value.trim();
-    return typed ? typedInput(typed, shape) : randomInput(spec, shape, index);
+    return typed ? typedInput(typed, shape) : madeUp;
   }
   const tensor = await imageToTensor(model.device, picture, {
     ...place,
@@ -115,13 +121,29 @@ async function makeInput(spec, index) {
   return { data, shape: size };
 }
 
-async function makeInputs() {
-  const made = signature.inputs.map(async (spec, index) => [spec.name, await makeInput(spec, index)]);
-  return Object.fromEntries(await Promise.all(made));
+/**
+ * Do `work` on the form's inputs. While the model refuses made-up ones, plainer ones are tried, as `run` does.
+ * @param {(inputs: Record<string, InputTensor>) => Promise<string>} work
+ */
+async function withInputs(work) {
+  let firstError;
+  for (let refusals = 0; ; refusals++) {
+    const { sizes, inputs } = await madeUpInputs(signature.name, at, refusals);
+    if (!inputs) throw firstError;
+    showSizes(sizes);
+    for (const [index, spec] of signature.inputs.entries())
+      if (Object.hasOwn(inputs, spec.name)) inputs[spec.name] = await makeInput(spec, index, inputs[spec.name]);
+    try {
+      return await work(inputs);
+    } catch (error) {
+      if (!(error instanceof InputError)) throw error;
+      firstError ??= error;
+    }
+  }
 }
 
-async function run() {
-  const inputs = await makeInputs();
+/** @param {Record<string, InputTensor>} inputs */
+async function run(inputs) {
   await model.reset();
   const start = performance.now();
   const outputs = Object.entries(await model.run(inputs, { function: signature.name, keepOnGpu: true }));
@@ -150,8 +172,9 @@ async function drawn(tensor) {
   return [canvas];
 }
 
-async function time() {
-  const [inputs, options] = [await makeInputs(), { function: signature.name }];
+/** @param {Record<string, InputTensor>} inputs */
+async function time(inputs) {
+  const options = { function: signature.name };
   const probe = await benchmark(model, inputs, { ...options, warmup: 1, runs: 1 });
   const runs = Math.min(Math.max(Math.floor(BENCHMARK.ms / probe.medianMs), BENCHMARK.leastRuns), BENCHMARK.mostRuns);
   const { medianMs, minMs, maxMs } = await benchmark(model, inputs, { ...options, warmup: 0, runs });
@@ -180,14 +203,14 @@ function usePicture(file) {
     preview.getContext("2d")?.drawImage(bitmap, 0, 0, preview.width, preview.height);
     preview.hidden = false;
     byId("drop-text").textContent = `${file.name}, ${bitmap.width} × ${bitmap.height}`;
-    return run();
+    return withInputs(run);
   });
 }
 
 byId("form").onsubmit = (event) => {
   event.preventDefault();
-  if (event.submitter?.id === "benchmark") attempt("Timing", time);
-  else attempt("Running", run);
+  if (event.submitter?.id === "benchmark") attempt("Timing", () => withInputs(time));
+  else attempt("Running", () => withInputs(run));
 };
 byId("function").onchange = () => attempt("Loading", () => choose(field("function").value));
 byId("file").onchange = () => usePicture(field("file").files?.[0]);
