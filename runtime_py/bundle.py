@@ -95,6 +95,12 @@ class Dimension(Record, frozen=True, omit_defaults=True):
     likely_value: dict[str, int] | None = None
 
 
+class NearMiss(Record, frozen=True):
+    function: str
+    pattern: str
+    reason: str
+
+
 class Function(Record, frozen=True):
     name: str
     inputs: tuple[Input, ...]
@@ -138,6 +144,7 @@ class Description(Record, frozen=True):
     functions: Annotated[tuple[Function, ...], msgspec.Meta(min_length=1)]
     launches: tuple[Launch, ...] = ()
     kernels: tuple[Kernel, ...] = ()
+    near_misses: tuple[NearMiss, ...] = ()
     files: tuple[str, ...] = ()
 
     @property

@@ -73,6 +73,11 @@ def build_bundle(
             for name, function in program.functions.items()
         ),
         launches=tuple(launcher.launches),
+        near_misses=tuple(
+            bundle.NearMiss(name, miss.pattern, miss.reason)
+            for name, function in program.functions.items()
+            for miss in function.near_misses
+        ),
     )
     runtime = runtime_files(json.loads(msgspec.json.encode(description)))
     description = msgspec.structs.replace(description, files=tuple(runtime))

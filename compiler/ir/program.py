@@ -217,6 +217,14 @@ class Rounding:
 
 
 @dataclass(frozen=True)
+class NearMiss:
+    """Nodes that look like a pattern with a faster kernel, and a sentence on the one that keeps them from it."""
+
+    pattern: str
+    reason: str
+
+
+@dataclass(frozen=True)
 class Function:
     inputs: tuple[Input, ...]
     outputs: tuple[Output, ...]
@@ -227,6 +235,7 @@ class Function:
     caches: tuple[Input, ...] = ()  # the inputs that became states
     roundings: tuple[Rounding, ...] = ()
     likely_sizes: dict[str, Term] = field(default_factory=dict)  # dimensions that in a plain run follow from the others
+    near_misses: tuple[NearMiss, ...] = ()
 
 
 @dataclass(frozen=True)

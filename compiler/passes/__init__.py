@@ -1,5 +1,16 @@
-"""From the graph to the program: patterns, folding, lowering, fusion and layout. None of it needs TVM."""
+"""From the graph to the program, with no need of TVM. pipeline.py has the order of the passes."""
 
-from .pipeline import lower
+from ..ir.graph import Graph
+from ..ir.program import Program
+from ..options import ImportOptions
+from ..target import Target
+from .compilation import Compilation
+from .pipeline import PIPELINE
 
-__all__ = ["lower"]
+
+def lower(graph: Graph, name: str, options: ImportOptions, target: Target) -> Program:
+    """A program of the one function `name`."""
+    compilation = Compilation(name, graph, options, target)
+    for phase in PIPELINE:
+        phase.run(compilation)
+    return compilation.program

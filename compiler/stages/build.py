@@ -9,7 +9,7 @@ from webgpu_compile.runtime.bundle import DESCRIPTION_FILE, Description, read_de
 from webgpu_compile.runtime.errors import BundleError
 
 from .fingerprints import FileStates, are_unchanged, compiler_digest, digest, file_digest, file_states
-from .imported import current_functions, function_keys, load_program, program_digest, read_function
+from .imported import current_functions, function_keys, load_program, program_digest, read_function, require_fit
 from .workspace import Workspace, read_record, write_record
 
 log = logging.getLogger(__name__)
@@ -30,6 +30,7 @@ class Built:
 
 def build(workspace: Workspace, *, derived_weights: bool = True) -> tuple[Built, bool]:
     """Write the host program, the shaders and the runtime. Also returns whether they were up to date."""
+    require_fit(workspace)
     program, database = program_digest(current_functions(workspace)), _database_digest(workspace)
     target = replace(workspace.target, derived_weights=derived_weights)
     key = digest(compiler_digest(), program, database, repr((target.limits, derived_weights)))

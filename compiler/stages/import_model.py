@@ -14,7 +14,6 @@ import msgspec
 
 from webgpu_compile.runtime.errors import ModelError
 
-from ..files import StrPath
 from ..options import ImportOptions
 from ..sources.hub import can_move, is_on_hub, locate_model
 from .fingerprints import WatchedFile, compiler_digest, digest
@@ -33,7 +32,7 @@ from .workspace import SCRATCH, Workspace, write_record
 
 if TYPE_CHECKING:
     from ..ir.graph import Graph
-    from ..ir.program import Input, Output
+    from ..ir.program import Input, Output, Program
     from ..sources.skeleton import Sources
     from ..target import Target
 
@@ -60,7 +59,7 @@ def import_model(
     if not function or not function.isprintable():
         raise ModelError(f"{function!r} cannot be a function's name", remedy="use printable characters")
     is_file = isinstance(model, str | os.PathLike)
-    key = _key(_origin(model, workspace) if is_file else "in memory", options, function, const_files)
+    key = _key(f"{_origin(model)} for {workspace.target.limits}", options, function, const_files)
     imported = read_function(workspace, key)
     held = imported.watched[0].path if is_file and imported and _is_whole(workspace, imported) else None
     found = locate_model(model, held) if is_file else model
@@ -79,13 +78,15 @@ def import_model(
 def _tell_make(workspace: Workspace, functions: list[ImportedFunction]) -> None:
     own = workspace.work.absolute() / "functions"
     files = [file.path for function in functions for file in function.watched if not file.path.is_relative_to(own)]
-    workspace.touch("import", files, always=any(function.follows_hub for function in functions))
+    workspace.touch(
+        "import", files + workspace.target_files, always=any(function.follows_hub for function in functions)
+    )
 
 
-def _origin(model: StrPath, workspace: Workspace) -> str:
-    origin = str(model if is_on_hub(model) else Path(model).absolute())
-    # Only a Relax module's own schedules depend on the target.
-    return f"{origin} for {workspace.target.limits}" if _is_relax_file(Path(model)) else origin
+def _origin(model: Model) -> str:
+    if not isinstance(model, str | os.PathLike):
+        return "in memory"
+    return str(model if is_on_hub(model) else Path(model).absolute())
 
 
 def _key(origin: str, options: ImportOptions, function: str, const_files: Sequence[Path]) -> str:
@@ -118,11 +119,11 @@ def _compile(
     (folder / "function.json").unlink(missing_ok=True)  # written last, so it marks a folder as whole
     shutil.rmtree(folder, ignore_errors=True)
     # Before they are read, so that a change in the middle of the import shows too.
-    files = [*_files_to_read(workspace, model, options), *const_files]
+    files = [*_files_to_read(model, options), *const_files]
     watched = {path.absolute(): WatchedFile.of(path, workspace.work) for path in files if path.is_file()}
 
     graph, sources, reference = _read(model, options, folder / "spill", workspace.target)
-    program = lower(graph, name, options)
+    program = lower(graph, name, options, workspace.target)
 
     for path in sorted({Path(source.place.path) for source in sources.values()} - set(watched)):
         watched[path] = WatchedFile.of(path, workspace.work)
@@ -151,10 +152,22 @@ def _compile(
         quantize=options.quantize,
         sample=options.sample,
         float64_as_float32=options.float64_as_float32,
+        needs=_limits_used(program, workspace.target),
     )
 
 
-def _files_to_read(workspace: Workspace, model: Model, options: ImportOptions) -> list[Path]:
+def _limits_used(program: Program, target: Target) -> dict[str, int]:
+    from ..ir.parameter_sizes import parameter_bytes
+
+    buffers = max((len(kernel.buffers) for kernel in program.kernels), default=0) + 2  # the status word and scratch
+    largest = max(map(parameter_bytes, program.parameters.values()), default=0)
+    return {
+        "maxStorageBuffersPerShaderStage": min(buffers, target.bindings),
+        "maxStorageBufferBindingSize": min(largest, target.binding_bytes),
+    }
+
+
+def _files_to_read(model: Model, options: ImportOptions) -> list[Path]:
     """Also those that no source points at: a small tensor goes into the program, and equal ones share a source."""
     from ..sources.input_files import data_file
     from ..sources.param_files import param_files
@@ -162,7 +175,7 @@ def _files_to_read(workspace: Workspace, model: Model, options: ImportOptions) -
 
     files = []
     if isinstance(model, Path) and _is_relax_file(model):
-        files = [model, *workspace.target_files]
+        files = [model]
     elif isinstance(model, Path):
         files = [model, *(data_file(model, location, 0) for location in external_files(model))]
     return files + (param_files(options.params) if options.params else [])

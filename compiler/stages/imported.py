@@ -10,7 +10,7 @@ function is compiled alone and merged when read, so a chain of imports skips eve
 from __future__ import annotations
 
 import importlib.metadata
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -56,6 +56,7 @@ class ImportedFunction:
     quantize: Quantization | None
     sample: str | None
     float64_as_float32: bool = False
+    needs: dict[str, int] = field(default_factory=dict)  # how much it uses of the limits that it was imported for
     follows_hub: bool = False  # it came from a branch or a tag
 
 
@@ -99,6 +100,18 @@ def current_functions(workspace: Workspace) -> dict[str, ImportedFunction]:
                 raise BundleError("this file has changed since import", where=str(changed), remedy=IMPORT_AGAIN)
         functions[name] = function
     return functions
+
+
+def require_fit(workspace: Workspace) -> None:
+    """Refuse a target that is below what the program took from the target of its import."""
+    limits = workspace.target.limits
+    for function in current_functions(workspace).values():
+        for name, needed in function.needs.items():
+            if needed > limits[name]:
+                cause = (
+                    f"{function.name!r} was imported for a {name} of {needed:,}, above the target's {limits[name]:,}"
+                )
+                raise BundleError(cause, where=str(workspace.work), remedy="give `import` the same --target")
 
 
 def program_digest(functions: dict[str, ImportedFunction]) -> str:

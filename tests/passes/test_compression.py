@@ -10,7 +10,7 @@ from tests.support import assert_close, compiled, model_from_text, random_array,
 from webgpu_compile.compiler import compile_model
 from webgpu_compile.compiler.ir import recipes
 from webgpu_compile.compiler.ir.recipe_ranges import value_range
-from webgpu_compile.compiler.passes import blocks
+from webgpu_compile.compiler.passes.rewrites import blocks
 from webgpu_compile.runtime import load
 
 

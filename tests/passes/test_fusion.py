@@ -8,6 +8,7 @@ from webgpu_compile.compiler import frontend, passes
 from webgpu_compile.compiler.ir.program import Launch, walk
 from webgpu_compile.compiler.options import ImportOptions
 from webgpu_compile.compiler.sources.skeleton import open_model
+from webgpu_compile.compiler.target import DEFAULT
 
 LOWEST = np.float32(-3.4028235e38)
 HEADS = "q = Transpose<perm=[0,2,1,3]>(q4) k = Transpose<perm=[0,2,3,1]>(k4) v = Transpose<perm=[0,2,1,3]>(v4)"
@@ -109,7 +110,7 @@ CASES = {
 def test_kernels_and_results(text, initializers, kinds, tmp_path):
     model = model_from_text(text, opset=17, **initializers)
     graph, _ = frontend.import_model(open_model(model, tmp_path), ImportOptions(), tmp_path)
-    program = passes.lower(graph, "main", ImportOptions())
+    program = passes.lower(graph, "main", ImportOptions(), DEFAULT)
     launches = [step for step in walk(program.functions["main"].steps) if isinstance(step, Launch)]
     assert [program.kernels[launch.kernel].kind for launch in launches] == kinds
     assert_matches_reference(model)
@@ -119,5 +120,5 @@ def test_a_tied_embedding_is_stored_once(tmp_path):
     text = "(int64[3] ids) => (y) { e = Gather(table, ids) t = Transpose(table) y = MatMul(e, t) }"
     model = model_from_text(text, table=random_array((500, 16), "float32"))
     graph, _ = frontend.import_model(open_model(model, tmp_path), ImportOptions(), tmp_path)
-    assert len(passes.lower(graph, "main", ImportOptions()).parameters) == 1
+    assert len(passes.lower(graph, "main", ImportOptions(), DEFAULT).parameters) == 1
     assert_matches_reference(model, {"ids": np.array([499, 0, -7])})

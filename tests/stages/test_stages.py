@@ -57,7 +57,7 @@ EVERYTHING = ["import", "build", "export-params"]
         (lambda: next(Path("dist.work").rglob("skeleton.onnx")).unlink(), CHAIN, ["import"]),
         (lambda: Path("dist.work/build.json").write_text("{"), CHAIN, ["build"]),
         (lambda: Path("tuning.jsonl").write_text("\n"), CHAIN, ["build"]),
-        (lambda: None, f"--target desktop {CHAIN}", ["build"]),
+        (lambda: None, f"--target desktop {CHAIN}", ["import", "build"]),
         (lambda: None, f"{CHAIN} --shard-mb 1", ["export-params"]),
         (lambda: None, "import model.onnx --dim batch=1 build", ["import", "build"]),
     ],

@@ -7,15 +7,18 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from webgpu_compile.runtime.bundle import DEFAULT_LIMITS, Description, Function, Variant
+import msgspec
+
+from webgpu_compile.runtime.bundle import DEFAULT_LIMITS, Description, Function
 from webgpu_compile.runtime.commands import Opcode, split_commands
 from webgpu_compile.runtime.errors import InputError, suggest
 from webgpu_compile.runtime.weights import MANIFEST_FILE, Manifest, read_manifest
 
 from ..tensors.sample_sizes import SizeFinder, first_guess
 from ..wording import byte_size, tensor_type
-from .report import Chart, Listing, Report
+from .report import Chart, Listing, Report, Row
 
 
 @dataclass(frozen=True)
@@ -26,16 +29,6 @@ class Usage:
     memory: dict[str, int]  # bytes by kind of buffer
     dispatches: int
     complete: bool  # False where the rest of the run depends on data, so that the figures are lower bounds
-
-
-@dataclass(frozen=True)
-class KernelUse:
-    kind: str
-    launches: int
-    sources: list[str]
-    tuned: bool
-    variants: tuple[Variant, ...]
-    declined: tuple[str, ...]
 
 
 def inspect_bundle(folder: Path, description: Description, at: Mapping[str, int]) -> Report:
@@ -50,14 +43,12 @@ def inspect_bundle(folder: Path, description: Description, at: Mapping[str, int]
     download = _download(folder, description, manifest)
     usages = {each.name: _usage(folder, description, each, at) for each in description.functions}
     kernels = _kernels(description)
-    by_kind: Counter[str] = Counter()
-    for kernel in kernels:
-        by_kind[kernel.kind] += kernel.launches
+    by_kind = Counter(description.kernels[launch.kernel].kind for launch in description.launches)
 
     facts = {
         "Download": byte_size(sum(download.values())),
         "GPU memory": _amount(max(usages.values(), key=lambda usage: sum(usage.memory.values()))),
-        "Kernels": f"{len(kernels)}, {sum(kernel.tuned for kernel in kernels)} of them tuned",
+        "Kernels": f"{len(kernels)}, {sum(kernel['tuned'] for kernel in kernels)} of them tuned",
         "Limits needed": "above WebGPU's minimum" if _raised_limits(description) else "WebGPU's minimum",
         "Features needed": ", ".join(description.features) or "none",
     }
@@ -71,6 +62,7 @@ def inspect_bundle(folder: Path, description: Description, at: Mapping[str, int]
     ]
     listings = [
         *(_signature(function, usages[function.name]) for function in description.functions),
+        Listing("Not fused", ("pattern", "why"), [(miss.pattern, miss.reason) for miss in description.near_misses]),
         _limits(description),
         Listing("Kernels", ("kind", "steps", "families", "source nodes", "declined"), list(map(_kernel_row, kernels))),
     ]
@@ -85,6 +77,7 @@ def inspect_bundle(folder: Path, description: Description, at: Mapping[str, int]
         "limits": description.limits,
         "features": description.features,
         "kernels": kernels,
+        "near_misses": description.near_misses,
     }
     return Report(f"Bundle {folder.resolve().name}", facts, charts, listings, data)
 
@@ -94,13 +87,12 @@ def _download(folder: Path, description: Description, manifest: Manifest | None)
     groups = {
         "shaders": [shader.path for shader in description.shaders],
         "host program": [description.wasm.path],
-        "descriptions": ["model.json", *[MANIFEST_FILE] * (manifest is not None)],
+        "descriptions": ["model.json"] if manifest is None else ["model.json", MANIFEST_FILE],
         "runtime, with its optional modules": [path for path in description.files if path.endswith(".js")],
     }
     sizes = {name: sum(len(gzip.compress((folder / p).read_bytes())) for p in paths) for name, paths in groups.items()}
-    if manifest is not None:
-        return {"weights": sum(shard.nbytes for shard in manifest.records), **sizes}
-    return {"weights": sum(buffer.size for buffer in description.buffers), **sizes}
+    weights = [shard.nbytes for shard in manifest.records] if manifest else [each.size for each in description.buffers]
+    return {"weights": sum(weights), **sizes}
 
 
 def _usage(folder: Path, description: Description, function: Function, at: Mapping[str, int]) -> Usage:
@@ -125,28 +117,23 @@ def _usage(folder: Path, description: Description, function: Function, at: Mappi
 
 
 def _amount(usage: Usage) -> str:
-    return "at least " * (not usage.complete) + byte_size(sum(usage.memory.values()))
+    return ("" if usage.complete else "at least ") + byte_size(sum(usage.memory.values()))
 
 
-def _kernels(description: Description) -> list[KernelUse]:
+def _kernels(description: Description) -> list[dict[str, Any]]:
     launches: list[list[tuple[str, ...]]] = [[] for _ in description.kernels]
     for launch in description.launches:
         launches[launch.kernel].append(launch.sources)
     return [
-        KernelUse(
-            kernel.kind,
-            len(uses),
-            list(dict.fromkeys(source for sources in uses for source in sources)),
-            any(variant.tuned for variant in kernel.variants),
-            kernel.variants,
-            kernel.declined,
-        )
+        msgspec.structs.asdict(kernel)
+        | {"launches": len(uses), "sources": list(dict.fromkeys(source for sources in uses for source in sources))}
+        | {"tuned": any(variant.tuned for variant in kernel.variants)}
         for kernel, uses in zip(description.kernels, launches, strict=True)
     ]
 
 
 def _signature(function: Function, usage: Usage) -> Listing:
-    rows: list[tuple[str | list[str], ...]] = [
+    rows: list[Row] = [
         (side, tensor.name, tensor_type(tensor.dtype, tensor.shape))
         for side, tensors in (("input", function.inputs), ("output", function.outputs))
         for tensor in tensors
@@ -162,7 +149,7 @@ def _signature(function: Function, usage: Usage) -> Listing:
 
 
 def _limits(description: Description) -> Listing:
-    rows: list[tuple[str | list[str], ...]] = [
+    rows: list[Row] = [
         (name, f"{needed:,}", f"{DEFAULT_LIMITS.get(name, 0):,}")
         for name, needed in _raised_limits(description).items()
     ]
@@ -175,6 +162,6 @@ def _raised_limits(description: Description) -> dict[str, int]:
     return {name: needed for name, needed in description.limits.items() if needed > DEFAULT_LIMITS.get(name, 0)}
 
 
-def _kernel_row(kernel: KernelUse) -> tuple[str | list[str], ...]:
-    families = [f"{variant.family} ({'tuned' if variant.tuned else 'untuned'})" for variant in kernel.variants]
-    return kernel.kind, str(kernel.launches), list(dict.fromkeys(families)), kernel.sources, list(kernel.declined)
+def _kernel_row(kernel: dict[str, Any]) -> Row:
+    families = dict.fromkeys(f"{each.family} ({'tuned' if each.tuned else 'untuned'})" for each in kernel["variants"])
+    return kernel["kind"], str(kernel["launches"]), list(families), kernel["sources"], list(kernel["declined"])

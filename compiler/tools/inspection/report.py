@@ -11,6 +11,7 @@ import jinja2
 from ..wording import byte_size
 
 MOST_BARS = 10
+Row = tuple[str | list[str], ...]  # a list is a cell of several lines, which may be shown in part
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Chart:
 class Listing:
     title: str
     columns: tuple[str, ...]
-    rows: list[tuple[str | list[str], ...]]  # a list is a cell of several lines, which may be shown in part
+    rows: list[Row]
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ..ir import recipes
-from ..ir.recipes import Recipe, apply, cast, constant
+from ...ir import recipes
+from ...ir.recipes import Recipe, apply, cast, constant
 
 BLOCK = 32
 

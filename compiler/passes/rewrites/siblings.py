@@ -5,15 +5,14 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from ..ir import expr, recipes
-from ..ir.expr import Expr, Term
-from ..ir.graph import Node, Tensor
-from ..ir.indexing import Lambda
-from ..ir.recipes import Recipe
-from ..target import DEFAULT
+from ...ir import expr, recipes
+from ...ir.expr import Expr, Term
+from ...ir.graph import Node, Tensor
+from ...ir.indexing import Lambda
+from ...ir.recipes import Recipe
+from ..statements import loads_in, replace_loads
 from .channel_scales import add_weight
 from .editing import Editor, only_map
-from .tasks import loads_in, replace_loads
 
 _WIDTH = expr.symbol("<width>")
 _ARITHMETIC = ("add", "subtract", "multiply", "divide", "relu", "gelu", "sigmoid", "tanh")
@@ -82,7 +81,8 @@ def _groups(editor: Editor, x: Tensor) -> dict[Node, tuple[_Group, int]]:
             continue
         alike = groups[found[0], tuple((part.shape[:-1], part.dtype) for part in member.parts)]
         start = sum(each.width for each in alike[-1].members) if alike else 0
-        if not alike or 4 * member.parts[0].size // member.width * (start + member.width) > DEFAULT.binding_bytes:
+        column_bytes = 4 * member.parts[0].size // member.width
+        if not alike or column_bytes * (start + member.width) > editor.target.binding_bytes:
             alike.append(_Group(found[0]))
             start = 0
         alike[-1].members.append(member)

@@ -4,22 +4,40 @@ from __future__ import annotations
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from typing import Any, TypeAlias
 
-from ..ir import expr
-from ..ir.expr import Expr, Operand, Term
-from ..ir.graph import Map, Node, Stage, Tensor, word_type
-from ..ir.indexing import Lambda
-from ..ir.program import Attribute
-from ..ir.recipes import Recipe
-from .tasks import replace_loads
+from ...ir import expr
+from ...ir.expr import Expr, Operand, Term
+from ...ir.graph import Map, Node, Stage, Tensor, word_type
+from ...ir.indexing import Lambda
+from ...ir.program import Attribute, NearMiss
+from ...ir.recipes import Recipe
+from ..compilation import Compilation
+from ..statements import replace_loads
 
-# Returns the tensor that replaces the node's output, built with the editor, or None if the node is not its pattern.
-Rule: TypeAlias = "Callable[[Editor, Node], Tensor | None]"
+# Gives the tensor that replaces the node's output, built with the editor, or `near_miss(...)`, or None.
+Rule: TypeAlias = "Callable[[Editor, Node], Tensor | NearMiss | None]"
 
 
-def drop_dead_nodes(nodes: Sequence[Node], needed: set[str]) -> list[Node]:
+def everywhere(rule: Rule) -> Callable[[Compilation], None]:
+    """The pass that offers every node to `rule`."""
+
+    def apply(compilation: Compilation) -> None:
+        exported = compilation.exported()
+        for region in compilation.graph.regions():
+            region.nodes = Editor(region.nodes, exported, compilation).apply(rule)
+
+    return apply
+
+
+def drop_dead_nodes(compilation: Compilation) -> None:
+    needed = compilation.named_by_host()
+    for region in reversed(compilation.graph.regions()):
+        region.nodes = _needed_nodes(region.nodes, needed)
+
+
+def _needed_nodes(nodes: Sequence[Node], needed: set[str]) -> list[Node]:
     """The nodes that lead to a needed tensor. Their inputs join `needed`."""
     kept = []
     for node in reversed(nodes):
@@ -53,6 +71,11 @@ def with_inputs(node: Node, others: Mapping[str, Tensor]) -> Node:
     return dataclasses.replace(node, inputs=inputs, stages=stages if node.stages else None)
 
 
+def near_miss(pattern: str, node: Node, cause: str) -> NearMiss:
+    """What `inspect` says of nodes that look like `pattern`, but stay as they are because of `node`."""
+    return NearMiss(pattern, f"{node.fault('').where} {cause}")
+
+
 def only_map(node: Node) -> Map | None:
     """The node's meaning, if that is a single map."""
     stage, *more = node.stages() if node.stages else [None]
@@ -70,10 +93,12 @@ def scalar(tensor: Tensor) -> float | None:
 
 
 class Editor:
-    def __init__(self, nodes: Sequence[Node], exported: Set[str], numbers: Iterator[int]) -> None:
-        self.nodes = list(nodes)
+    def __init__(self, nodes: Sequence[Node], exported: Set[str], compilation: Compilation) -> None:
+        self.target = compilation.target
+        self._nodes = nodes
         self._exported = exported
-        self._numbers = numbers
+        self._numbers = compilation.numbers
+        self._near_misses = compilation.near_misses
         self._producers = {output.name: node for node in nodes for output in node.outputs}
         self._readers: dict[str, list[Node]] = defaultdict(list)
         for node in nodes:
@@ -103,8 +128,9 @@ class Editor:
     def with_scalar(self, tensor: Tensor, op: str) -> tuple[Tensor, float] | None:
         """`(x, c)` if `tensor` is `x op c` for a constant that broadcasts nothing; either order where that is alike."""
         node = self.producer(tensor, op)
-        orders = () if node is None else (node.inputs, node.inputs[::-1])[: 1 + (op in ("add", "multiply"))]
-        for x, other in orders:
+        if node is None:
+            return None
+        for x, other in (node.inputs, node.inputs[::-1]) if op in ("add", "multiply") else (node.inputs,):
             if x.shape == tensor.shape and (number := scalar(other)) is not None:
                 return x, number
         return None
@@ -139,10 +165,11 @@ class Editor:
     def apply(self, rule: Rule) -> list[Node]:
         """The region with every match replaced. Rules look at the region as it was."""
         edited = []
-        for node in self.nodes:
+        for node in self._nodes:
             self._added = []
             replacement = rule(self, node)
-            if replacement is None:
+            if not isinstance(replacement, Tensor):
+                self._near_misses += [replacement] if replacement else []
                 edited.append(node)
                 continue
             sources = self._sources_behind(node, {each.name for added in self._added for each in added.inputs})
@@ -152,7 +179,7 @@ class Editor:
                 renaming = dataclasses.replace(self._added.pop(), outputs=node.outputs)
             for added in (*self._added, renaming):
                 edited.append(dataclasses.replace(added, sources=tuple(dict.fromkeys(sources + added.sources))))
-        return drop_dead_nodes(edited, set(self._exported))
+        return _needed_nodes(edited, set(self._exported))
 
     def _sources_behind(self, node: Node, boundary: Set[str], depth: int = 12) -> tuple[str, ...]:
         """The model's nodes that a replacement stands for."""

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from ..ir import expr, recipes
-from ..ir.expr import Expr, Term
-from ..ir.graph import Node, Tensor
+from ...ir import expr, recipes
+from ...ir.expr import Expr, Term
+from ...ir.graph import Node, Tensor
+from ..rewrites.editing import Editor, only_map
+from ..statements import loads_in, replace_loads
 from .assembly import MOST_PIECES, bindings_needed
-from .editing import Editor, only_map
-from .tasks import loads_in, replace_loads
 
 _PIECES_A_PART = 3  # leaves bindings for an epilogue
 _MOST_PARTS = 6
@@ -18,8 +18,10 @@ def split_wide_weight(editor: Editor, node: Node) -> Tensor | None:
     weight = max(operands, key=lambda each: each.recipe.size if each.recipe else 0, default=None)
     if weight is None or (recipe := weight.recipe) is None or len(recipe.shape) != 2:
         return None
-    count = min(-(-bindings_needed(recipe) // _PIECES_A_PART), _MOST_PARTS)
-    if bindings_needed(recipe) <= MOST_PIECES or not (node.op == "matmul" or _keeps_columns(node, weight)):
+    count = min(-(-bindings_needed(recipe, editor.target) // _PIECES_A_PART), _MOST_PARTS)
+    if bindings_needed(recipe, editor.target) <= MOST_PIECES or not (
+        node.op == "matmul" or _keeps_columns(node, weight)
+    ):
         return None
     step = -(-recipe.shape[1] // (4 * count)) * 4
     starts = range(0, recipe.shape[1], step)

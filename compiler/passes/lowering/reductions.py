@@ -4,29 +4,34 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from ..ir import expr
-from ..ir.expr import Expr, Term
-from ..ir.graph import Map
-from ..ir.indexing import Lambda, broadcast_index, unflatten
-from ..ir.rewrite import has_reduction, substitute
-from .tasks import Task, TaskList
+from ...ir import expr
+from ...ir.expr import Expr, Term
+from ...ir.graph import Map
+from ...ir.indexing import Lambda, broadcast_index, unflatten
+from ...ir.rewrite import has_reduction, substitute
+from ..compilation import Compilation
+from ..statements import Statement, Statements
 
 _SHORT = 32  # elements that one thread sums as fast as a workgroup does
 _LONG = 1024  # beyond this, even plenty of rows do not make up for a serial loop
 _PLENTY_OF_ROWS = 16384
 
 
-def share_reductions(t: TaskList, task: Task, size: Callable[[Term], int]) -> None:
-    """Add `task` to `t`, after operators for the reductions that it gives up."""
-    t.node = task.node
-    stage = task.stage
+def share_long_reductions(compilation: Compilation) -> None:
+    for statements in compilation.statements.values():
+        statements[:] = [each for statement in statements for each in _with_operators(statement, compilation)]
+
+
+def _with_operators(statement: Statement, compilation: Compilation) -> list[Statement]:
+    """The statement, after operators for the reductions that it gives up."""
+    stage = statement.stage
     if not isinstance(stage, Map) or not has_reduction(stage.element.body):
-        t.tasks.append(task)
-        return
-    axes, body = stage.element.axes, stage.element.body
-    while found := [each for each in _innermost(expr.wrap(body), frozenset(axes)) if _is_long(each, size)]:
-        body = substitute(body, {found[0]: _share(t, found[0], axes)})
-    t.add(Map(stage.output, Lambda(axes, body)))
+        return [statement]
+    into, axes, body = Statements(statement.node, compilation.numbers), stage.element.axes, stage.element.body
+    while found := [each for each in _innermost(expr.wrap(body), frozenset(axes)) if _is_long(each, compilation.size)]:
+        body = substitute(body, {found[0]: _share(into, found[0], axes)})
+    into.add(Map(stage.output, Lambda(axes, body)))
+    return into.statements
 
 
 def _innermost(node: Expr, axes: frozenset[Expr]) -> Iterator[Expr]:
@@ -35,7 +40,7 @@ def _innermost(node: Expr, axes: frozenset[Expr]) -> Iterator[Expr]:
         inner = [
             each for arg in (node.args[:1] if node.op == "select" else node.args) for each in _innermost(arg, axes)
         ]
-        yield from inner or [node] * (node.op == "reduce" and node.axes <= axes)
+        yield from [node] if not inner and node.op == "reduce" and node.axes <= axes else inner
 
 
 def _is_long(reduction: Expr, size: Callable[[Term], int]) -> bool:
@@ -46,7 +51,7 @@ def _is_long(reduction: Expr, size: Callable[[Term], int]) -> bool:
     return length > (_LONG if rows >= _PLENTY_OF_ROWS else _SHORT)
 
 
-def _share(t: TaskList, reduction: Expr, axes: tuple[Expr, ...]) -> Term:
+def _share(into: Statements, reduction: Expr, axes: tuple[Expr, ...]) -> Term:
     body, *bound = reduction.args
     kept = [axis for axis in axes if axis in reduction.axes]
     outer, inner = [axis.extent for axis in kept], [axis.extent for axis in bound]
@@ -57,7 +62,7 @@ def _share(t: TaskList, reduction: Expr, axes: tuple[Expr, ...]) -> Term:
         return expr.cast(substitute(body, dict(zip([*kept, *bound], index, strict=True))), dtype)
 
     read = Lambda.over({"row": expr.product(outer), "k": expr.product(inner)}, element)
-    rows = t.operator("reduce", {"x": read}, read.shape[:1], {"combiner": reduction.value}, dtype=dtype)
-    shaped = t.reshape(rows, t.tensor([axis.extent if axis in kept else 1 for axis in axes], dtype))
+    rows = into.operator("reduce", {"x": read}, read.shape[:1], {"combiner": reduction.value}, dtype=dtype)
+    shaped = into.reshape(rows, into.tensor([axis.extent if axis in kept else 1 for axis in axes], dtype))
     value = shaped.at(*broadcast_index(axes, shaped.shape))
     return value > 0 if body.dtype == "bool" else expr.cast(value, body.dtype)

@@ -5,17 +5,17 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 
-from ..ir import expr, recipes
-from ..ir.expr import Expr, Term
-from ..ir.graph import word_type
-from ..ir.indexing import Lambda, flatten
-from ..ir.program import STORAGE_BITS, Attribute, Fault, Kernel, Launch, Parameter, Storage, Write
-from ..ir.recipes import Recipe
-from ..ir.rewrite import nodes, rewrite
-from ..ir.turns import may_be_cut_short
-from ..target import DEFAULT
-from .layout import weight_order
-from .tasks import index_of, replace_loads
+from ...ir import expr, recipes
+from ...ir.expr import Expr, Term
+from ...ir.graph import Graph, word_type
+from ...ir.indexing import Lambda, flatten
+from ...ir.program import STORAGE_BITS, Attribute, Fault, Kernel, Launch, Parameter, Storage, Write
+from ...ir.recipes import Recipe
+from ...ir.rewrite import nodes, rewrite
+from ...ir.turns import may_be_cut_short
+from ...target import Target
+from ..statements import index_of, replace_loads
+from .layout import multiplied_matrices, weight_order
 
 MOST_PIECES = 5  # a larger weight that no pass has split stays whole, and the bundle asks for a larger binding
 _PIECE_ALIGNMENT = 1024  # elements
@@ -30,27 +30,30 @@ def _storage(recipe: Recipe) -> Storage:
     return next((name for name in STORAGE_BITS if name == recipe.dtype), word_storage(recipe.dtype))
 
 
-def bindings_needed(recipe: Recipe) -> int:
-    per_binding = DEFAULT.binding_bytes * 8 // STORAGE_BITS[_storage(recipe)]
+def bindings_needed(recipe: Recipe, target: Target) -> int:
+    per_binding = target.binding_bytes * 8 // STORAGE_BITS[_storage(recipe)]
     return max(-(-recipe.size // per_binding), 1)
 
 
-def piece_count(recipe: Recipe) -> int:
+def piece_count(recipe: Recipe, target: Target) -> int:
     """Into how many bindings a weight is cut."""
-    count = bindings_needed(recipe)
+    count = bindings_needed(recipe, target)
     return count if count <= MOST_PIECES else 1
 
 
 class Assembler:
-    def __init__(self) -> None:
+    def __init__(self, graph: Graph, target: Target) -> None:
+        graph_nodes = [node for region in graph.regions() for node in region.nodes]
+        known = [*graph.weights.values(), *(each for node in graph_nodes for each in node.inputs)]
         self.kernels: list[Kernel] = []
         self.parameters: dict[str, Parameter] = {}
-        self.weights: dict[str, Recipe] = {}  # by tensor name
-        self.multiplied: set[Recipe] = set()  # matrices that a matmul reads as they are
+        self.weights = {each.name: each.recipe for each in known if each.recipe is not None}
+        self._multiplied = multiplied_matrices(graph_nodes)
+        self._target = target
         self._numbers: dict[object, int] = {}
 
     def parameter(self, recipe: Recipe, storage: Storage) -> str:
-        name = f"w_{recipe.digest[:16]}" + f"_{storage}" * (storage != _storage(recipe))
+        name = f"w_{recipe.digest[:16]}" + ("" if storage == _storage(recipe) else f"_{storage}")
         self.parameters[name] = Parameter(recipe, storage)
         return name
 
@@ -58,9 +61,9 @@ class Assembler:
         """How many buffers the terms read, the status word included."""
         terms = list(terms)
         names = frozenset().union(*(expr.wrap(term).loads for term in terms))
-        count = sum(piece_count(self.weights[name]) if name in self.weights else 1 for name in names)
+        count = sum(piece_count(self.weights[name], self._target) if name in self.weights else 1 for name in names)
         is_watched = is_watched or may_be_cut_short("map", {}, terms)
-        return count + (is_watched or any(node.op == "checked" for node in nodes(*terms)))
+        return count + 1 if is_watched or any(node.op == "checked" for node in nodes(*terms)) else count
 
     def launch(
         self,
@@ -115,14 +118,14 @@ class Assembler:
 
     def _stored_order(self, recipe: Recipe) -> list[int]:
         """An embedding table that is also an output layer is stored once, as the matmul wants it."""
-        is_tied = len(recipe.shape) == 2 and recipes.transpose(recipe) in self.multiplied
+        is_tied = len(recipe.shape) == 2 and recipes.transpose(recipe) in self._multiplied
         return [1, 0] if is_tied else list(range(len(recipe.shape)))
 
     def _load_weight(self, load: Expr, order: list[int]) -> Term:
         recipe = recipes.transpose(self.weights[load.name], order)
         index = index_of(load)
         offset = flatten([index[axis] for axis in order], recipe.shape)
-        storage, count = _storage(recipe), piece_count(recipe)
+        storage, count = _storage(recipe), piece_count(recipe, self._target)
         if count == 1:
             return expr.load(self.parameter(recipe, storage), load.dtype, [offset])
         step = -(-recipe.size // (count * _PIECE_ALIGNMENT)) * _PIECE_ALIGNMENT

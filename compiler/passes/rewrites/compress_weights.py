@@ -5,14 +5,14 @@ Each such weight becomes a `dequantize` node over its stored form, which fusion 
 
 from __future__ import annotations
 
-from ..ir import expr, recipes
-from ..ir.expr import Term
-from ..ir.graph import Graph, Map, Node, Tensor
-from ..ir.indexing import Lambda
-from ..ir.program import Rounding
-from ..ir.recipe_ranges import value_range
-from ..ir.recipes import Recipe
-from ..options import ImportOptions
+from ...ir import expr, recipes
+from ...ir.expr import Term
+from ...ir.graph import Map, Node, Tensor
+from ...ir.indexing import Lambda
+from ...ir.program import Rounding
+from ...ir.recipe_ranges import value_range
+from ...ir.recipes import Recipe
+from ..compilation import Compilation
 from . import blocks
 from .editing import with_inputs
 
@@ -30,7 +30,8 @@ _LEAST_VOCABULARY = 1024  # smaller tables hold positions or types, which every 
 _FLOAT16_MAGNITUDES = (2.0**-10, 65504.0)  # below the first, most of a tensor would be subnormal
 
 
-def compress_weights(graph: Graph, options: ImportOptions) -> None:
+def compress_weights(compilation: Compilation) -> None:
+    graph = compilation.graph
     regions = graph.regions()
     multiplied = {node.inputs[1].recipe for region in regions for node in region.nodes if node.op == "matmul"}
     for number, region in enumerate(regions):
@@ -45,7 +46,7 @@ def compress_weights(graph: Graph, options: ImportOptions) -> None:
                     node.op == "take" and len(weight.shape) == 2 and recipes.transpose(weight.recipe) in multiplied
                 )
                 name = f"{weight.name}.{number}.{len(nodes)}"
-                if reader := _reader(graph, name, weight, node, axis % len(weight.shape), is_tied, options):
+                if reader := _reader(compilation, name, weight, node, axis % len(weight.shape), is_tied=is_tied):
                     graph.weights |= {part.name: part for part in reader.inputs}
                     nodes.append(reader)
                     node = with_inputs(node, {weight.name: reader.output})
@@ -58,10 +59,11 @@ def _is_dense_weight(recipe: Recipe) -> bool:
 
 
 def _reader(
-    graph: Graph, name: str, weight: Tensor, user: Node, axis: int, is_tied: bool, options: ImportOptions
+    compilation: Compilation, name: str, weight: Tensor, user: Node, axis: int, *, is_tied: bool
 ) -> Node | None:
     """The node that gives `weight` from a smaller form, if there should be one."""
     assert weight.recipe is not None
+    graph, options = compilation.graph, compilation.options
     quantizes = options.quantize is not None and _bears_quantizing(weight.recipe, user.op, axis)
     recipe, axis = (recipes.transpose(weight.recipe), 0) if is_tied else (weight.recipe, axis)
     stored: list[Recipe | None] = [recipe, None, None]

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterator, Sequence
 
-from ..ir import recipes
-from ..ir.expr import Expr, Term, wrap
-from ..ir.graph import Node, Tensor
-from ..ir.indexing import Lambda
-from ..ir.recipes import Recipe
-from ..ir.rewrite import nodes, rewrite, substitute
-from .tasks import loads_in
+from ...ir import recipes
+from ...ir.expr import Expr, Term, wrap
+from ...ir.graph import Node, Tensor
+from ...ir.indexing import Lambda
+from ...ir.recipes import Recipe
+from ...ir.rewrite import nodes, rewrite, substitute
+from ..statements import loads_in
 
 _OPAQUE = ("load", "reduce", "bitcast")  # an offset with one of these has no value at compile time
 

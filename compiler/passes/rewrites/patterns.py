@@ -5,20 +5,28 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from ..ir import expr
-from ..ir.expr import Term
-from ..ir.graph import Node, Tensor
-from .editing import Editor, scalar
+from ...ir import expr
+from ...ir.expr import Term
+from ...ir.graph import Node, Tensor
+from ...ir.program import NearMiss
+from .editing import Editor, near_miss, scalar
 
 
-def recognize_norm(editor: Editor, node: Node) -> Tensor | None:
+def recognize_norm(editor: Editor, node: Node) -> Tensor | NearMiss | None:
     """`d / sqrt(mean(d * d) + epsilon)` over trailing axes, where d is x, or x less its mean."""
-    for d, squared_deviation in _divided_by_root(editor, node):
-        variance, epsilon = editor.with_scalar(squared_deviation, "add") or (squared_deviation, 0.0)
-        mean = _trailing_mean(editor, variance)
-        squared = _base_of_square(editor, mean[0]) if mean else None
-        if mean is None or squared is None or _uncast(editor, squared) != _uncast(editor, d):
+    for d, radicand in _divided_by_root(editor, node):
+        variance, epsilon = editor.with_scalar(radicand, "add") or (radicand, 0.0)
+        addition = editor.producer(variance, "add")
+        means = [editor.producer(each, "mean") for each in (addition.inputs if addition else [variance])]
+        average = next(filter(None, means), None)
+        if average is None or (squared := _base_of_square(editor, average.inputs[0])) is None:
             continue
+        if addition is not None:
+            return near_miss("norm", addition, "adds an epsilon that is not one constant number")
+        if _uncast(editor, squared) != _uncast(editor, d):
+            return near_miss("norm", node, "divides another tensor than the one whose squares are averaged")
+        if (mean := _trailing_mean(editor, variance)) is None:
+            return near_miss("norm", average, "is not over the last axes, or does not keep them")
         axis = mean[1]
         if (difference := editor.producer(_uncast(editor, d), "subtract")) is not None:
             x, center = difference.inputs
@@ -77,7 +85,7 @@ def _trailing_mean(editor: Editor, tensor: Tensor) -> tuple[Tensor, int] | None:
     return (x, min(axes)) if sorted(axes) == list(range(min(axes), len(x.shape))) else None
 
 
-def recognize_group_norm(editor: Editor, node: Node) -> Tensor | None:
+def recognize_group_norm(editor: Editor, node: Node) -> Tensor | NearMiss | None:
     """An instance norm between two reshapes, as torch writes GroupNorm. Seeing the channels keeps their layout."""
     if node.op != "reshape":
         return None
@@ -90,34 +98,38 @@ def recognize_group_norm(editor: Editor, node: Node) -> Tensor | None:
     if norm is None or grouping is None:
         return None
     x, groups = grouping.inputs[0], inner.shape[1]
-    fits = x.shape == node.output.shape and len(x.shape) > 2 and x.shape[0] == inner.shape[0]
-    if not fits or groups != norm.attrs["groups"] or not isinstance(x.shape[1], int) or x.shape[1] % groups != 0:
-        return None
+    if x.shape != node.output.shape or len(x.shape) <= 2 or x.shape[0] != inner.shape[0]:
+        return near_miss("group norm", node, "does not restore a shape of [batch, channels, ...] with the same batch")
+    if groups != norm.attrs["groups"] or not isinstance(x.shape[1], int) or x.shape[1] % groups != 0:
+        return near_miss("group norm", grouping, "does not make groups of a fixed number of whole channels")
     return editor.add("group_norm", [x], x.shape, **norm.attrs)
 
 
-def recognize_gelu(editor: Editor, node: Node) -> Tensor | None:
+def recognize_gelu(editor: Editor, node: Node) -> Tensor | NearMiss | None:
     """The product, in any order, of x, one half, and `1 + erf(x / sqrt(2))`."""
-    if node.op != "multiply":
-        return None
-    for inner, outer in (node.inputs, node.inputs[::-1]):
+    for inner, outer in (node.inputs, node.inputs[::-1]) if node.op == "multiply" else ():
         product = editor.producer(inner, "multiply")
         factors = [outer, *product.inputs] if product else []
-        for gate in factors:
-            x = _gated(editor, gate)
-            if x is not None and x in factors and x.shape == node.output.shape and 0.5 in map(scalar, factors):
-                return editor.compute("gelu", [x], node.output, lambda *index, x=x: _gelu(x.at(*index)))
+        for x, scale, scaling in filter(None, (_gated(editor, gate) for gate in factors)):
+            if x not in factors or x.shape != node.output.shape:
+                continue
+            if not math.isclose(scale, math.sqrt(0.5), rel_tol=1e-7):
+                return near_miss("GELU", scaling, f"scales by {scale:.8g}, which is not 1 / sqrt(2)")
+            if 0.5 not in map(scalar, factors):
+                return near_miss("GELU", node, "has no constant factor of one half")
+            return editor.compute("gelu", [x], node.output, lambda *index, x=x: _gelu(x.at(*index)))
     return None
 
 
-def _gated(editor: Editor, gate: Tensor) -> Tensor | None:
+def _gated(editor: Editor, gate: Tensor) -> tuple[Tensor, float, Node] | None:
+    """`(x, c)` if `gate` is `1 + erf(x * c)`, and the node that scales."""
     shifted = editor.with_scalar(gate, "add")
     erf = editor.producer(shifted[0], "erf") if shifted and shifted[1] == 1 else None
-    for op, wanted in (("divide", math.sqrt(2)), ("multiply", math.sqrt(0.5))) if erf else ():
-        scaled = editor.with_scalar(erf.inputs[0], op) if erf else None
-        if scaled and math.isclose(scaled[1], wanted, rel_tol=1e-7):
-            return scaled[0]
-    return None
+    scaling = editor.producer(erf.inputs[0], "divide", "multiply") if erf else None
+    scaled = editor.with_scalar(scaling.output, scaling.op) if scaling else None
+    if scaling is None or scaled is None or scaled[1] == 0:
+        return None
+    return scaled[0], scaled[1] if scaling.op == "multiply" else 1 / scaled[1], scaling
 
 
 def _gelu(x: expr.Expr) -> Term:

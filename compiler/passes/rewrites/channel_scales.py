@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from ..ir import recipes
-from ..ir.graph import Node, Tensor
-from ..ir.indexing import broadcast_index
-from ..ir.recipes import Recipe
+from ...ir import recipes
+from ...ir.graph import Node, Tensor
+from ...ir.indexing import broadcast_index
+from ...ir.recipes import Recipe
 from .editing import Editor
 
 

@@ -3,46 +3,43 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
-from ..ir import expr
-from ..ir.expr import Term
-from ..ir.graph import Node, Tensor
-from ..ir.indexing import Lambda, flatten, unflatten
-from ..ir.program import Attribute
-from .tasks import TaskList
+from ...ir import expr
+from ...ir.expr import Term
+from ...ir.graph import Node, Tensor
+from ...ir.indexing import Lambda, flatten, unflatten
+from ...ir.program import Attribute
+from ..statements import Statements
 
 
-def lower_conv(
-    t: TaskList, node: Node, *, strides: Sequence[int], dilations: Sequence[int], pads: Sequence[Term], groups: int
-) -> None:
+@dataclass(frozen=True)
+class _Window:
+    strides: Sequence[int]
+    dilations: Sequence[int]
+    pads: Sequence[Term]  # all starts, then all ends
+    groups: int
+
+
+def lower_conv(into: Statements, node: Node, **attrs: Any) -> None:
     x, w = node.inputs
-    _convolve(t, x, w, node.output, strides, dilations, pads, groups)
+    _convolve(into, x, w, node.output, _Window(**attrs))
 
 
-def _convolve(
-    t: TaskList,
-    x: Tensor,
-    w: Tensor,
-    output: Tensor,
-    strides: Sequence[int],
-    dilations: Sequence[int],
-    pads: Sequence[Term],
-    groups: int,
-) -> None:
+def _convolve(into: Statements, x: Tensor, w: Tensor, output: Tensor, window: _Window) -> None:
     batch, channels, *space = output.shape
-    window = w.shape[2:]
-    is_tiling = all(
-        size == 1 or (size == stride and gap == 1) for size, stride, gap in zip(window, strides, dilations, strict=True)
-    )
-    if groups == 1 and is_tiling and all(pad == 0 for pad in pads):
-        out = _as_matmul(t, x, w, output, strides)
+    steps = zip(w.shape[2:], window.strides, window.dilations, strict=True)
+    is_tiling = all(size == 1 or (size == stride and gap == 1) for size, stride, gap in steps)
+    if window.groups == 1 and is_tiling and all(pad == 0 for pad in window.pads):
+        out = _as_matmul(into, x, w, output, window.strides)
     else:
-        out = _as_planar(t, x, w, output, strides, dilations, pads[: len(space)], groups)
+        out = _as_planar(into, x, w, output, window)
     last = len(space) + 1
-    t.permute(t.reshape(out, t.tensor((batch, *space, channels))), (0, last, *range(1, last)), output)
+    into.permute(into.reshape(out, into.tensor((batch, *space, channels))), (0, last, *range(1, last)), output)
 
 
-def _as_matmul(t: TaskList, x: Tensor, w: Tensor, output: Tensor, strides: Sequence[int]) -> Tensor:
+def _as_matmul(into: Statements, x: Tensor, w: Tensor, output: Tensor, strides: Sequence[int]) -> Tensor:
     batch, channels, *space = output.shape
     _, inputs, *window = w.shape
 
@@ -62,21 +59,13 @@ def _as_matmul(t: TaskList, x: Tensor, w: Tensor, output: Tensor, strides: Seque
         "a": Lambda.over({"batch": 1, "m": rows, "k": depth}, patch),
         "b": Lambda.over({"batch": 1, "k": depth, "n": channels}, lambda _, k, n: w.at(n, *tap(k))),
     }
-    return t.operator("matmul", reads, (1, rows, channels), {}, repeated=("a", "b"))
+    return into.operator("matmul", reads, (1, rows, channels), {}, repeated=("a", "b"))
 
 
-def _as_planar(
-    t: TaskList,
-    x: Tensor,
-    w: Tensor,
-    output: Tensor,
-    strides: Sequence[int],
-    dilations: Sequence[int],
-    starts: Sequence[Term],
-    groups: int,
-) -> Tensor:
+def _as_planar(into: Statements, x: Tensor, w: Tensor, output: Tensor, window: _Window) -> Tensor:
     """One axis becomes a picture of height 1. Axes before the last two join the batch, and their taps the channels."""
     batch, channels, *space = output.shape
+    strides, dilations, starts = window.strides, window.dilations, window.pads[: len(space)]
     outer = max(len(space) - 2, 0)
     real = len(space) - outer
     planes, taps = space[:outer], w.shape[2 : 2 + outer]
@@ -104,13 +93,13 @@ def _as_planar(
         "strides": planar(strides, 1),
         "dilations": planar(dilations, 1),
         "pads": planar(starts, 0),
-        "groups": groups,
+        "groups": window.groups,
     }
-    return t.operator("conv", reads, (count, *planar(space, 1), channels), attrs, repeated=("x", "w"))
+    return into.operator("conv", reads, (count, *planar(space, 1), channels), attrs, repeated=("x", "w"))
 
 
 def lower_conv_transpose(
-    t: TaskList, node: Node, *, strides: Sequence[int], dilations: Sequence[int], pads: Sequence[Term], groups: int
+    into: Statements, node: Node, *, strides: Sequence[int], dilations: Sequence[int], pads: Sequence[Term], groups: int
 ) -> None:
     """Each phase of the stride is an ordinary convolution with its own taps, so no inserted zero is multiplied."""
     x, w = node.inputs
@@ -127,12 +116,12 @@ def lower_conv_transpose(
         exists = expr.all_of((at[i] < reach[i]) & expr.eq(at[i] % dilations[i], 0) for i in range(rank))
         return expr.select(exists, w.at(group * inputs + ci, channel, *(at[i] // dilations[i] for i in range(rank))), 0)
 
-    weights = t.map(t.tensor((expr.product(phased), inputs, *taps)), weight)
+    weights = into.map(into.tensor((expr.product(phased), inputs, *taps)), weight)
     steps = [expr.maximum(expr.ceil_div(space[i] + pads[i], strides[i]), 0) for i in range(rank)]
-    phases = t.tensor((batch, expr.product(phased), *steps))
+    phases = into.tensor((batch, expr.product(phased), *steps))
     before = [size - 1 for size in taps]
     after = [steps[i] - x.shape[2 + i] for i in range(rank)]
-    _convolve(t, x, weights, phases, (1,) * rank, (1,) * rank, (*before, *after), groups)
+    _convolve(into, x, weights, phases, _Window((1,) * rank, (1,) * rank, (*before, *after), groups))
 
     def interleaved(n: Term, co: Term, *position: Term) -> Term:
         at = [position[i] + pads[i] for i in range(rank)]
@@ -140,4 +129,4 @@ def lower_conv_transpose(
         value = phases.at(n, channel, *(at[i] // strides[i] for i in range(rank)))
         return expr.select(expr.all_of(each >= 0 for each in at), value, 0)
 
-    t.map(node.output, interleaved)
+    into.map(node.output, interleaved)

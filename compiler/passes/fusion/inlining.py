@@ -6,13 +6,13 @@ from collections import ChainMap, defaultdict
 from collections.abc import Callable, Hashable, Mapping, Set
 from dataclasses import dataclass, field
 
-from ..ir import expr, polynomial
-from ..ir.expr import Expr, Term
-from ..ir.graph import TRAILING_PADDING, Map, Operator, Tensor
-from ..ir.indexing import Lambda, coordinates
-from ..ir.rewrite import has_reduction, nodes
+from ...ir import expr, polynomial
+from ...ir.expr import Expr, Term
+from ...ir.graph import TRAILING_PADDING, Map, Operator, Tensor
+from ...ir.indexing import Lambda, coordinates
+from ...ir.rewrite import has_reduction, nodes
+from ..statements import Statement, index_of, loads_in
 from .epilogues import Epilogue
-from .tasks import Task, index_of, loads_in
 
 # Packed weights stay packed, whatever it costs to widen them, and a mask would take room for every pair of tokens.
 # A count of padding costs less to repeat than to dispatch.
@@ -33,30 +33,44 @@ class _Demand:
 
 
 def find_stored(
-    tasks: list[Task],
+    statements: list[Statement],
     epilogues: list[Epilogue],
     exported: Set[str],
     tensors: Mapping[str, Tensor],
     size: Callable[[Term], int],
 ) -> set[str]:
     """The results of maps outside epilogues that get a buffer: those that inlining would compute more than once."""
-    anchors = {task: epilogue.anchor for epilogue in epilogues for task in epilogue.tasks}
+    anchors = {statement: epilogue.anchor for epilogue in epilogues for statement in epilogue.statements}
     demands: dict[str, _Demand] = defaultdict(_Demand)
     stored = set()
-    for task in reversed(tasks):
-        if isinstance(task.stage, Operator):
-            for hook, read in task.stage.reads.items():
-                demand = _Demand({(task, hook)}, hook in task.stage.repeated, crowded=True)
-                _pass_on(demand, read, task, demands, tensors, size)
+
+    def pass_on(demand: _Demand, function: Lambda, statement: Statement) -> None:
+        loops = [axis for node in nodes(function.body) if node.op == "reduce" for axis in node.args[1:]]
+        axes = {axis for axis in (*function.axes, *loops) if axis.extent != 1}
+        reads = size(expr.product(axis.extent for axis in axes))
+        for load in (load for load in loads_in(function.body) if load.name in tensors):
+            asked = demands[load.name]
+            in_place = index_of(load) == coordinates(function.axes) and not loops
+            # Two places are as many as two hundred, and cheaper to carry.
+            if len(asked.places) < 2:
+                asked.places |= demand.places if in_place else {(place, statement, load) for place in demand.places}
+            is_spread = reads > size(expr.product(tensors[load.name].shape)) and not _is_one_to_one(load, axes)
+            asked.repeated |= demand.repeated or is_spread
+            asked.crowded |= demand.crowded or bool(loops)
+
+    for statement in reversed(statements):
+        if isinstance(statement.stage, Operator):
+            for hook, read in statement.stage.reads.items():
+                pass_on(_Demand({(statement, hook)}, hook in statement.stage.repeated, crowded=True), read, statement)
             continue
-        name = task.stage.output.name
+        name = statement.stage.output.name
         demand = demands[name]
-        if task in anchors:
-            demand = _Demand({anchors[task]}, crowded=True)
-        elif name in exported or not _is_inlined(task, demand):
+        if statement in anchors:
+            demand = _Demand({anchors[statement]}, crowded=True)
+        elif name in exported or not _is_inlined(statement, demand):
             stored.add(name)
-            demand = _Demand({task})
-        _pass_on(demand, task.stage.element, task, demands, tensors, size)
+            demand = _Demand({statement})
+        pass_on(demand, statement.stage.element, statement)
     return stored
 
 
@@ -78,12 +92,12 @@ def is_unwieldy(term: Term) -> bool:
     return False
 
 
-def _is_inlined(task: Task, demand: _Demand) -> bool:
-    assert isinstance(task.stage, Map)
-    body = expr.wrap(task.stage.element.body)
+def _is_inlined(statement: Statement, demand: _Demand) -> bool:
+    assert isinstance(statement.stage, Map)
+    body = expr.wrap(statement.stage.element.body)
     if has_reduction(body) and demand.crowded:
         return False
-    if task.node.op in _NEVER_STORED:
+    if statement.node.op in _NEVER_STORED:
         return True
     return _is_free(body) or (len(demand.places) <= 1 and not demand.repeated)
 
@@ -97,30 +111,6 @@ def _is_free(node: Expr) -> bool:
     if node.op == "mul" and any(not arg.axes for arg in node.args):
         return all(map(_is_free, node.args))
     return node.op == "load" and not any(arg.loads for arg in node.args)
-
-
-def _pass_on(
-    demand: _Demand,
-    function: Lambda,
-    task: Task,
-    demands: dict[str, _Demand],
-    tensors: Mapping[str, Tensor],
-    size: Callable[[Term], int],
-) -> None:
-    loops = [axis for node in nodes(function.body) if node.op == "reduce" for axis in node.args[1:]]
-    for load in loads_in(function.body):
-        if load.name not in tensors:
-            continue
-        asked = demands[load.name]
-        in_place = index_of(load) == coordinates(function.axes) and not loops
-        # Two places are as many as two hundred, and cheaper to carry.
-        if len(asked.places) < 2:
-            asked.places |= demand.places if in_place else {(place, task, load) for place in demand.places}
-        axes = {axis for axis in (*function.axes, *loops) if axis.extent != 1}
-        reads = size(expr.product(axis.extent for axis in axes))
-        is_spread = reads > size(expr.product(tensors[load.name].shape)) and not _is_one_to_one(load, axes)
-        asked.repeated |= demand.repeated or is_spread
-        asked.crowded |= demand.crowded or bool(loops)
 
 
 def _is_one_to_one(load: Expr, axes: Set[Expr]) -> bool:

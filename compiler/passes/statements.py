@@ -1,9 +1,8 @@
-"""Tasks: a region after lowering, as maps and operators that fusion can join."""
+"""Statements: a region after lowering, as maps and operators that fusion can join."""
 
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -19,15 +18,15 @@ Index: TypeAlias = tuple[Term, ...]
 
 
 @dataclass(eq=False)
-class Task:
+class Statement:
     stage: Stage
     node: Node
     # Only a view, which moves every element of its input exactly once, has this: from the input's index to its own.
     forward: Callable[[Index], Index] | None = None
 
     @property
-    def functions(self) -> list[Lambda]:
-        return [self.stage.element] if isinstance(self.stage, Map) else list(self.stage.reads.values())
+    def reads(self) -> dict[str, Lambda]:
+        return {"": self.stage.element} if isinstance(self.stage, Map) else self.stage.reads
 
     @property
     def outputs(self) -> list[Tensor]:
@@ -35,7 +34,7 @@ class Task:
 
     @functools.cached_property
     def inputs(self) -> list[str]:
-        return sorted(frozenset().union(*(function.loads for function in self.functions)))
+        return sorted(frozenset().union(*(read.loads for read in self.reads.values())))
 
 
 def loads_in(term: Term) -> list[Expr]:
@@ -50,19 +49,19 @@ def index_of(load: Expr) -> Index:
     return tuple(map(expr.plain, load.args))
 
 
-class TaskList:
-    """Collects the tasks of one node after another."""
+class Statements:
+    """Collects what one node is lowered to."""
 
-    def __init__(self, names: Iterator[int] | None = None) -> None:
-        self.tasks: list[Task] = []
-        self.node = Node("", (), ())
-        self._numbers = names or itertools.count()
+    def __init__(self, node: Node, numbers: Iterator[int]) -> None:
+        self.statements: list[Statement] = []
+        self._node = node
+        self._numbers = numbers
 
     def tensor(self, shape: Sequence[Term], dtype: str = "float32") -> Tensor:
         return Tensor(f"<{next(self._numbers)}>", tuple(shape), dtype)
 
     def add(self, stage: Stage, forward: Callable[[Index], Index] | None = None) -> None:
-        self.tasks.append(Task(stage, self.node, forward))
+        self.statements.append(Statement(stage, self._node, forward))
 
     def map(self, output: Tensor, element: Callable[..., Operand]) -> Tensor:
         typed = Lambda.over(output.shape, lambda *index: expr.cast(element(*index), word_type(output.dtype)))
@@ -81,8 +80,7 @@ class TaskList:
         self.add(Map(output, element), lambda index: reshape_index(index, x.shape, output.shape))
         return output
 
-    def permute(self, x: Tensor, axes: Sequence[int], output: Tensor | None = None) -> Tensor:
-        output = output or self.tensor([x.shape[axis] for axis in axes], x.dtype)
+    def permute(self, x: Tensor, axes: Sequence[int], output: Tensor) -> Tensor:
         back = [list(axes).index(axis) for axis in range(len(axes))]
         element = Lambda.over(output.shape, lambda *index: x.at(*(index[axis] for axis in back)))
         self.add(Map(output, element), lambda index: tuple(index[axis] for axis in axes))

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 
 from webgpu_compile.runtime.errors import ModelError
 
-from ..ir import expr
-from ..ir.expr import Term
-from ..ir.graph import TRAILING_PADDING, Graph, Map, Node, Operator, Region, Tensor
-from ..ir.indexing import Lambda
-from ..ir.program import Fault, Input, Output, Require
+from ...ir import expr
+from ...ir.expr import Term
+from ...ir.graph import TRAILING_PADDING, Graph, Map, Node, Operator, Region, Tensor
+from ...ir.indexing import Lambda
+from ...ir.program import Fault, Input, Output, Require
+from ..compilation import Compilation
 
 _SETTINGS = {"temperature": "float32", "top_k": "int32", "top_p": "float32", "seed": "uint32"}
 _FAULTS = ("temperature and top_k cannot be negative, and top_p must be above 0 and at most 1", "a logit is NaN")
@@ -18,8 +19,11 @@ _PADDED = "the logits of a sequence are those of the padding after it; pad on th
 _SOURCES = ("--sample",)
 
 
-def sample_tokens(graph: Graph, name: str, numbers: Iterator[int]) -> None:
-    """Replace the output `name`, of shape [batch, positions, vocabulary] or [batch, vocabulary], by `token`."""
+def sample_tokens(compilation: Compilation) -> None:
+    """Replace the output of logits, of shape [batch, positions, vocabulary] or [batch, vocabulary], by `token`."""
+    graph, name, numbers = compilation.graph, compilation.options.sample, compilation.numbers
+    if not name:
+        return
     output = next((each for each in graph.outputs if each.name == name), None)
     if output is None or len(output.shape) not in (2, 3) or "float" not in output.dtype:
         names = ", ".join(each.name for each in graph.outputs)

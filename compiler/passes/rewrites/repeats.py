@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence, Set
 
-from ..ir.graph import Node, Tensor
+from ...ir.graph import Node, Tensor
+from ..compilation import Compilation
 from .editing import only_map, with_inputs
 
 # Operators that their inputs, attributes and output type define in full.
@@ -14,7 +15,13 @@ _SELF_CONTAINED = frozenset({
 })  # fmt: skip
 
 
-def share_repeated_nodes(nodes: Sequence[Node], exported: Set[str]) -> list[Node]:
+def share_repeated_nodes(compilation: Compilation) -> None:
+    exported = compilation.exported()
+    for region in compilation.graph.regions():
+        region.nodes = _without_repeats(region.nodes, exported)
+
+
+def _without_repeats(nodes: Sequence[Node], exported: Set[str]) -> list[Node]:
     first: dict[object, Node] = {}
     same: dict[str, Tensor] = {}
     kept = []

@@ -2,28 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from webgpu_compile.runtime.errors import ModelError
 
-from ..ir import expr
-from ..ir.expr import Expr, Term
-from ..ir.graph import PROMPT_LENGTH, Graph, Node, Region
-from ..ir.program import Fault, Input, Require, State
-from ..ir.rewrite import symbols
+from ...ir import expr
+from ...ir.expr import Expr, Term
+from ...ir.graph import PROMPT_LENGTH, Graph, Node, Region
+from ...ir.program import Fault, Input, Require, State
+from ...ir.rewrite import symbols
+from ..compilation import Append, Compilation
 
 
-@dataclass(frozen=True)
-class Append:
-    """A concatenation whose first `start` positions along `axis` are in `buffer` already."""
-
-    buffer: str
-    axis: int
-    start: Term
-
-
-def keep_caches_as_state(graph: Graph) -> dict[str, Append]:
-    """Take out each input that is only extended and returned, and that output. Returns those concatenations."""
+def keep_caches_as_state(compilation: Compilation) -> None:
+    """Take out each input that is only extended and returned, and that output."""
+    if not compilation.options.state:
+        return
+    graph = compilation.graph
     joins = _cache_joins(graph)
     if not joins:
         raise ModelError(
@@ -35,12 +28,13 @@ def keep_caches_as_state(graph: Graph) -> dict[str, Append]:
         if each.buffer in graph.padded_caches and each not in joins:
             cause = "it cannot stay on the GPU, since another node reads it or its present is not an output"
             raise ModelError(cause, where=f"cache '{each.name}'", remedy="leave out --state")
+    compilation.caches = tuple(joins)
     graph.inputs = tuple(each for each in graph.inputs if each not in joins)
     returned = {node.output.name for node in joins.values()}
     graph.outputs = tuple(each for each in graph.outputs if each.buffer not in returned)
     given = {size for each in graph.inputs for size in each.shape}
     states: dict[Expr, State] = {}
-    appends, checks = {}, []
+    checks = []
     for cache, node in joins.items():
         axis = _axis(node)
         start = cache.shape[axis]
@@ -51,7 +45,7 @@ def keep_caches_as_state(graph: Graph) -> dict[str, Append]:
                 _unchanged(cache, expr.eq(length, start), "holds {} positions, but the inputs imply {}", length, start)
             )
         graph.states += (State(cache.name, cache.buffer, length, node.output.shape[axis]),)
-        appends[node.output.name] = Append(cache.buffer, axis, start)
+        compilation.appends[node.output.name] = Append(cache.buffer, axis, start)
         for size in symbols(*cache.shape[:axis], *cache.shape[axis + 1 :]):
             if size not in given:
                 raise ModelError(
@@ -68,7 +62,6 @@ def keep_caches_as_state(graph: Graph) -> dict[str, Append]:
     if graph.padded_caches:
         graph.states += (_prompt_length(graph),)
     graph.body = (*checks, *graph.body)
-    return appends
 
 
 def _prompt_length(graph: Graph) -> State:

@@ -1,0 +1,63 @@
+"""One function on its way through the passes."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from ..ir.evaluate import evaluate
+from ..ir.expr import Term
+from ..ir.graph import Graph, Region
+from ..ir.program import Copy, Input, NearMiss, Program, ReadBack
+from ..kernels.family import UNKNOWN_SIZE
+from ..options import ImportOptions
+from ..target import Target
+from .statements import Statement
+
+
+@dataclass(frozen=True)
+class Append:
+    """A concatenation whose first `start` positions along `axis` are in `buffer` already."""
+
+    buffer: str
+    axis: int
+    start: Term
+
+
+@dataclass
+class Compilation:
+    """A pass is a function that edits this."""
+
+    name: str
+    graph: Graph
+    options: ImportOptions
+    target: Target
+    numbers: Iterator[int] = field(default_factory=itertools.count)  # for the names of new tensors
+    caches: tuple[Input, ...] = ()  # the inputs that became state
+    appends: dict[str, Append] = field(default_factory=dict)  # by the tensor that extends a cache in place
+    near_misses: list[NearMiss] = field(default_factory=list)
+    statements: dict[Region, list[Statement]] = field(default_factory=dict)  # from lowering on
+    program: Program = field(default_factory=Program)  # from fusion on
+    _sizes: dict[Term, int] = field(default_factory=dict)
+
+    def size(self, term: Term) -> int:
+        """At typical sizes, each at least 2, so that a dynamic axis is never taken for one that is not there."""
+        if term not in self._sizes:
+            sizes = {name: max(size, 2) for name, size in self.graph.typical.items()}
+            self._sizes[term] = evaluate(term, sizes, UNKNOWN_SIZE)
+        return self._sizes[term]
+
+    def named_by_host(self) -> set[str]:
+        """The tensors that are outputs, caches, or operands of host steps."""
+        names = {output.buffer for output in self.graph.outputs} | set(self.appends)
+        names |= {item.source for item in self.graph.items() if isinstance(item, Copy)}
+        return names | {item.buffer for item in self.graph.items() if isinstance(item, ReadBack)}
+
+    def exported(self) -> set[str]:
+        """The tensors that are named outside their own region."""
+        names = self.named_by_host()
+        for region in self.graph.regions():
+            own = {output.name for node in region.nodes for output in node.outputs}
+            names |= {each.name for node in region.nodes for each in node.inputs if each.name not in own}
+        return names

@@ -1,0 +1,1 @@
+"""From nodes to statements, which are maps and operators."""

@@ -1,0 +1,1 @@
+"""Passes that put better nodes in the place of others: patterns, folding, compression, caches and sampling."""

@@ -1,0 +1,173 @@
+"""Attention, in the forms that exporters spell it out: matmul, scales and masks, softmax, matmul."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from ...ir import expr
+from ...ir.expr import Term
+from ...ir.graph import Node, Tensor
+from ...ir.indexing import broadcast_index, reshape_index
+from ...ir.kinds import MASKED
+from ...ir.program import NearMiss, Shape
+from ..statements import Index
+from .editing import Editor, near_miss, scalar
+
+DEEPEST_HEAD = 512
+_LONGEST_PATH = 16  # nodes between a product and the softmax
+_ENDS = ("matmul", "conv", "softmax", "layer_norm", "rms_norm", "attention")
+
+
+@dataclass
+class _Scores:
+    """`scale * (q @ k) + bias`, where `bias` takes an index into the scores."""
+
+    scale: float = 1.0
+    bias: Callable[[Index], Term] | None = None
+    masks: bool = False  # some of the bias replaces scores
+    zeroes: bool = False  # a row that is all masked gives zeros
+    operands: list[Tensor] = field(default_factory=list)
+
+
+def recognize_attention(editor: Editor, node: Node) -> Tensor | NearMiss | None:
+    if node.op != "matmul":
+        return None
+    missed = None
+    for after in _paths(editor, node.inputs[0], "softmax", set()):
+        if expr.product(after[0].output.shape) != expr.product(node.inputs[0].shape):
+            continue  # a gate, which only scales something else
+        for before in _paths(editor, after[0].inputs[0], "matmul", set()):
+            scores = _parse(editor, before, after, node)
+            if isinstance(scores, _Scores):
+                return _attention(editor, before[0], scores, after[0], node)
+            keys = before[0].inputs[1]
+            if keys.recipe is None and not editor.producer(keys, "dequantize"):  # or it is a classifier's last layer
+                missed = missed or near_miss("attention", *scores)
+    return missed
+
+
+def _paths(editor: Editor, tensor: Tensor, op: str, seen: set[Node], length: int = 0) -> Iterator[list[Node]]:
+    """Chains of nodes from one that is an `op` to the one that makes `tensor`."""
+    node = editor.producer(tensor)
+    if node is None or node in seen or tensor.dtype == "bool" or length > _LONGEST_PATH:
+        return
+    seen.add(node)
+    if node.op == op:
+        yield [node]
+    for x in () if node.op in _ENDS else node.inputs:
+        yield from ([*path, node] for path in _paths(editor, x, op, seen, length + 1))
+
+
+def _parse(editor: Editor, before: list[Node], after: list[Node], last: Node) -> _Scores | tuple[Node, str]:
+    """`before` leads from the first product to the softmax, and `after` from the softmax on. Or a node, and why not."""
+    first, softmax, scores = before[0], after[0], _Scores()
+    if softmax.attrs["axis"] != len(softmax.output.shape) - 1:
+        return softmax, "is not over the last axis"
+    for earlier, node in itertools.pairwise(before):
+        if earlier.output.shape != node.output.shape and not _keeps_matrices(node):
+            return node, "broadcasts the scores, or moves them across rows"
+        if not _absorb(scores, node, node.inputs.index(earlier.output)):
+            return node, "changes the scores, and is not a positive constant scale, an added bias or a mask of -inf"
+    scores.zeroes = len(after) > 1 and _zeroes_nans(editor, after[1], softmax.output)
+    for node in after[2:] if scores.zeroes else after[1:]:
+        if not _keeps_matrices(node):
+            return node, "changes the weights between the softmax and their product"
+    for node in (*before, *(after[1:] if scores.zeroes else after)):
+        if not editor.only_reader(node.output):
+            return node, "gives a result that is an output, or that another node needs too"
+    for product in (first, last):
+        if "float" not in product.output.dtype or any(len(each.shape) < 2 for each in product.inputs):
+            return product, "does not multiply matrices of floats"
+        depth = first.inputs[0].shape[-1] if product is first else last.output.shape[-1]
+        if not isinstance(depth, int) or not 0 < depth <= DEEPEST_HEAD:
+            return product, f"has heads of size {depth}, and the kernels need a fixed size of 1 to {DEEPEST_HEAD}"
+    if last.output.shape[:-2] != last.inputs[0].shape[:-2]:
+        return last, "applies the same weights to several batches of values"
+    return scores
+
+
+def _attention(editor: Editor, first: Node, scores: _Scores, softmax: Node, last: Node) -> Tensor:
+    (q, transposed_k), (weights, v) = first.inputs, last.inputs
+    shape, leading = weights.shape, weights.shape[:-2]
+    batch, heads = (
+        (expr.product(leading[:1]), expr.product(leading[1:])) if len(leading) > 1 else (1, expr.product(leading))
+    )
+
+    def as_heads(x: Tensor, among: Shape, *, transposed: bool = False) -> Tensor:
+        rows, columns = reversed(x.shape[-2:]) if transposed else x.shape[-2:]
+
+        def element(b: Term, head: Term, *rest: Term) -> Term:
+            outer = broadcast_index(reshape_index((b, head), (batch, heads), among), x.shape[:-2])
+            return x.at(*outer, *(reversed(rest) if transposed else rest))
+
+        return editor.compute("map", [x], Tensor("", (batch, heads, rows, columns), x.dtype), element)
+
+    among = first.output.shape[:-2]
+    operands = [as_heads(q, among), as_heads(transposed_k, among, transposed=True), as_heads(v, leading)]
+    if (bias := scores.bias) is not None:
+        like = Tensor("", (batch, heads, *shape[-2:]), "float32")
+        scored = softmax.output.shape
+        operands.append(
+            editor.compute("map", scores.operands, like, lambda *i: bias(reshape_index(i, like.shape, scored)))
+        )
+    out_shape = (batch, heads, shape[-2], v.shape[-1])
+    return editor.add(
+        "attention", operands, out_shape, scale=scores.scale, zero_masked_rows=scores.zeroes, masks=scores.masks
+    )
+
+
+def _keeps_matrices(node: Node) -> bool:
+    """Whether the node only regroups the leading axes or changes the float type."""
+    if len(node.inputs) != 1:
+        return False
+    x = node.inputs[0]
+    is_view = node.op == "reshape" or (node.op == "astype" and "float" in x.dtype)
+    return is_view and len(x.shape) >= 2 and x.shape[-2:] == node.output.shape[-2:]
+
+
+def _zeroes_nans(editor: Editor, node: Node, weights: Tensor) -> bool:
+    """Whether it is `where(isnan(weights), 0, weights)`, and nothing else needs `weights`."""
+    if node.op != "where" or scalar(node.inputs[1]) != 0 or node.output.shape != weights.shape:
+        return False
+    test = editor.private_producer(node.inputs[0], "isnan")
+    return test is not None and test.inputs == (weights,) == node.inputs[2:] and len(editor.readers(weights)) == 2
+
+
+def _absorb(scores: _Scores, node: Node, position: int) -> bool:
+    """Take in a node whose input at `position` is the scores so far, if it is a scale, a bias or a mask."""
+    before, shape = scores.bias, node.output.shape
+    others = [each for at, each in enumerate(node.inputs) if at != position]
+    number = scalar(others[-1]) if others else None
+
+    def earlier(index: Index) -> Term:
+        return before(index) if before else expr.const(0, "float32")
+
+    def read(x: Tensor, index: Index) -> Term:
+        return x.at(*broadcast_index(index, x.shape))
+
+    if _keeps_matrices(node):
+        if before:
+            scores.bias = lambda index: earlier(reshape_index(index, shape, node.inputs[0].shape))
+    elif number is not None and 1e-6 < number < 1e6 and (node.op == "multiply" or (node.op, position) == ("divide", 0)):
+        factor = number if node.op == "multiply" else 1 / number
+        scores.scale *= factor
+        if before:
+            scores.bias = lambda index: expr.apply("mul", earlier(index), factor)
+    elif node.op == "add":
+        if number != 0:
+            scores.operands += others
+            scores.bias = lambda index: earlier(index) + read(others[0], index)
+    elif node.op == "where" and position > 0 and number is not None and number < MASKED:
+        scores.operands.append(others[0])
+        scores.masks = True
+
+        def masked(index: Index) -> Term:
+            sides = (earlier(index), number) if position == 1 else (number, earlier(index))
+            return expr.select(read(others[0], index), *sides)
+
+        scores.bias = masked
+    else:
+        return False
+    return True
