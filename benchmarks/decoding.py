@@ -13,7 +13,6 @@ import json
 import statistics
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -22,15 +21,13 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 
-from webgpu_compile.compiler.devices.local_trials import LocalDevice
+from webgpu_compile.compiler.devices.local import peer
 from webgpu_compile.compiler.options import ImportOptions
 from webgpu_compile.compiler.stages import tune as stage
 from webgpu_compile.compiler.stages.build import build
 from webgpu_compile.compiler.stages.export_params import export_params
 from webgpu_compile.compiler.stages.import_model import import_model
-from webgpu_compile.compiler.stages.imported import load_program
 from webgpu_compile.compiler.stages.workspace import Workspace
-from webgpu_compile.compiler.tools.bench import peer
 from webgpu_compile.compiler.tools.checking.reference import open_reference
 from webgpu_compile.compiler.tuning.search import Budget
 from webgpu_compile.runtime import load
@@ -132,11 +129,8 @@ def timed(generate: Generate, prompt: np.ndarray, steps: int, rounds: int) -> di
 
 
 def tune(workspace: Workspace, seconds: float, prompt: int, steps: int) -> None:
-    program = load_program(workspace)
-    with closing(LocalDevice(None, workspace.target.limits)) as device:
-        for tokens, past in ((prompt, 0), (1, prompt + steps // 2)):
-            at = {"tokens": tokens, "past": past, "total": past + tokens}
-            stage.tune(program, workspace.target, workspace.database, device, Budget(seconds / 2), at=at)
+    for tokens, past in ((prompt, 0), (1, prompt + steps // 2)):
+        stage.tune(workspace, Budget(seconds / 2), at={"tokens": tokens, "past": past, "total": past + tokens})
 
 
 @click.command(help=__doc__)

@@ -23,13 +23,12 @@ from typing import Any
 import click
 import numpy as np
 
+from webgpu_compile.compiler.devices.local import peer
+from webgpu_compile.compiler.devices.timing import Arrays, time_once
 from webgpu_compile.compiler.ir.recipes import Array
 from webgpu_compile.compiler.stages.build import build
 from webgpu_compile.compiler.stages.export_params import export_params
 from webgpu_compile.compiler.stages.workspace import Workspace
-from webgpu_compile.compiler.tools.bench import peer
-from webgpu_compile.compiler.tools.bench.peer import Arrays
-from webgpu_compile.compiler.tools.bench.timing import time_once
 from webgpu_compile.compiler.tools.checking.comparison import compare
 from webgpu_compile.compiler.tools.checking.reference import Reference, open_reference
 from webgpu_compile.compiler.tools.checking.tolerance import Tolerance

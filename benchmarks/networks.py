@@ -57,7 +57,7 @@ def conv_silu(inputs: int, outputs: int, window: int = 1, stride: int = 1) -> nn
     return nn.Sequential(nn.Conv2d(inputs, outputs, window, stride, window // 2), nn.SiLU())
 
 
-class SplitStage(nn.Module):
+class SplitBlocks(nn.Module):
     """Half of the channels go through a chain of blocks, and every link of the chain is kept."""
 
     def __init__(self, inputs: int, outputs: int, blocks: int = 1, residual: bool = True) -> None:
@@ -81,15 +81,15 @@ class Detector(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         widths = (64, 128, 256)
-        self.stem = nn.Sequential(conv_silu(3, 16, 3, 2), conv_silu(16, 32, 3, 2), SplitStage(32, 32))
+        self.stem = nn.Sequential(conv_silu(3, 16, 3, 2), conv_silu(16, 32, 3, 2), SplitBlocks(32, 32))
         self.stages = nn.ModuleList(
-            nn.Sequential(conv_silu(width // 2, width, 3, 2), SplitStage(width, width, blocks))
+            nn.Sequential(conv_silu(width // 2, width, 3, 2), SplitBlocks(width, width, blocks))
             for width, blocks in zip(widths, (2, 2, 1), strict=True)
         )
         self.narrow, self.pooled = conv_silu(256, 128), conv_silu(512, 256)
-        self.up = nn.ModuleList(SplitStage(3 * width, width, residual=False) for width in (128, 64))
+        self.up = nn.ModuleList(SplitBlocks(3 * width, width, residual=False) for width in (128, 64))
         self.shrink = nn.ModuleList(conv_silu(width, width, 3, 2) for width in (64, 128))
-        self.down = nn.ModuleList(SplitStage(3 * width, 2 * width, residual=False) for width in (64, 128))
+        self.down = nn.ModuleList(SplitBlocks(3 * width, 2 * width, residual=False) for width in (64, 128))
         self.boxes, self.scores = (
             nn.ModuleList(
                 nn.Sequential(conv_silu(width, size, 3), conv_silu(size, size, 3), nn.Conv2d(size, size, 1))

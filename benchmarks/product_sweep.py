@@ -17,7 +17,7 @@ import time
 from pathlib import Path
 
 from tests.kernels.products import Conv, Matmul
-from webgpu_compile.compiler.devices.local_trials import LocalDevice
+from webgpu_compile.compiler.devices.local.trials import LocalTrials
 from webgpu_compile.compiler.devices.trial_device import Call, Job, JobFailedError, Pass, Shader
 from webgpu_compile.compiler.kernels import registry
 from webgpu_compile.compiler.kernels.family import Workload
@@ -163,7 +163,7 @@ def measure(device, search, batch, turn):
 
 
 def worker(cases, path, deadline, turn):
-    device = LocalDevice()
+    device = LocalTrials()
     with turn:
         device.execute(Job(create={"flush": LARGER_THAN_THE_CACHE}))
     searches = [Search(case) for case in cases]
@@ -183,7 +183,7 @@ def sweep(cases, path, seconds, processes):
     ]
     for each in workers:
         each.start()
-    device = LocalDevice()
+    device = LocalTrials()
     device.execute(Job(create={"flush": 16}))
     while any(each.is_alive() for each in workers):
         with turn:

@@ -38,7 +38,10 @@ def tables(results: Results) -> str:
 
 def _heading(results: Results) -> str:
     timed = [figures for steps in results.values() for figures in steps.values() if "adapter" in figures]
-    adapters = {each["adapter"] + " (SOFTWARE: these times say nothing of a GPU)" * each["software"] for each in timed}
+    adapters = {
+        each["adapter"] + (" (SOFTWARE: these times say nothing of a GPU)" if each["software"] else "")
+        for each in timed
+    }
     versions = {f", beside ONNX Runtime {each['version']}" for each in timed if "version" in each}
     return f"On {' and '.join(sorted(adapters))}{''.join(versions)}." if timed else ""
 

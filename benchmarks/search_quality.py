@@ -13,6 +13,8 @@ import steps
 from cases import CASES
 from suite import Run
 
+from webgpu_compile.compiler.devices.browser.options import BrowserOptions
+
 
 @click.command(help=__doc__)
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
@@ -22,12 +24,13 @@ from suite import Run
 def main(folder: Path, name: str, tune_seconds: float, most_seconds: float) -> None:
     if (folder / "tuning.jsonl").exists():
         raise click.UsageError(f"The search must start from nothing, and {folder / 'tuning.jsonl'} exists.")
-    case, run = CASES[name], Run(folder, timeout=most_seconds + 600)
+    place = None, BrowserOptions()
+    case, run = CASES[name], Run(folder, place, timeout=most_seconds + 600)
     run.step(case, "prepare", steps.prepare)
     for search, seconds in (("short", tune_seconds), ("exhaustive", most_seconds)):  # the second resumes the first
-        run.step(case, f"{search} tune", steps.tune, seconds)
+        run.step(case, f"{search} tune", steps.tune, place, seconds)
         run.step(case, f"{search} build", steps.build_tuned)
-        run.step(case, search, steps.time_ours, True, None, 1.0)
+        run.step(case, search, steps.time_ours, place, True, None, 1.0)
         gains, timing = run.results[name][f"{search} tune"]["gains"], run.results[name][search]
         tried, candidates = (sum(gain[key] for gain in gains) for key in ("tried", "candidates"))
         kernels_ms = sum(gain["launches"] * gain["microseconds"] for gain in gains) / 1e3

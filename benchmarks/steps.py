@@ -5,8 +5,6 @@ from __future__ import annotations
 import dataclasses
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +13,9 @@ import onnx
 import onnxruntime
 from cases import Case
 
-from webgpu_compile.compiler.devices.browser.options import BROWSERS, BrowserOptions
-from webgpu_compile.compiler.devices.browser.session import open_session
-from webgpu_compile.compiler.devices.browser.trials import BrowserTrialDevice
-from webgpu_compile.compiler.devices.local_trials import LocalDevice
-from webgpu_compile.compiler.devices.trial_device import TrialDevice
+from webgpu_compile.compiler.devices import open_device
+from webgpu_compile.compiler.devices.browser.options import BrowserOptions
+from webgpu_compile.compiler.devices.device import Device
 from webgpu_compile.compiler.host.buffers import plan_function
 from webgpu_compile.compiler.ir.recipes import Array
 from webgpu_compile.compiler.kernels.family import Plan, Variant
@@ -27,9 +23,8 @@ from webgpu_compile.compiler.stages import tune as stage
 from webgpu_compile.compiler.stages.build import build
 from webgpu_compile.compiler.stages.export_params import export_params
 from webgpu_compile.compiler.stages.imported import load_program
-from webgpu_compile.compiler.tools.bench import measure
-from webgpu_compile.compiler.tools.bench.local import LocalBench
-from webgpu_compile.compiler.tools.bench.page import PageBench, WebPeer
+from webgpu_compile.compiler.tools.bench.measure import tasks_of
+from webgpu_compile.compiler.tools.bench.profile import kernel_times
 from webgpu_compile.compiler.tools.checking.comparison import Comparison, compare
 from webgpu_compile.compiler.tools.checking.reference import open_reference
 from webgpu_compile.compiler.tools.checking.tolerance import QUANTISED, SIXTEEN_BITS, Tolerance, tolerance_for
@@ -39,24 +34,7 @@ from webgpu_compile.compiler.tuning.search import Budget
 from webgpu_compile.runtime.bundle import read_description
 
 Figures = dict[str, Any]
-
-
-@dataclasses.dataclass(frozen=True)
-class Device:
-    """Where the steps run: a browser, which each starts afresh, or else a local adapter."""
-
-    name: str | None
-    browser: BrowserOptions
-    peer: WebPeer | None
-
-    @contextmanager
-    def bench(self) -> Iterator[measure.Bench]:
-        if self.name in BROWSERS:
-            with open_session(self.name, self.browser, print) as session:
-                yield PageBench(session, self.peer)
-        else:
-            with closing(LocalBench(self.name)) as bench:
-                yield bench
+Place = tuple[str | None, BrowserOptions]  # what `open_device` takes; each step opens it afresh
 
 
 def prepare(case: Case, folder: Path) -> Figures:
@@ -107,16 +85,9 @@ def convert_to_float16(path: Path) -> None:
     onnx.save(model, path, save_as_external_data=True, location="float16.data")
 
 
-def tune(case: Case, folder: Path, device: Device, seconds: float) -> Figures:
-    workspace = case.workspace(folder, tuned=True)
-    program, target = load_program(workspace), workspace.target
-    with ExitStack() as stack:
-        trials: TrialDevice
-        if device.name in BROWSERS:
-            trials = BrowserTrialDevice(stack.enter_context(open_session(device.name, device.browser, print)))
-        else:
-            trials = stack.enter_context(closing(LocalDevice(device.name, target.limits)))
-        report = stage.tune(program, target, workspace.database, trials, Budget(seconds), at=case.at)
+def tune(case: Case, folder: Path, place: Place, seconds: float) -> Figures:
+    name, browser = place
+    report = stage.tune(case.workspace(folder, tuned=True), Budget(seconds), at=case.at, device=name, browser=browser)
     return {"seconds": seconds, **dataclasses.asdict(report)}
 
 
@@ -128,39 +99,38 @@ def build_tuned(case: Case, folder: Path) -> Figures:
 
 
 def time_ours(
-    case: Case, folder: Path, device: Device, tuned: bool, least_cosine: float | None, seconds: float
+    case: Case, folder: Path, place: Place, tuned: bool, least_cosine: float | None, seconds: float
 ) -> Figures:
     workspace = case.workspace(folder, tuned=tuned)
     inputs = dict(np.load(workspace.output.parent / "inputs.npz"))
     description = read_description(workspace.output)
     (function,) = description.functions
-    with device.bench() as bench:
-        ours = bench.measure(workspace.output, function, inputs, seconds, profiled=True)
-        kernels, dispatches = measure.profile(bench, workspace, description, function, inputs, seconds / 4)
-        return {
-            **_adapter(bench),
-            **dataclasses.asdict(ours.timing),
-            **_check(case, folder, ours.outputs, least_cosine),
-            "first_result_ms": ours.first_result_ms,
-            "memory": ours.memory,
-            "split": bench.split(seconds),
-            "shaders": len({each.shader for each in dispatches}),
-            "dispatches": len(dispatches),
-            "kernels": kernels,
-        }
+    with open_device(*place) as device:
+        ours = device.measure(workspace.output, function, inputs, seconds, profile=True)
+    return {
+        **_adapter(device),
+        **dataclasses.asdict(ours.timing),
+        **_check(case, folder, ours.outputs, least_cosine),
+        "first_result_ms": ours.first_result_ms,
+        "memory": ours.memory,
+        "split": ours.split,
+        "shaders": len({each.shader for each in ours.dispatches}),
+        "dispatches": len(ours.dispatches),
+        "kernels": kernel_times(description, ours.dispatches, tasks_of(workspace, function, inputs)),
+    }
 
 
-def time_onnxruntime(case: Case, folder: Path, device: Device, least_cosine: float | None, seconds: float) -> Figures:
+def time_onnxruntime(case: Case, folder: Path, place: Place, least_cosine: float | None, seconds: float) -> Figures:
     home = case.workspace(folder, tuned=False).output.parent
     inputs, expected = (dict(np.load(home / name)) for name in ("inputs.npz", "expected.npz"))
-    with device.bench() as bench:
-        peer, outputs = bench.time_peer(home / "peer" / "cut.onnx", inputs, expected, seconds)
-        figures = {**_adapter(bench), "median_ms": peer.best.median_ms, "cpu_ms": peer.best.cpu_ms}
+    with open_device(*place) as device:
+        peer, outputs = device.time_peer(home / "peer" / "cut.onnx", inputs, expected, seconds)
+        figures = {**_adapter(device), "median_ms": peer.best.median_ms, "cpu_ms": peer.best.cpu_ms}
     return figures | dataclasses.asdict(peer) | _check(case, folder, outputs, least_cosine)
 
 
-def _adapter(bench: measure.Bench) -> Figures:
-    return {"adapter": bench.adapter.name, "software": bench.adapter.is_software}
+def _adapter(device: Device) -> Figures:
+    return {"adapter": device.adapter.name, "software": device.adapter.is_software}
 
 
 def _check(case: Case, folder: Path, outputs: dict[str, Array], least_cosine: float | None) -> Figures:

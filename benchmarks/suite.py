@@ -30,7 +30,6 @@ import steps
 from cases import CASES, FAMILIES, SUITE, Case
 
 from webgpu_compile.compiler.devices.browser.options import BROWSERS, BrowserOptions
-from webgpu_compile.compiler.tools.bench.page import WebPeer
 
 STEP_TIMEOUT_SECONDS = 600
 
@@ -50,10 +49,10 @@ def import_case(case: Case, folder: Path) -> None:
 class Run:
     """Runs steps, and saves each one's figures as they come. A step that fails costs only its own case."""
 
-    def __init__(self, folder: Path, device: steps.Device, timeout: float) -> None:
+    def __init__(self, folder: Path, place: steps.Place, timeout: float) -> None:
         self.folder = folder
         self.results: dict[str, dict[str, Any]] = {}
-        self._device = device
+        self._place = place
         self._timeout = timeout
         self._lock = threading.Lock()
         self._start = time.monotonic()
@@ -84,18 +83,18 @@ class Run:
             # The GPU's own clock times the trials, so they may share the processor; the runs below may not.
             preparations = [pool.submit(self.step, case, "prepare", steps.prepare) for case in reversed(cases)]
             for case in cases if tune_seconds else ():
-                self.step(case, "tune", steps.tune, self._device, tune_seconds)
+                self.step(case, "tune", steps.tune, self._place, tune_seconds)
             for preparation in preparations:
                 preparation.result()
             cases = [case for case in cases if "failure" not in self.results[case.name]["prepare"]]
             list(pool.map(lambda case: self.step(case, "build", steps.build_tuned), cases if tune_seconds else ()))
         for case in cases:
             least_cosine = self.results[case.name]["prepare"]["least_cosine"]
-            self.step(case, "untuned", steps.time_ours, self._device, False, least_cosine, seconds)
+            self.step(case, "untuned", steps.time_ours, self._place, False, least_cosine, seconds)
             if self.results[case.name].get("build", {}).get("tuned"):
-                self.step(case, "tuned", steps.time_ours, self._device, True, least_cosine, seconds)
+                self.step(case, "tuned", steps.time_ours, self._place, True, least_cosine, seconds)
             if peer and case.times_peer:
-                self.step(case, "peer", steps.time_onnxruntime, self._device, least_cosine, seconds)
+                self.step(case, "peer", steps.time_onnxruntime, self._place, least_cosine, seconds)
 
 
 def _answer(sender: Connection, function: Callable[..., steps.Figures], *arguments: object) -> None:
@@ -140,8 +139,7 @@ def main(
     timeout: int,
 ) -> None:
     cases = [find_case(name) for name in names or (SUITE + FAMILIES if device in BROWSERS else CASES)]
-    needs_web_peer = peer and device in BROWSERS and only in (None, "measure")
-    place = steps.Device(device, BrowserOptions(flags=flags), WebPeer.find(web_peer) if needs_web_peer else None)
+    place = device, BrowserOptions(flags=flags, web_peer=web_peer if peer else None)
     if only in (None, "import"):
         for case in cases:
             import_case(case, folder)

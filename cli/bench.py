@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
+from rich.console import RenderableType
+from rich.table import Table
 
-from .browser import BROWSERS, browser_flag_option, browser_options, open_browser
-from .loading import announce
+from webgpu_compile.compiler.devices.browser.options import BROWSERS, BrowserOptions
+
+from .browser import browser_flag_option, browser_options
+from .display import first_few, summary, table, text
 from .options import at_option, device_option, function_option, input_option
+from .session import Session
 
 if TYPE_CHECKING:
-    from rich.console import RenderableType
-    from rich.table import Table
-
-    from webgpu_compile.compiler.tools.bench.measure import Bench, Contest, Measurement, Split
+    from webgpu_compile.compiler.devices.timing import Measurement, Split
+    from webgpu_compile.compiler.tools.bench.measure import PeerComparison
     from webgpu_compile.compiler.tools.bench.profile import KernelTime
-
-    from .browser import BrowserOptions
-    from .session import Session
 
 EXAMPLES = """\b
 Examples:
@@ -55,90 +55,42 @@ SHOWN_KERNELS = 25
 @browser_flag_option
 @browser_options
 @click.pass_obj
-def command(
-    session: Session,
-    function: str | None,
-    input_files: tuple[str, ...],
-    at: dict[str, int],
-    device: str | None,
-    seconds: float,
-    against: str | None,
-    web_peer: Path | None,
-    reference: str | None,
-    profile: bool,
-    trace: Path | None,
-    browser: BrowserOptions,
-) -> None:
+def command(session: Session, /, against: str | None, browser: BrowserOptions, **options: Any) -> None:
     """Time the bundle, from host arrays to host arrays."""
-    from dataclasses import asdict
+    from webgpu_compile.compiler.tools.bench.measure import bench
 
-    from webgpu_compile.compiler.stages.build import read_current_bundle
-    from webgpu_compile.compiler.tools.bench import measure
-    from webgpu_compile.compiler.tools.bench.profile import write_trace
-
-    from .display import summary
-    from .inputs import gather_inputs, run_on
-
-    if (reference and not against) or (trace and not profile):
+    if (options["reference"] and not against) or (options["trace"] and not options["profile"]):
         raise click.UsageError("--reference needs --against, and --trace needs --profile.")
-    if web_peer and not (against and device in BROWSERS):
+    if browser.web_peer and not (against and options["device"] in BROWSERS):
         raise click.UsageError("--onnxruntime-web needs --against, and a browser as the --device.")
-    workspace = session.workspace
-    description = read_current_bundle(workspace)
-    signature = description.function(function)
-    inputs = gather_inputs(workspace.output, signature, input_files, at)
+    if against:
+        browser = replace(browser, web_peer=browser.web_peer or Path())
+    found = bench(session.workspace, against=bool(against), browser=browser, **options)
 
-    fields: dict[str, object] = {"function": signature.name}
+    ours, versus = found.ours, found.against
+    fields: dict[str, object] = {
+        "function": found.function,
+        "adapter": found.adapter.name,
+        "software": found.adapter.is_software,
+    }
+    fields |= asdict(ours.timing) | {"first_result_ms": ours.first_result_ms, "memory": ours.memory}
     shown: list[RenderableType] = []
-    with _open_bench(device, browser, (web_peer or Path()) if against else None) as bench:
-        announce(bench.adapter)
-        inputs, ours = run_on(
-            lambda given: bench.measure(workspace.output, signature, given, seconds, profile),
-            signature,
-            inputs,
-            made_up=not input_files,
-        )
-        fields |= {"adapter": bench.adapter.name, "software": bench.adapter.is_software}
-        fields |= asdict(ours.timing) | {"first_result_ms": ours.first_result_ms, "memory": ours.memory}
-        if profile:
-            kernels, dispatches = measure.profile(bench, workspace, description, signature, inputs, seconds)
-            trace = trace or workspace.work / "trace.json"
-            write_trace(trace, description, dispatches)
-            fields |= {"kernels": kernels, "trace": trace}
-            shown += [_kernel_table(kernels), summary("profile", f"open {trace} at https://ui.perfetto.dev")]
-            if split := bench.split(seconds):
-                fields["split"] = split
-                shown.append(_split_table(split))
-        contest = measure.contest(bench, workspace, signature, inputs, ours, seconds, reference) if against else None
-        where = " on a software adapter" * bench.adapter.is_software
-
-    shown.append(_timing_table(ours, contest))
-    if contest:
-        peer = {"median_ms": contest.peer.best.median_ms, **asdict(contest.peer), "difference": contest.difference}
-        fields |= {"onnxruntime": peer, "speedup": contest.speedup}
-        verdict = f"{contest.speedup:.2f} times the speed of onnxruntime {contest.peer.version}{where}"
-        shown.append(summary("bench", verdict))
+    if found.trace:
+        fields |= {"kernels": found.kernels, "trace": found.trace}
+        shown += [_kernel_table(found.kernels), summary("profile", f"open {found.trace} at https://ui.perfetto.dev")]
+    if ours.split:
+        fields["split"] = ours.split
+        shown.append(_split_table(ours.split))
+    shown.append(_timing_table(ours, versus))
+    if versus:
+        peer = {"median_ms": versus.peer.best.median_ms, **asdict(versus.peer), "difference": versus.difference}
+        fields |= {"onnxruntime": peer, "speedup": versus.speedup}
+        speed = f"{versus.speedup:.2f} times the speed of onnxruntime {versus.peer.version}"
+        shown.append(summary("bench", f"{speed} on a software adapter" if found.adapter.is_software else speed))
     session.report(fields, *shown)
 
 
-@contextmanager
-def _open_bench(device: str | None, browser: BrowserOptions, web_peer: Path | None) -> Iterator[Bench]:
-    if device in BROWSERS:
-        from webgpu_compile.compiler.tools.bench.page import PageBench, WebPeer
-
-        peer = WebPeer.find(web_peer) if web_peer else None
-        with open_browser(device, browser) as page:
-            yield PageBench(page, peer)
-    else:
-        from webgpu_compile.compiler.tools.bench.local import LocalBench
-
-        with closing(LocalBench(device)) as bench:
-            yield bench
-
-
 def _split_table(split: Split) -> Table:
-    from .display import table, text
-
     parts = (split.upload_ms, split.encoding_ms, split.gpu_ms, split.waiting_ms, split.read_back_ms)
     columns = [">upload ms", ">encoding ms", ">GPU ms", ">waiting ms", ">read back ms"]
     result = table("", columns, [[f"{ms:,.3f}" for ms in parts]])
@@ -148,16 +100,14 @@ def _split_table(split: Split) -> Table:
     return result
 
 
-def _timing_table(ours: Measurement, contest: Contest | None) -> Table:
-    from .display import table
-
+def _timing_table(ours: Measurement, versus: PeerComparison | None) -> Table:
     timings = [("webgpu-compile", ours.timing, f"{ours.first_result_ms:,.0f}")]
-    if contest:
-        timings.append(("onnxruntime", contest.peer.plain, f"{contest.peer.first_result_ms:,.0f}"))
-    if contest and contest.peer.captured:
-        timings.append(("onnxruntime, graph capture", contest.peer.captured, ""))
-    if contest and contest.peer.hurried:
-        timings.append(("onnxruntime, if it waited as we do", contest.peer.hurried, ""))
+    if versus:
+        timings.append(("onnxruntime", versus.peer.plain, f"{versus.peer.first_result_ms:,.0f}"))
+    if versus and versus.peer.captured:
+        timings.append(("onnxruntime, graph capture", versus.peer.captured, ""))
+    if versus and versus.peer.hurried:
+        timings.append(("onnxruntime, if it waited as we do", versus.peer.hurried, ""))
     rows = [
         (
             name,
@@ -170,24 +120,20 @@ def _timing_table(ours: Measurement, contest: Contest | None) -> Table:
         for name, each, first in timings
     ]
     result = table("", ["runtime", ">median ms", ">10% to 90%", ">runs", ">CPU ms", ">first result ms"], rows)
-    if contest and not contest.peer.captured:
-        from .display import text
-
-        result.caption = text(f"no graph capture: {contest.peer.capture_refusal}")
+    if versus and not versus.peer.captured:
+        result.caption = text(f"no graph capture: {versus.peer.capture_refusal}")
     return result
 
 
 def _kernel_table(kernels: Sequence[KernelTime]) -> Table:
-    from .display import table
-
     def rate(value: float | None) -> str:
         return "" if value is None else f"{value:,.1f}" if value < 100 else f"{value:,.0f}"
 
     rows: list[Sequence[object]] = [
         (
             each.label,
-            each.family + ", tuned" * each.tuned,
-            ", ".join(each.sources[:2]) + ", ..." * (len(each.sources) > 2),
+            f"{each.family}, tuned" if each.tuned else each.family,
+            first_few(each.sources[:2], len(each.sources)),
             each.launches,
             f"{each.ms:.3f}",
             f"{each.share:.1%}",

@@ -1,22 +1,16 @@
-"""The options of the local server, and a browser as the device."""
+"""The options of the local server and of a headless browser."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from webgpu_compile.compiler.devices.browser.options import BROWSERS, HEADLESS_BROWSERS, BrowserOptions
-
-if TYPE_CHECKING:
-    from webgpu_compile.compiler.devices.browser.session import BrowserSession
-
-__all__ = ["BROWSERS", "BrowserOptions", "browser_flag_option", "browser_options", "open_browser"]
+from webgpu_compile.compiler.devices.browser.options import HEADLESS_BROWSERS, BrowserOptions
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
@@ -45,11 +39,3 @@ def browser_options(command: Callable[..., Any]) -> Callable[..., Any]:
         return command(*arguments, browser=options, **keywords)
 
     return with_browser
-
-
-def open_browser(device: str, options: BrowserOptions) -> AbstractContextManager[BrowserSession]:
-    """`device` is one of BROWSERS."""
-    from webgpu_compile.compiler.devices.browser.session import open_session
-
-    # Not logged, since nothing can go on without it, even under -q.
-    return open_session(device, options, lambda url: click.echo(f"Open this page in the browser: {url}", err=True))

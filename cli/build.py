@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import click
 
-if TYPE_CHECKING:
-    from .session import Session
+from webgpu_compile.compiler.tools.wording import count
+
+from .display import summary
+from .session import Session
 
 EXAMPLES = """\b
 Examples:
@@ -25,9 +25,6 @@ Examples:
 def command(session: Session, derived_weights: bool) -> None:
     """Write model.wasm, model.json, shaders/ and runtime/, with the database's kernels where it has any."""
     from webgpu_compile.compiler.stages.build import build
-    from webgpu_compile.compiler.tools.wording import count
-
-    from .display import summary
 
     workspace = session.workspace
     with session.progress("Building"):

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import click
 
-if TYPE_CHECKING:
-    from .session import Session
+from .display import table
+from .session import Session
 
 EXAMPLES = """\b
 Examples:
@@ -21,8 +19,6 @@ Examples:
 def command(session: Session) -> None:
     """List this machine's adapters, the default one first. With --json, the output is a file for --target."""
     from webgpu_compile.runtime.adapters import choose_adapter, list_adapters
-
-    from .display import table
 
     choose_adapter()  # with no adapter at all, this says what to install
     adapters = list_adapters()
@@ -39,7 +35,7 @@ def command(session: Session) -> None:
     ]
     tables = [
         table(
-            f"{number}: {adapter}" + ", software" * adapter.is_software,
+            f"{number}: {adapter}, software" if adapter.is_software else f"{number}: {adapter}",
             ["property", "value"],
             [
                 ("features", ", ".join(sorted(adapter.features))),

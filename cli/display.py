@@ -19,6 +19,10 @@ def text(value: object, style: str = "") -> Text:
     return Text(printable(value), style)
 
 
+def first_few(shown: Sequence[str], total: int) -> str:
+    return ", ".join([*shown, "..."] if total > len(shown) else shown)
+
+
 def summary(command: str, message: str) -> Text:
     return Text.assemble((f"{command}: ", "bold green"), text(message))
 

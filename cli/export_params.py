@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, get_args
+from typing import get_args
 
 import click
 
 from webgpu_compile.compiler.stages.export_params import DEFAULT_SHARD_MB, Encoding, export_params
+from webgpu_compile.compiler.tools.wording import byte_size, count
 
+from .display import summary
 from .options import stand_in_option
-
-if TYPE_CHECKING:
-    from .session import Session
+from .session import Session
 
 EXAMPLES = """\b
 Examples:
@@ -29,10 +29,6 @@ Examples:
 @click.pass_obj
 def command(session: Session, encoding: Encoding, shard_mb: int, stand_ins: bool) -> None:
     """Write the weights: ndarray-cache.json, tensor-cache.json and their shards."""
-    from webgpu_compile.compiler.tools.wording import byte_size, count
-
-    from .display import summary
-
     with session.progress("Exporting weights") as advance:
         exported, skipped = export_params(
             session.workspace, encoding=encoding, shard_mb=shard_mb, stand_ins=stand_ins, progress=advance

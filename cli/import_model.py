@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, get_args
+from typing import Any, get_args
 
 import click
 
 from webgpu_compile.compiler.options import ImportOptions, Precision, Quantization
+from webgpu_compile.compiler.tools.wording import byte_size, count, tensor_type
 
+from .display import summary, text
 from .options import assignments, parse_shape, parse_size_or_range
-
-if TYPE_CHECKING:
-    from .session import Session
+from .session import Session
 
 EXAMPLES = """\b
 Examples:
@@ -65,44 +65,23 @@ Examples:
 @click.option("--float64-as-float32", is_flag=True, help="Compute float64 in float32: fast, and for every operator.")
 @click.option("--dump-ir", type=click.Path(path_type=Path), metavar="DIR", help="Keep each phase as text there.")
 @click.pass_obj
-def command(
-    session: Session,
-    model: str,
-    function: str,
-    add: bool,
-    dims: dict[str, int | tuple[int, int]],
-    shapes: dict[str, tuple[int, ...]],
-    consts: dict[str, Path],
-    keep_outputs: tuple[str, ...],
-    params: Path | None,
-    precision: Precision,
-    quantize: Quantization | None,
-    state: bool,
-    sample: str | None,
-    float64_as_float32: bool,
-    dump_ir: Path | None,
-) -> None:
+def command(session: Session, /, model: str, function: str, add: bool, consts: dict[str, Path], **flags: Any) -> None:
     """Read MODEL into the work folder: an ONNX file, hf://OWNER/REPO/FILE.onnx, or a Relax module saved as JSON."""
     from webgpu_compile.compiler.stages.import_model import import_model
-    from webgpu_compile.compiler.tools.wording import byte_size, count, tensor_type
-
-    from .display import summary, text
 
     constants = {}
     if consts:  # numpy and its types take most of a second to load, which a skipped import does not have
         from webgpu_compile.compiler.sources.tensor_files import read_array
 
         constants = {name: read_array(path, name) for name, path in consts.items()}
-    options = ImportOptions(
-        dims, shapes, constants, keep_outputs, params, precision, quantize, dump_ir, state, sample, float64_as_float32
-    )
+    options = ImportOptions(consts=constants, **flags)
     with session.progress(f"Importing {Path(model).name}"):
         imported, skipped = import_model(
             session.workspace, model, options, function=function, add=add, const_files=list(consts.values())
         )
 
     weights = byte_size(imported.stored_bytes)
-    if quantize or precision != "f32":
+    if options.quantize or options.precision != "f32":
         weights = f"{byte_size(imported.original_bytes)} reduced to {weights}"
     work = f"{count(imported.kernels, 'kernel')} in {count(imported.launches, 'step')}, weights of {weights}"
     signature = [

@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
+from rich.console import RenderableType
+from rich.text import Text
 
+from .display import table, text
 from .options import at_option
+from .session import Session
 
 if TYPE_CHECKING:
-    from rich.console import RenderableType
-
     from webgpu_compile.compiler.tools.inspection.report import Report
-
-    from .session import Session
 
 EXAMPLES = """\b
 Examples:
@@ -51,10 +51,6 @@ def command(session: Session, model: str | None, at: dict[str, int], html: Path 
 
 
 def _show(report: Report, *, everything: bool) -> Iterator[RenderableType]:
-    from rich.text import Text
-
-    from .display import table, text
-
     def cell(content: str | list[str]) -> Text:
         lines = [content] if isinstance(content, str) else content
         if len(lines) > SHOWN_LINES + 1 and not everything:

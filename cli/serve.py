@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import time
-from typing import TYPE_CHECKING
 
 import click
 
-from .browser import BrowserOptions, browser_options
+from webgpu_compile.compiler.devices.browser.options import BrowserOptions
 
-if TYPE_CHECKING:
-    from .session import Session
+from .browser import browser_options
+from .display import summary
+from .session import Session
 
 EXAMPLES = """\b
 Examples:
@@ -29,8 +29,6 @@ def command(session: Session, launch: bool, browser: BrowserOptions) -> None:
     from webgpu_compile.compiler.devices.browser.server import Server
     from webgpu_compile.compiler.stages.build import read_current_bundle
     from webgpu_compile.compiler.tools.tensors.sample_inputs import inputs_for_page
-
-    from .display import summary
 
     read_current_bundle(session.workspace)
     with Server("serve.html", browser) as server, contextlib.suppress(KeyboardInterrupt):

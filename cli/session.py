@@ -15,6 +15,7 @@ import msgspec
 from rich.console import Console, RenderableType
 from rich.text import Text
 
+from webgpu_compile.compiler.options import UsageError
 from webgpu_compile.compiler.stages.workspace import Workspace
 from webgpu_compile.runtime.errors import Error
 
@@ -54,24 +55,26 @@ class Session:
                 )
 
     @contextmanager
-    def progress(self, description: str) -> Iterator[Callable[[int, int], None]]:
-        """A bar on a terminal, and a line now and then in a log. Call the result with (done, total)."""
+    def progress(self, description: str) -> Iterator[Callable[..., None]]:
+        """A bar on a terminal, and a line now and then in a log. Call the result with (done, total[, status])."""
         if self.console.is_terminal and not self.quiet:
-            from rich.progress import Progress, TimeElapsedColumn
+            from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-            with Progress(
-                *Progress.get_default_columns()[:3], TimeElapsedColumn(), console=self.console, transient=True
-            ) as bar:
-                task = bar.add_task(description, total=None)
-                yield lambda done, total: bar.update(task, completed=done, total=total)
+            title, detail = (
+                TextColumn("{task.description}", markup=False),
+                TextColumn("{task.fields[status]}", markup=False),
+            )
+            with Progress(title, BarColumn(), TimeElapsedColumn(), detail, console=self.console, transient=True) as bar:
+                line = bar.add_task(printable(description), total=None, status="")
+                yield lambda *state: bar.update(line, completed=state[0], total=state[1], status=_status(*state))
             return
         last_line = time.monotonic()
 
-        def advance(done: int, total: int) -> None:
+        def advance(done: float, total: float, status: str = "") -> None:
             nonlocal last_line
             if time.monotonic() - last_line > PLAIN_PROGRESS_SECONDS:
                 last_line = time.monotonic()
-                log.info("%s: %d%%", description, 100 * done // max(total, 1))
+                log.info("%s: %s", description, _status(done, total, status))
 
         yield advance
 
@@ -97,6 +100,8 @@ class Session:
             yield
         except (click.ClickException, click.exceptions.Exit, BrokenPipeError):
             raise
+        except UsageError as error:
+            raise click.UsageError(error.cause) from None
         except KeyboardInterrupt:
             self._fail(Error("interrupted"), INTERRUPTED)
         except Exception as exception:
@@ -114,6 +119,10 @@ class Session:
             message.append("\n  help: ", "bold cyan").append(printable(error.remedy, lines=True))
         self.console.print(message, soft_wrap=True)
         raise click.exceptions.Exit(status)
+
+
+def _status(done: float, total: float, status: str = "") -> str:
+    return status or f"{done / max(total, 1):.0%}"
 
 
 def _console(*, stderr: bool) -> Console:

@@ -2,28 +2,22 @@
 
 from __future__ import annotations
 
-import logging
 import re
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
-from typing import TYPE_CHECKING
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
 
 import click
+from rich.console import RenderableType
 
-from .browser import BROWSERS, browser_flag_option, browser_options
-from .loading import announce
+from webgpu_compile.compiler.tools.wording import count
+
+from .browser import browser_flag_option, browser_options
+from .display import summary, table
 from .options import at_option, device_option
+from .session import Session
 
 if TYPE_CHECKING:
-    from rich.console import RenderableType
-
-    from webgpu_compile.compiler.devices.trial_device import TrialDevice
     from webgpu_compile.compiler.stages.tune import Report
-    from webgpu_compile.compiler.target import Target
-    from webgpu_compile.compiler.tuning.search import Progress
-
-    from .browser import BrowserOptions
-    from .session import Session
 
 EXAMPLES = """\b
 Examples:
@@ -32,9 +26,6 @@ Examples:
   webgpu-compile --db part2.jsonl tune --shard 2/4
 """
 SHOWN_TASKS = 20
-PLAIN_PROGRESS_SECONDS = 10
-
-log = logging.getLogger(__name__)
 
 
 def _parse_shard(_context: click.Context, _parameter: click.Parameter, text: str) -> tuple[int, int]:
@@ -61,92 +52,23 @@ def _parse_shard(_context: click.Context, _parameter: click.Parameter, text: str
 @browser_options
 @click.pass_obj
 def command(
-    session: Session,
-    seconds: float,
-    max_trials: int | None,
-    max_trials_per_task: int | None,
-    at: dict[str, int],
-    shard: tuple[int, int],
-    device: str | None,
-    browser: BrowserOptions,
+    session: Session, /, seconds: float, max_trials: int | None, max_trials_per_task: int | None, **options: Any
 ) -> None:
     """Measure kernels on a GPU, and keep the results for `build`."""
-    from dataclasses import asdict
+    from webgpu_compile.compiler.stages.tune import tune
+    from webgpu_compile.compiler.tuning.search import Budget, Progress
 
-    from webgpu_compile.compiler.stages.imported import load_program
-    from webgpu_compile.compiler.stages.tune import tune, tuning_sizes
-    from webgpu_compile.compiler.tuning.search import Budget
-
-    workspace = session.workspace
-    program, target = load_program(workspace), workspace.target
-    tuning_sizes(program, at)  # refuse a wrong --at before waiting for a browser
-    budget = Budget(seconds, max_trials, max_trials_per_task)
-    with _open_trial_device(device, browser, target) as (gpu, show_on_page), _display(session, seconds) as show:
-        announce(gpu.adapter)
-
-        def progress(state: Progress) -> None:
-            show(state)
-            show_on_page(state.seconds, min(seconds, 1e9))
-
-        report = tune(program, target, workspace.database, gpu, budget, at=at, shard=shard, progress=progress)
-        fields = {"adapter": gpu.adapter.name, "software": gpu.adapter.is_software, "database": workspace.database}
-    workspace.touch("tune")
-    session.report({**fields, **asdict(report)}, *_closing_table(report), summary=True)
-
-
-@contextmanager
-def _open_trial_device(
-    device: str | None, browser: BrowserOptions, target: Target
-) -> Iterator[tuple[TrialDevice, Callable[[float, float], None]]]:
-    if device in BROWSERS:
-        from webgpu_compile.compiler.devices.browser.trials import BrowserTrialDevice
-
-        from .browser import open_browser
-
-        with open_browser(device, browser) as page:
-            yield BrowserTrialDevice(page), page.progress
-    else:
-        from webgpu_compile.compiler.devices.local_trials import LocalDevice
-
-        with closing(LocalDevice(device, target.limits)) as local:
-            yield local, lambda done, total: None
-
-
-@contextmanager
-def _display(session: Session, seconds: float) -> Iterator[Callable[[Progress], None]]:
-    """A live line on a terminal, and one now and then in a log."""
-    from rich import progress as bars
-
-    def status(state: Progress) -> str:
-        return f"{state.trials:,} trials, {state.gain:.2f} times as fast so far, at {state.task}"
-
-    if session.console.is_terminal and not session.quiet:
-        columns = (
-            "Tuning",
-            bars.BarColumn(),
-            bars.TimeElapsedColumn(),
-            bars.TextColumn("{task.description}", markup=False),
+    def show(state: Progress) -> None:
+        advance(
+            state.seconds, seconds, f"{state.trials:,} trials, {state.gain:.2f} times as fast so far, at {state.task}"
         )
-        with bars.Progress(*columns, console=session.console, transient=True) as bar:
-            task = bar.add_task("", total=seconds)
-            yield lambda state: bar.update(task, completed=state.seconds, description=status(state))
-        return
-    last_line = 0.0
 
-    def log_now_and_then(state: Progress) -> None:
-        nonlocal last_line
-        if state.seconds - last_line > PLAIN_PROGRESS_SECONDS:
-            last_line = state.seconds
-            log.info("tuning: %s", status(state))
-
-    yield log_now_and_then
+    with session.progress("Tuning") as advance:
+        report = tune(session.workspace, Budget(seconds, max_trials, max_trials_per_task), progress=show, **options)
+    session.report({"database": session.workspace.database, **asdict(report)}, *_closing_table(report), summary=True)
 
 
 def _closing_table(report: Report) -> list[RenderableType]:
-    from webgpu_compile.compiler.tools.wording import count
-
-    from .display import summary, table
-
     if not report.tasks:
         return [summary("tune", "no kernel here has more than one candidate")]
     rows = [

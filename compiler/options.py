@@ -6,11 +6,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from webgpu_compile.runtime.errors import InputError
+
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 Precision = Literal["f32", "f16"]
 Quantization = Literal["q8", "q4"]
+
+
+class UsageError(InputError):
+    """Options that do not go together."""
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import codecs
 import logging
-import os
 import re
 import statistics
 from collections import Counter, defaultdict
@@ -24,10 +23,10 @@ LARGEST_FILE_BYTES = 256 << 20
 _UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _UTF16_LINE = re.compile(rb'(?:\xff\xfe)?\{\0"\0v\0(?:[^\n]{2}){0,4096}\n\0')
 _RECORD_START = b'{"version"'
-
+_OTHER_FILE = "name another file with --db"
 
 Choice: TypeAlias = tuple[str, tuple[tuple[str, int], ...]]  # a family, and its knobs in the order of their names
-Verdict: TypeAlias = Literal["kept", "dropped"]
+Decision: TypeAlias = Literal["kept", "dropped"]
 Size: TypeAlias = Annotated[int, msgspec.Meta(ge=-(2**31), lt=2**31)]
 
 log = logging.getLogger(__name__)
@@ -44,7 +43,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     knobs: dict[str, int]
     status: Literal["screened", "confirmed", "wrong", "failed"]
     microseconds: Annotated[float, msgspec.Meta(ge=0)] = 0.0
-    run: Verdict | None = None  # what a run of the whole model made of it
+    run: Decision | None = None  # what a run of the whole model made of it
 
     @property
     def choice(self) -> Choice:
@@ -63,24 +62,23 @@ def read_database(path: Path) -> list[Record]:
     if not path.exists():
         return []
     with lock_on(path):
-        return _read(path)
+        return _records(path, _content(path))
 
 
 @contextmanager
 def open_database(path: Path) -> Iterator[tuple[list[Record], Callable[[Record], None]]]:
     """The records so far, and a function that adds one to the file at once. Other commands wait meanwhile."""
     with lock_on(path):
-        records = _read(path) if path.exists() else []
+        content = _content(path) if path.exists() else b""
+        records = _records(path, content)
         path.parent.mkdir(parents=True, exist_ok=True)
-        if path.exists() and path.read_bytes().startswith(_UTF16_MARKS):
+        if content.startswith(_UTF16_MARKS):
             partial = path.with_name(f".{path.name}.partial")
-            partial.write_bytes(_in_utf8(path.read_bytes()))
+            partial.write_bytes(content := _in_utf8(content))
             partial.replace(path.resolve())
-        with path.open("a+b") as file:
-            if file.seek(0, os.SEEK_END):
-                file.seek(-1, os.SEEK_END)
-                if file.read(1) != b"\n":  # a cut-off line must not swallow the next
-                    file.write(b"\n")
+        with path.open("ab") as file:
+            if content and not content.endswith(b"\n"):  # a cut-off line must not swallow the next
+                file.write(b"\n")
 
             def append(record: Record) -> None:
                 file.write(msgspec.json.encode(record) + b"\n")
@@ -105,25 +103,28 @@ def rank(records: Iterable[Record]) -> list[tuple[Choice, float]]:
         medians = {choice: statistics.median(each) for choice, each in times[status].items() if choice not in unsound}
         for choice in sorted(medians, key=lambda choice: (medians[choice], repr(choice))):
             ranking.setdefault(choice, medians[choice])
-    kept, dropped = ({each.choice for each in records if each.run == verdict} for verdict in ("kept", "dropped"))
+    kept, dropped = ({each.choice for each in records if each.run == decision} for decision in ("kept", "dropped"))
     left = [entry for entry in ranking.items() if entry[0] in kept or entry[0] not in dropped]
     return sorted(left, key=lambda entry: entry[0] not in kept)
 
 
 def warn_of_skipped(path: Path, reasons: Counter[str]) -> None:
     for reason, count in sorted(reasons.items()):
-        log.warning("%s: passed over %d record%s: %s", path, count, "s" * (count != 1), reason)
+        log.warning("%s: passed over %d record%s: %s", path, count, "" if count == 1 else "s", reason)
 
 
-def _read(path: Path) -> list[Record]:
-    remedy = "name another file with --db"
+def _content(path: Path) -> bytes:
     if not path.is_file():
-        raise BundleError("the tuning database must be a file", where=str(path), remedy=remedy)
+        raise BundleError("the tuning database must be a file", where=str(path), remedy=_OTHER_FILE)
     if path.stat().st_size > LARGEST_FILE_BYTES:
         cause = f"it is larger than the limit of {LARGEST_FILE_BYTES >> 20} MiB for a tuning database"
-        raise BundleError(cause, where=str(path), remedy=remedy)
+        raise BundleError(cause, where=str(path), remedy=_OTHER_FILE)
+    return path.read_bytes()
+
+
+def _records(path: Path, content: bytes) -> list[Record]:
     records, newer, damaged = [], 0, []
-    content = _in_utf8(path.read_bytes())
+    content = _in_utf8(content)
     for number, line in enumerate(content.splitlines(), 1):
         if not line.strip():
             continue
@@ -136,9 +137,9 @@ def _read(path: Path) -> list[Record]:
         elif record is not None:
             newer += 1
     if damaged and not (records or newer or _RECORD_START.startswith(content.strip()[: len(_RECORD_START)])):
-        raise BundleError("this is not a tuning database", where=str(path), remedy=remedy)
+        raise BundleError("this is not a tuning database", where=str(path), remedy=_OTHER_FILE)
     if damaged:
-        more = f" and {len(damaged) - 1} more" * (len(damaged) > 1)
+        more = f" and {len(damaged) - 1} more" if damaged[1:] else ""
         log.warning("%s: passed over line %d%s: cut off or damaged", path, damaged[0], more)
     warn_of_skipped(path, +Counter({f"their format is newer than version {VERSION}; upgrade webgpu-compile": newer}))
     return records

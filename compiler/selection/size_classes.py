@@ -15,7 +15,7 @@ LENGTHS = (1, 16, 128, 512, 4096)  # of a single dynamic axis, such as tokens
 SIDE_SCALES = (0.25, 4.0)  # of several that grow together, such as a picture's sides
 
 
-def bulk(kernel: Kernel) -> Term:
+def dynamic_elements(kernel: Kernel) -> Term:
     """The number by which the host program tells a kernel's sizes apart. It is an int if they are static."""
     shapes = [write.shape for write in kernel.writes.values()] + [read.shape for read in kernel.reads.values()]
     dynamic = [[extent for extent in shape if isinstance(extent, Expr)] for shape in shapes]
@@ -24,7 +24,7 @@ def bulk(kernel: Kernel) -> Term:
 
 def other_sizes(typical: Workload) -> list[Workload]:
     """The same kernel at smaller and larger sizes, within the bounds of its symbols."""
-    symbols = index_symbols(bulk(typical.kernel))
+    symbols = index_symbols(dynamic_elements(typical.kernel))
     if not symbols:
         return []
     sizes = {symbol: typical.size(symbol) for symbol in symbols}

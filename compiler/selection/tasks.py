@@ -103,7 +103,7 @@ def find_tasks(
             own = {each.name: evaluate(each, sizes, UNKNOWN_SIZE) for each in index_symbols(*kernel_terms(kernel))}
             buffers = {local: evaluate(words[buffer], sizes, UNKNOWN_SIZE) for local, buffer in launch.buffers.items()}
             weights = frozenset(local for local, buffer in launch.buffers.items() if buffer in uncached)
-            tasks[launch.kernel] = Task(Workload(kernel, target, dict(sorted(own.items()))), buffers, 1, weights)
+            tasks[launch.kernel] = Task(Workload(kernel, target, dict(sorted(own.items()))), buffers, uncached=weights)
     return tasks
 
 

@@ -20,7 +20,7 @@ from ..kernels.registry import Candidate
 from ..target import Target
 from .choices import candidate_of, choice_of, usable_records
 from .database import Choice, Record, rank, read_database, warn_of_skipped
-from .size_classes import bulk, other_sizes
+from .size_classes import dynamic_elements, other_sizes
 from .tasks import Task, find_tasks
 
 WORTHWHILE_GAIN = 1.2  # each further variant costs a download and a compilation at load
@@ -34,8 +34,8 @@ class _SizeClass:
     measured: frozenset[Choice] = frozenset()
 
     @property
-    def bulk(self) -> int:
-        return max(1, self.work.size(bulk(self.work.kernel)))
+    def elements(self) -> int:
+        return max(1, self.work.size(dynamic_elements(self.work.kernel)))
 
     @property
     def choices(self) -> list[Choice]:
@@ -86,7 +86,9 @@ def variants_for(typical: Workload, records: Sequence[Record] = ()) -> tuple[Var
                 key = choice, repr(work.sizes)
                 plans[key] = plans.get(key) or candidate.plan(work)
                 tuned = choice in size_class.measured
-                result.append(Variant(candidate.family.name, candidate.knobs, plans[key], when, adapter, tuned))
+                result.append(
+                    Variant(candidate.family.name, candidate.knobs, plans[key], when, adapter=adapter, tuned=tuned)
+                )
         return result
 
     by_rule = _classes_by_rule(typical)
@@ -132,7 +134,7 @@ def _classes_by_rule(typical: Workload) -> list[_SizeClass]:
     for work in sorted(others, key=lambda work: _distance(_SizeClass(work, ()), classes[0])):
         own = _SizeClass(work, _best_by_features(registry.candidates(work)))
         nearest = min(classes, key=lambda other: _distance(own, other))
-        if own.bulk == nearest.bulk or not own.candidates or own.candidates[-1].features:
+        if own.elements == nearest.elements or not own.candidates or own.candidates[-1].features:
             continue
         held, best = nearest.candidates[0], own.candidates[0]
         serves = all(registry.refusal(work, each.family, each.knobs) is None for each in nearest.candidates)
@@ -156,7 +158,7 @@ def _classes_by_measurement(typical: Workload, by_rule: list[_SizeClass], record
             ranking += [each for each in registry.candidates(work) if choice_of(each) not in unsound]
         size_class = _SizeClass(work, _best_by_features(ranking), frozenset(choices))
         if size_class.candidates and not size_class.candidates[-1].features:
-            measured.setdefault(size_class.bulk, size_class)
+            measured.setdefault(size_class.elements, size_class)
     unmeasured = [each for each in by_rule if all(_distance(each, other) > TUNED_REACH for other in measured.values())]
     return [*measured.values(), *unmeasured]
 
@@ -173,15 +175,15 @@ def _best_by_features(ranking: Iterable[Candidate]) -> tuple[Candidate, ...]:
 
 
 def _distance(first: _SizeClass, second: _SizeClass) -> float:
-    return max(first.bulk / second.bulk, second.bulk / first.bulk)
+    return max(first.elements / second.elements, second.elements / first.elements)
 
 
 def _conditions(classes: list[_SizeClass]) -> list[tuple[_SizeClass, Term]]:
     """From small to large, each up to halfway to the next on a scale of ratios. Equal neighbours are joined."""
-    ordered = sorted(classes, key=lambda each: each.bulk)
+    ordered = sorted(classes, key=lambda each: each.elements)
     result: list[tuple[_SizeClass, Term]] = []
     for own, larger in zip(ordered, [*ordered[1:], None], strict=True):
-        when = larger is None or bulk(own.work.kernel) <= math.isqrt(own.bulk * larger.bulk)
+        when = larger is None or dynamic_elements(own.work.kernel) <= math.isqrt(own.elements * larger.elements)
         if result and result[-1][0].choices == own.choices:
             own = min(result.pop()[0], own, key=classes.index)  # planned where it was chosen, which comes first
         result.append((own, when))

@@ -46,11 +46,17 @@ def build(workspace: Workspace, *, derived_weights: bool = True) -> tuple[Built,
         variants = select_variants(whole, target, workspace.database)
         weights = weights_digest(whole.parameters)
         description = build_bundle(whole, variants, workspace.output, target=target, weights_digest=weights)
-        tuned = sum(any(variant.tuned for variant in kernel.variants) for kernel in description.kernels)
-        files = file_states(workspace.output, description.paths)
-        kernels, shaders = len(description.kernels), len(description.shaders)
-        written = file_digest(workspace.output / DESCRIPTION_FILE)
-        built = Built(key, program, database, written, files, kernels, tuned, shaders, derived_weights)
+        built = Built(
+            key=key,
+            program_digest=program,
+            database_digest=database,
+            description_digest=file_digest(workspace.output / DESCRIPTION_FILE),
+            files=file_states(workspace.output, description.paths),
+            kernels=len(description.kernels),
+            tuned=sum(any(variant.tuned for variant in kernel.variants) for kernel in description.kernels),
+            shaders=len(description.shaders),
+            derived_weights=derived_weights,
+        )
         write_record(record, built)
     read = [path for path in (workspace.database, *workspace.target_files) if path.is_file()]
     workspace.touch("build", [*read, *(workspace.output / name for name in built.files)])

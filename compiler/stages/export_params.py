@@ -51,7 +51,9 @@ def export_params(
         )
         shards = [f"params_shard_{index}.bin" for index in range(report.shards)]
         files = file_states(workspace.output, ["ndarray-cache.json", "tensor-cache.json", *shards])
-        exported = Exported(key, files, encoding, stand_ins, report.tensors, report.shards, report.bytes)
+        exported = Exported(
+            key, files, encoding, stand_ins=stand_ins, tensors=report.tensors, shards=report.shards, bytes=report.bytes
+        )
         write_record(workspace.work / "export-params.json", exported)
     # Stand-ins must not pass for the real weights that a Makefile asks for.
     workspace.touch("export-params", [workspace.output / name for name in exported.files or {}], always=stand_ins)

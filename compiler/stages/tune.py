@@ -10,6 +10,8 @@ from pathlib import Path
 
 from webgpu_compile.runtime.errors import DeviceError, InputError, suggest
 
+from ..devices import open_device
+from ..devices.browser.options import BrowserOptions
 from ..devices.trial_device import Adapter, TrialDevice
 from ..ir.evaluate import evaluate
 from ..ir.namesakes import as_stated
@@ -19,9 +21,11 @@ from ..selection.choices import choice_of
 from ..selection.database import open_database, rank, warn_of_skipped
 from ..selection.tasks import Task, find_tasks, index_symbols
 from ..target import Target
-from ..tuning.contest import Contest
 from ..tuning.rehearsal import Rehearsal
-from ..tuning.search import Budget, Progress, Search, open_contests
+from ..tuning.scoreboard import Scoreboard
+from ..tuning.search import Budget, Progress, Search, open_scoreboards
+from .imported import load_program
+from .workspace import Workspace
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +44,8 @@ class Gain:
 
 @dataclass(frozen=True)
 class Report:
+    adapter: str
+    software: bool
     sizes: dict[str, int]
     tasks: int
     trials: int
@@ -49,6 +55,30 @@ class Report:
 
 
 def tune(
+    workspace: Workspace,
+    budget: Budget,
+    *,
+    at: Mapping[str, int] | None = None,
+    shard: tuple[int, int] = (1, 1),
+    device: str | None = None,
+    browser: BrowserOptions | None = None,
+    progress: Callable[[Progress], None] = lambda state: None,
+) -> Report:
+    """`shard` is (I, N): the I-th of N disjoint shares of the tasks, which are the same on every machine."""
+    program, target = load_program(workspace), workspace.target
+    _tuning_sizes(program, at or {})  # refuse a wrong size before waiting for a browser
+    with open_device(device, browser) as gpu, gpu.trials(target.limits) as trials:
+
+        def show(state: Progress) -> None:
+            progress(state)
+            gpu.show_progress(state.seconds, min(budget.seconds, 1e9))  # JSON has no infinity
+
+        report = tune_program(program, target, workspace.database, trials, budget, at=at, shard=shard, progress=show)
+    workspace.touch("tune")
+    return report
+
+
+def tune_program(
     program: Program,
     target: Target,
     database: Path,
@@ -59,8 +89,7 @@ def tune(
     shard: tuple[int, int] = (1, 1),
     progress: Callable[[Progress], None] | None = None,
 ) -> Report:
-    """`shard` is (I, N): the I-th of N disjoint shares of the tasks, which are the same on every machine."""
-    sizes = tuning_sizes(program, at or {})
+    sizes = _tuning_sizes(program, at or {})
     _check_limits(device.adapter, target)
     if sizes:
         log.info("tuning at %s", ", ".join(f"{name}={size}" for name, size in sizes.items()))
@@ -69,16 +98,24 @@ def tune(
         tasks = sorted(tasks, key=lambda task: (-_estimate(task), task.key))[shard[0] - 1 :: shard[1]]
     with open_database(database) as (records, append):
         skipped: Counter[str] = Counter()
-        contests = open_contests(tasks, device, records, skipped)
+        boards = open_scoreboards(tasks, device, records, skipped)
         warn_of_skipped(database, skipped)
-        search = Search(contests, device, Rehearsal(program, target, at or {}, device), budget, append, progress)
+        search = Search(boards, device, Rehearsal(program, target, at or {}, device), budget, append, progress)
         search.run()
-    gains = sorted(filter(None, map(_gain, contests)), key=lambda gain: -gain.launches * gain.microseconds)
-    outcomes = search.outcomes
-    return Report(sizes, len(contests), outcomes.total(), outcomes["wrong"], outcomes["failed"], gains)
+    gains = sorted(filter(None, map(_gain, boards)), key=lambda gain: -gain.launches * gain.microseconds)
+    return Report(
+        adapter=device.adapter.name,
+        software=device.adapter.is_software,
+        sizes=sizes,
+        tasks=len(boards),
+        trials=search.outcomes.total(),
+        wrong=search.outcomes["wrong"],
+        failed=search.outcomes["failed"],
+        gains=gains,
+    )
 
 
-def tuning_sizes(program: Program, at: Mapping[str, int]) -> dict[str, int]:
+def _tuning_sizes(program: Program, at: Mapping[str, int]) -> dict[str, int]:
     """Every dimension of the inputs and the caches: as in `at`, or else typical."""
     sizes: dict[str, int] = {}
     for function in program.functions.values():
@@ -112,11 +149,18 @@ def _estimate(task: Task) -> float:
     return task.launches * candidates[0].family.cost(task.work, candidates[0].knobs) if candidates[1:] else -1.0
 
 
-def _gain(contest: Contest) -> Gain | None:
-    ranking = dict(rank(contest.records))
+def _gain(board: Scoreboard) -> Gain | None:
+    ranking = dict(rank(board.records))
     if not ranking:
         return None
     (family, knobs), microseconds = next(iter(ranking.items()))
-    untuned = ranking.get(choice_of(contest.candidates[0]))
-    task, counts = contest.task, (len(contest.taken), len(contest.candidates))
-    return Gain(task.label, task.launches, *counts, untuned, microseconds, family, dict(knobs))
+    return Gain(
+        label=board.task.label,
+        launches=board.task.launches,
+        tried=len(board.taken),
+        candidates=len(board.candidates),
+        untuned_microseconds=ranking.get(choice_of(board.candidates[0])),
+        microseconds=microseconds,
+        family=family,
+        knobs=dict(knobs),
+    )

@@ -1,21 +1,16 @@
-"""Runs one plan on its own, without a host program."""
+"""A kernel's plan as calls on a trial device, without a host program."""
 
 from __future__ import annotations
 
-import functools
 import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
-from ..devices.local_trials import LocalDevice
-from ..devices.trial_device import BindingType, Call, Job, Pass, Shader, TrialDevice
+from ..devices.trial_device import BindingType, Call, Shader
 from ..ir import expr
 from ..ir.evaluate import evaluate, specialize
 from ..ir.expr import Term
-from ..ir.recipes import Array
-from ..kernels.family import FIRST_FAULT, STATUS, Dispatch, Plan
+from ..kernels.family import FIRST_FAULT, Dispatch, Plan
 
 POISON = 0x7FC0DEAD  # a NaN that no arithmetic makes, and an unlikely integer
 
@@ -56,32 +51,6 @@ def bind_plan(plan: Plan, sizes: Mapping[str, float], names: Mapping[str, str] |
 
     temporaries = {name: evaluate(words, sizes, 1) for name, words in {**plan.scratch, **plan.derived}.items()}
     return BoundPlan(calls(plan.setup), calls(plan.dispatches), uniforms, temporaries)
-
-
-def run_plan(
-    plan: Plan, arrays: Mapping[str, Array], sizes: Mapping[str, float] | None = None, device: TrialDevice | None = None
-) -> dict[str, Array]:
-    """Run `plan` with `arrays` as the first content of the kernel's buffers, its outputs included.
-
-    Returns those that it may write, in their shapes and types, and STATUS: 0, or 1 plus the number of a fault.
-    """
-    bound = bind_plan(plan, sizes or {})
-    arrays = {**arrays, STATUS: np.zeros(1, np.uint32)}
-    content = {name: array.tobytes() for name, array in arrays.items()}
-    content |= {name: struct.pack("<I", POISON) * words for name, words in bound.temporaries.items()}
-    writable = {binding.buffer for each in plan.dispatches for binding in each.bindings if binding.writable}
-    read = tuple(name for name in arrays if name in writable or name == STATUS)
-    job = Job(create={**content, **bound.uniforms}, passes=(Pass(bound.setup + bound.calls),), read=read)
-    data = (device or _default_device()).execute(job).data
-    return {
-        name: np.frombuffer(data[name], arrays[name].dtype, arrays[name].size).reshape(arrays[name].shape)
-        for name in read
-    }
-
-
-@functools.cache
-def _default_device() -> TrialDevice:
-    return LocalDevice()
 
 
 def _word(term: Term, sizes: Mapping[str, float]) -> bytes:

@@ -1,4 +1,4 @@
-"""The search: spends a budget of time and trials on the tasks that cost the model most."""
+"""The search: gives its time and trials to the tasks that cost the model most."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ from ..devices.trial_device import JobFailedError, TrialDevice
 from ..kernels import registry
 from ..kernels.registry import Candidate
 from ..selection.choices import usable_records
-from ..selection.database import VERSION, Record, Verdict, rank
+from ..selection.database import VERSION, Decision, Record, rank
 from ..selection.tasks import Task
-from .contest import FINALIST_MARGIN, Contest
 from .rehearsal import Rehearsal
+from .scoreboard import FINALIST_MARGIN, Scoreboard
 from .stopwatch import Stopwatch
 from .trials import NoReferenceError, Trial, Trials
 
@@ -45,14 +45,14 @@ class Progress:
 
 @dataclass(frozen=True)
 class _Pending:
-    contest: Contest
+    board: Scoreboard
     number: int
     trial: Trial
 
 
-def open_contests(
+def open_scoreboards(
     tasks: Iterable[Task], device: TrialDevice, records: Sequence[Record], skipped: Counter[str]
-) -> list[Contest]:
+) -> list[Scoreboard]:
     """One for each task that leaves a choice on this device."""
     by_workload: dict[str, list[Record]] = {}
     by_label: dict[str, list[Record]] = {}  # the same shapes, perhaps with other fused work or in an older version
@@ -60,21 +60,21 @@ def open_contests(
         if record.device == device.adapter.key:
             by_workload.setdefault(record.workload, []).append(record)
             by_label.setdefault(record.label, []).append(record)
-    contests = []
+    boards = []
     for task in tasks:
         fitting = [each for each in registry.candidates(task.work) if device.adapter.features.issuperset(each.features)]
         candidates = [each for each in fitting if not each.family.is_plain] or fitting
         if len(candidates) > 1:
             own = usable_records(task, by_workload.get(task.key, []), skipped)
             hints = [choice for choice, _ in rank(by_label.get(task.label, []))]
-            contests.append(Contest(task, candidates, [each for each in own if each.at == task.work.sizes], hints))
-    return contests
+            boards.append(Scoreboard(task, candidates, [each for each in own if each.at == task.work.sizes], hints))
+    return boards
 
 
 class Search:
     def __init__(
         self,
-        contests: Sequence[Contest],
+        boards: Sequence[Scoreboard],
         device: TrialDevice,
         rehearsal: Rehearsal,
         budget: Budget,
@@ -83,7 +83,7 @@ class Search:
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self.outcomes: Counter[str] = Counter()
-        self._contests = contests
+        self._boards = boards
         self._adapter = device.adapter
         self._stopwatch = Stopwatch(device)
         self._trials = Trials(device, self._stopwatch)
@@ -94,7 +94,7 @@ class Search:
         self._clock = clock
         self._start = clock()
         self._proposed = 0
-        self._kept: dict[tuple[Contest, int], Trial] = {}  # compiled trials that may reach a final
+        self._kept: dict[tuple[Scoreboard, int], Trial] = {}  # compiled trials that may reach a final
         # Enough shaders in the making to keep every core compiling while the GPU measures.
         self._lead = 1 if device.adapter.is_software else 3 * min(os.cpu_count() or 1, 32)
 
@@ -108,11 +108,11 @@ class Search:
             else:
                 break
         for pending in queue:
-            pending.contest.taken.discard(pending.number)
+            pending.board.taken.discard(pending.number)
             self._trials.discard(pending.trial)
-        for contest in sorted(self._contests, key=lambda each: -each.task.launches * each.best_microseconds):
+        for board in sorted(self._boards, key=lambda each: -each.task.launches * each.best_microseconds):
             if self._elapsed < self._budget.seconds * (1 - JUDGING_SHARE):
-                self._confirm(contest)
+                self._confirm(board)
         try:
             if self._budget.seconds and self._challengers():
                 self._trials.release()
@@ -126,112 +126,111 @@ class Search:
     def _elapsed(self) -> float:
         return self._clock() - self._start
 
-    def _room(self, contest: Contest) -> int:
+    def _room(self, board: Scoreboard) -> int:
         """How many more trials the task may have."""
-        limits = [len(contest.candidates) - len(contest.taken), 0 if contest.is_abandoned else BURST]
+        limits = [len(board.candidates) - len(board.taken), 0 if board.is_abandoned else BURST]
         if self._budget.trials is not None:
             limits.append(self._budget.trials - self._proposed)
         if self._budget.trials_per_task is not None:
-            limits.append(self._budget.trials_per_task - len(contest.taken))
+            limits.append(self._budget.trials_per_task - len(board.taken))
         return min(limits)
 
     def _next_burst(self) -> list[_Pending]:
-        open_ones = [contest for contest in self._contests if self._room(contest) > 0]
+        open_ones = [board for board in self._boards if self._room(board) > 0]
         if not open_ones:
             return []
         # Estimates are for a large GPU; this brings those of untried tasks to the scale of measurements.
-        ratios = sorted(each.best_microseconds / (each.estimate + 1) for each in self._contests if each.times)
+        ratios = sorted(each.best_microseconds / (each.estimate + 1) for each in self._boards if each.times)
         scale = ratios[len(ratios) // 2] if ratios else 1.0
 
-        def claim(contest: Contest) -> float:
-            microseconds = contest.best_microseconds if contest.times else scale * (contest.estimate + 1)
-            fading = 1 + contest.trials_since_gain / PATIENCE
-            return contest.task.launches * microseconds / (len(contest.taken) + 1) / fading
+        def claim(board: Scoreboard) -> float:
+            microseconds = board.best_microseconds if board.times else scale * (board.estimate + 1)
+            fading = 1 + board.trials_since_gain / PATIENCE
+            return board.task.launches * microseconds / (len(board.taken) + 1) / fading
 
-        contest = max(open_ones, key=claim)
-        numbers = contest.propose(self._room(contest), self._contests)
+        board = max(open_ones, key=claim)
+        numbers = board.propose(self._room(board), self._boards)
         self._proposed += len(numbers)
         return [
-            _Pending(contest, number, self._trials.prepare(contest.task, contest.candidates[number]))
-            for number in numbers
+            _Pending(board, number, self._trials.prepare(board.task, board.candidates[number])) for number in numbers
         ]
 
     def _screen(self, pending: _Pending) -> None:
-        contest, trial = pending.contest, pending.trial
-        if contest.is_abandoned:
+        board, trial = pending.board, pending.trial
+        if board.is_abandoned:
             return
         try:
-            result = self._trials.screen(trial, contest.best_microseconds if contest.times else None)
+            result = self._trials.screen(trial, board.best_microseconds if board.times else None)
         except NoReferenceError as error:
-            log.warning("%s cannot be tuned on this device: %s", contest.task.label, error)
-            contest.is_abandoned = True
+            log.warning("%s cannot be tuned on this device: %s", board.task.label, error)
+            board.is_abandoned = True
             return
         if result.status != "screened":
             level = logging.WARNING if pending.number == 0 else logging.DEBUG
             name, knobs = trial.candidate.family.name, trial.candidate.knobs
-            log.log(level, "%s: %s %s is rejected: %s", contest.task.label, name, knobs, result.detail)
+            log.log(level, "%s: %s %s is rejected: %s", board.task.label, name, knobs, result.detail)
         self.outcomes[result.status] += 1
         is_holder = pending.number == 0 and result.status == "screened"
-        self._record(contest, trial.candidate, result.status, result.microseconds, "kept" if is_holder else None)
-        if pending.number == 0 or 0 < result.microseconds <= FINALIST_MARGIN * contest.best_microseconds:
-            self._kept[contest, pending.number] = trial
+        self._record(board, trial.candidate, result.status, result.microseconds, "kept" if is_holder else None)
+        if pending.number == 0 or 0 < result.microseconds <= FINALIST_MARGIN * board.best_microseconds:
+            self._kept[board, pending.number] = trial
         else:
             self._trials.discard(trial)
 
-    def _confirm(self, contest: Contest) -> None:
-        numbers = contest.finalists
-        if contest.is_abandoned or len(numbers) < 2 or contest.confirmed.issuperset(numbers):
+    def _confirm(self, board: Scoreboard) -> None:
+        numbers = board.finalists
+        if board.is_abandoned or len(numbers) < 2 or board.confirmed.issuperset(numbers):
             return
         finalists = [
-            self._kept.get((contest, number)) or self._trials.prepare(contest.task, contest.candidates[number])
+            self._kept.get((board, number)) or self._trials.prepare(board.task, board.candidates[number])
             for number in numbers
         ]
         try:
-            times = self._trials.confirm(finalists, contest.best_microseconds)
+            times = self._trials.confirm(finalists, board.best_microseconds)
         except (JobFailedError, NoReferenceError) as error:
-            log.warning("%s could not be measured again: %s", contest.task.label, error)
+            log.warning("%s could not be measured again: %s", board.task.label, error)
             return
         # The fastest is written first, so that a kill between the lines cannot crown a loser.
         for microseconds, number in sorted(zip(times, numbers, strict=True)):
-            self._record(contest, contest.candidates[number], "confirmed", microseconds)
+            self._record(board, board.candidates[number], "confirmed", microseconds)
 
-    def _challengers(self) -> dict[Contest, int]:
-        return {each: number for each in self._contests if (number := each.challenger) is not None}
+    def _challengers(self) -> dict[Scoreboard, int]:
+        return {each: number for each in self._boards if (number := each.challenger) is not None}
 
     def _judge(self) -> None:
         """A kernel that wins alone can lose in the model, so keep only the challengers that shorten a run of it."""
         challengers = self._challengers()
-        holders = {each: each.holder for each in self._contests}
+        holders = {each: each.holder for each in self._boards}
 
-        def lineup(changes: Mapping[Contest, int]) -> dict[str, Candidate]:
+        def lineup(changes: Mapping[Scoreboard, int]) -> dict[str, Candidate]:
             return {each.task.key: each.candidates[number] for each, number in {**holders, **changes}.items()}
 
-        def time_ratio(changes: Mapping[Contest, int], against: Mapping[Contest, int]) -> float:
+        def time_ratio(changes: Mapping[Scoreboard, int], against: Mapping[Scoreboard, int]) -> float:
             return self._rehearsal.time_ratio(lineup(changes), lineup(against), self._stopwatch.warm_up)
 
         # Each one's own gain may be too small to see, so all come in, and those leave whom the run is faster without.
         chosen = dict(challengers)
-        for contest in sorted(challengers, key=lambda each: -each.task.launches * each.best_microseconds):
-            others = {each: number for each, number in chosen.items() if each is not contest}
+        for board in sorted(challengers, key=lambda each: -each.task.launches * each.best_microseconds):
+            others = {each: number for each, number in chosen.items() if each is not board}
             if others and self._elapsed < self._budget.seconds and time_ratio(others, chosen) < 1:
                 chosen = others
         if time_ratio(chosen, {}) >= 1:
             chosen = {}
-        for contest, number in challengers.items():
-            verdicts: dict[int, Verdict] = {} if contest.kept else {holders[contest]: "kept"}
-            verdicts[number] = "kept" if contest in chosen else "dropped"
-            for each, verdict in verdicts.items():
-                self._record(contest, contest.candidates[each], "confirmed", contest.times[each], verdict)
+        for board, number in challengers.items():
+            decisions: dict[int, Decision] = {} if board.kept else {holders[board]: "kept"}
+            decisions[number] = "kept" if board in chosen else "dropped"
+            for each, decision in decisions.items():
+                self._record(board, board.candidates[each], "confirmed", board.times[each], decision)
 
     def _record(
         self,
-        contest: Contest,
+        board: Scoreboard,
         candidate: Candidate,
         status: Literal["screened", "confirmed", "wrong", "failed"],
         microseconds: float,
-        run: Verdict | None = None,
+        run: Decision | None = None,
     ) -> None:
-        task = contest.task
+        task = board.task
         record = Record(
             version=VERSION,
             workload=task.key,
@@ -246,9 +245,9 @@ class Search:
             run=run,
         )
         self._store(record)
-        contest.note(record)
+        board.note(record)
         if self._progress:
-            known = [each for each in self._contests if 0 in each.times]
+            known = [each for each in self._boards if 0 in each.times]
             before = sum(each.task.launches * each.times[0] for each in known)
             after = sum(each.task.launches * each.best_microseconds for each in known)
             self._progress(Progress(self._elapsed, self.outcomes.total(), task.label, before / after if after else 1.0))

@@ -97,8 +97,8 @@ class Trials:
         for name in findings:
             mismatches, error_size, largest, _ = struct.unpack_from("<IffI", outcome.data[name])
             if mismatches or error_size > TOLERANCE * largest:
-                detail = f"it is off by {error_size:.3g} of {largest:.3g}" + ", and some elements differ" * mismatches
-                return Result("wrong", detail=detail)
+                detail = f"it is off by {error_size:.3g} of {largest:.3g}"
+                return Result("wrong", detail=f"{detail}, and some elements differ" if mismatches else detail)
         if expected_microseconds is None and self._stopwatch.repeats(microseconds) > 1:
             return self.screen(trial, microseconds)
         return Result("screened", microseconds)

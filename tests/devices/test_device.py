@@ -14,8 +14,8 @@ from tests.support import model_from_text, random_array, run_cli
 from tests.support.commands import COMMAND
 from tests.support.web import bundles
 from webgpu_compile.compiler import compile_model
+from webgpu_compile.compiler.devices import open_device
 from webgpu_compile.compiler.devices.browser.options import BrowserOptions
-from webgpu_compile.compiler.devices.browser.session import open_session
 from webgpu_compile.runtime import InputError, load
 
 CHROMIUM = ["--device", "chromium"]
@@ -67,19 +67,20 @@ def test_a_closed_tab_loses_no_finished_trial(imported, page):
 
 
 def test_a_model_in_the_tab_runs_like_a_local_one(page):
-    with open_session("browser", BrowserOptions(), page.goto) as session:
+    with open_device("browser", BrowserOptions(show_url=page.goto)) as device:
         inputs = {
             name: np.array([i, 2], dtype)
             for i, (name, dtype) in enumerate(
                 zip(bundles.HOSTILE_NAMES, ["f2", ">f4", "f8", "i8", "u1", "f4"], strict=True)
             )
         }
-        outputs = session.load(bundles.hostile()).run(inputs)
+        with device.load(bundles.hostile()) as model:
+            outputs = model.run(inputs)
         assert {name: value.tolist() for name, value in outputs.items()} == {
             f"-{name}": [-i, -2] for i, name in enumerate(inputs)
         }
-        with pytest.raises(InputError, match="Gather"):
-            session.load(bundles.embedding()).run({"ids": [10_000]})
+        with pytest.raises(InputError, match="Gather"), device.load(bundles.embedding()) as model:
+            model.run({"ids": [10_000]})
 
 
 def test_pictures_in_and_out_of_the_shell(folder):
@@ -100,8 +101,7 @@ def test_a_seed_gives_the_page_the_draws_of_python(folder):
     bundle = compile_model(model_from_text("() => (y) { y = RandomUniform<shape=[64]>() }"), "dist")
     with load(bundle) as model:
         expected = model.run({}, seed=2**32 - 1)["y"]
-    with open_session("chromium", BrowserOptions(), print) as session:
-        model = session.load(bundle)
+    with open_device("chromium") as device, device.load(bundle) as model:
         np.testing.assert_array_equal(model.run({}, seed=2**32 - 1)["y"], expected)
         assert not np.array_equal(model.run({})["y"], model.run({})["y"])
         for inputs, seed, message in [({}, -1, "not a whole number"), ({"seed": 1}, 1, "given twice")]:

@@ -1,11 +1,12 @@
 """The tuner's jobs in a real browser."""
 
+import logging
+
 import numpy as np
 import pytest
 
+from webgpu_compile.compiler.devices import open_device
 from webgpu_compile.compiler.devices.browser.options import BrowserOptions
-from webgpu_compile.compiler.devices.browser.session import open_session
-from webgpu_compile.compiler.devices.browser.trials import BrowserTrialDevice
 from webgpu_compile.compiler.devices.trial_device import Call, DeviceResetError, Job, JobFailedError, Pass, Shader
 from webgpu_compile.runtime.errors import DeviceError
 
@@ -31,8 +32,8 @@ def assert_doubles_three_times(device):
 
 @pytest.fixture
 def device(page):
-    with open_session("browser", BrowserOptions(), page.goto) as session:
-        yield BrowserTrialDevice(session)
+    with open_device("browser", BrowserOptions(show_url=page.goto)) as tab, tab.trials({}) as trials:
+        yield trials
 
 
 def test_a_refused_candidate_fails_alone(device):
@@ -44,9 +45,9 @@ def test_a_refused_candidate_fails_alone(device):
 
 def test_without_timestamps(page):
     page.add_init_script(HIDE_TIMESTAMPS)
-    with open_session("browser", BrowserOptions(), page.goto) as session:
-        assert "timestamp-query" not in session.adapter.features
-        assert_doubles_three_times(BrowserTrialDevice(session))
+    with open_device("browser", BrowserOptions(show_url=page.goto)) as tab, tab.trials({}) as trials:
+        assert "timestamp-query" not in trials.adapter.features
+        assert_doubles_three_times(trials)
 
 
 def test_work_goes_on_after_the_gpu_process_crashes(device, browser):
@@ -69,16 +70,16 @@ def test_a_browser_without_webgpu_says_so(page):
     page.add_init_script("delete Navigator.prototype.gpu")
     with (
         pytest.raises(DeviceError, match="does not offer WebGPU"),
-        open_session("browser", BrowserOptions(), page.goto),
+        open_device("browser", BrowserOptions(show_url=page.goto)),
     ):
         pass
 
 
 def test_the_page_shows_its_adapter_progress_and_log(page):
-    with open_session("browser", BrowserOptions(), page.goto) as session:
-        session.progress(1, 4)
-        session.log("<b>matmul</b>")
+    with open_device("browser", BrowserOptions(show_url=page.goto)) as tab:
+        tab.show_progress(1, 4)
+        logging.getLogger("webgpu_compile").warning("<b>matmul</b>")
         page.get_by_text("<b>matmul</b>").wait_for()
-        assert session.adapter.name in page.inner_text("#adapter")
+        assert tab.adapter.name in page.inner_text("#adapter")
         assert page.evaluate("document.querySelector('#progress').value") == 0.25
     page.get_by_text("Finished").wait_for()

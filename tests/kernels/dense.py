@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tests.support.plans import run_plan
 from webgpu_compile.compiler.ir import expr
 from webgpu_compile.compiler.ir.indexing import Lambda, axes_over, flatten
 from webgpu_compile.compiler.ir.kinds import OUTPUT_AXES
@@ -9,7 +10,6 @@ from webgpu_compile.compiler.ir.program import Kernel, Write
 from webgpu_compile.compiler.kernels import registry
 from webgpu_compile.compiler.kernels.family import Workload
 from webgpu_compile.compiler.target import DEFAULT
-from webgpu_compile.compiler.tuning.plans import run_plan
 
 
 class Dense:

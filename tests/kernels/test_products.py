@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 from tests.kernels.products import Conv, Matmul
-from webgpu_compile.compiler.devices.local_trials import LocalDevice
+from tests.support.plans import run_plan
+from webgpu_compile.compiler.devices.local.trials import LocalTrials
 from webgpu_compile.compiler.ir import expr
 from webgpu_compile.compiler.ir.evaluate import evaluate
 from webgpu_compile.compiler.kernels import registry
@@ -17,7 +18,6 @@ from webgpu_compile.compiler.kernels.family import Workload
 from webgpu_compile.compiler.kernels.matmul.search import knobs_of
 from webgpu_compile.compiler.kernels.matmul.tiling import Tiling
 from webgpu_compile.compiler.target import DEFAULT, DESKTOP, Target
-from webgpu_compile.compiler.tuning.plans import run_plan
 
 B, M, N, K = map(expr.symbol, "BMNK")
 
@@ -166,7 +166,7 @@ def test_larger_workgroups_need_a_larger_target(name, knobs):
     assert "1024 threads" in registry.refusal(Workload(case.kernel(), DEFAULT), family, knobs)
     work = Workload(case.kernel(), DESKTOP)
     assert registry.refusal(work, family, knobs) is None
-    check(case, family.plan(work, knobs), device=LocalDevice(limits=DESKTOP.limits))
+    check(case, family.plan(work, knobs), device=LocalTrials(limits=DESKTOP.limits))
 
 
 def test_more_workgroups_than_a_grid_dimension_holds():

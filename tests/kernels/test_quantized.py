@@ -5,13 +5,13 @@ import random
 import numpy as np
 import pytest
 
+from tests.support.plans import run_plan
 from webgpu_compile.compiler.ir import expr
 from webgpu_compile.compiler.ir.indexing import Lambda, axes_over, flatten
 from webgpu_compile.compiler.ir.program import Kernel, Write
 from webgpu_compile.compiler.kernels.family import Workload
 from webgpu_compile.compiler.kernels.registry import candidates, reference
 from webgpu_compile.compiler.target import DEFAULT
-from webgpu_compile.compiler.tuning.plans import run_plan
 
 
 def row_major(buffer, dtype, **shape):

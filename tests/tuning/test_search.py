@@ -10,7 +10,7 @@ from webgpu_compile.compiler.devices.trial_device import DeviceResetError, Job
 from webgpu_compile.compiler.ir import expr
 from webgpu_compile.compiler.selection.database import read_database
 from webgpu_compile.compiler.selection.variants import select_variants
-from webgpu_compile.compiler.stages.tune import tune
+from webgpu_compile.compiler.stages.tune import tune_program
 from webgpu_compile.compiler.target import DEFAULT, DESKTOP
 from webgpu_compile.compiler.tuning import stopwatch
 from webgpu_compile.compiler.tuning.search import Budget
@@ -26,7 +26,7 @@ def database(tmp_path):
 
 def run(database, sizes=(256,), device=None, budget=None, **keywords):
     program = doubling_program(*sizes, typical={"n": 64})
-    return tune(program, DEFAULT, database, device or ScriptedDevice(), budget or Budget(600), **keywords)
+    return tune_program(program, DEFAULT, database, device or ScriptedDevice(), budget or Budget(600), **keywords)
 
 
 def screened(database):
@@ -186,7 +186,7 @@ def test_a_wrong_size_is_refused(use_family, database, at, message):
 def test_a_device_below_the_target_is_refused(use_family, database):
     use_family(Tiled)
     with pytest.raises(DeviceError, match="below the target's"):
-        tune(doubling_program(8), DESKTOP, database, ScriptedDevice(), Budget())
+        tune_program(doubling_program(8), DESKTOP, database, ScriptedDevice(), Budget())
 
 
 def test_a_clock_that_falls_while_the_gpu_idles_misleads_nobody(use_family, database, monkeypatch):

@@ -3,7 +3,7 @@
 import dataclasses
 import re
 
-from webgpu_compile.compiler.devices.local_trials import LocalDevice
+from webgpu_compile.compiler.devices.local.trials import LocalTrials
 from webgpu_compile.compiler.ir import expr
 from webgpu_compile.compiler.ir.indexing import Lambda
 from webgpu_compile.compiler.ir.program import Allocate, Function, Input, Kernel, Launch, Output, Program, Write
@@ -97,7 +97,7 @@ def doubling_program(*sizes, typical=None):
     return Program({"main": function}, tuple(map(doubling_kernel, distinct)))
 
 
-class ScriptedDevice(LocalDevice):
+class ScriptedDevice(LocalTrials):
     """A pass takes as long as its shaders' first lines say, unless `distort` changes that."""
 
     def __init__(self, distort=lambda microseconds: microseconds):

@@ -1,10 +1,9 @@
-"""A bundle that is loaded in the browser's tab, and runs like a local one."""
-
-from __future__ import annotations
+"""Running and timing a model in the browser's tab, and its tensors as they cross the WebSocket."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -14,42 +13,47 @@ from webgpu_compile.runtime.errors import InputError
 from webgpu_compile.runtime.tensors import accept_array
 from webgpu_compile.runtime.weights import read_manifest, warn_of_stand_ins
 
-if TYPE_CHECKING:
-    from .session import BrowserSession
+from ..timing import MOST_RUNS, Arrays, Timing, time_repeats
+from .session import BrowserSession
 
 
 class BrowserModel:
     def __init__(self, session: BrowserSession, folder: Path) -> None:
-        self.description = read_description(folder)
-        manifest = read_manifest(folder, self.description)
+        self._description = read_description(folder)
+        manifest = read_manifest(folder, self._description)
         warn_of_stand_ins(folder, manifest)
         self.has_stand_in_weights = manifest.metadata.stand_in
-        self.adapter = session.adapter
         self._session = session
         self._name = session.serve_bundle(folder)
         session.call("load", model=self._name)
 
-    def run(
-        self,
-        inputs: Mapping[str, ArrayLike],
-        *,
-        function: str | None = None,
-        outputs: Iterable[str] | None = None,
-        seed: int | None = None,
-    ) -> dict[str, NDArray[Any]]:
-        options = _given(function=function, outputs=None if outputs is None else list(outputs), seed=seed)
-        packed = pack_inputs(self.description.function(function), inputs)
+    def run(self, inputs: Arrays, *, function: str | None = None, seed: int | None = None) -> Arrays:
+        signature = self._description.function(function)
+        options = {"function": signature.name} | ({} if seed is None else {"seed": seed})
+        packed = pack_inputs(signature, inputs)
         return unpack_tensors(self._session.call("run", model=self._name, inputs=packed, options=options))
-
-    def reset(self, function: str | None = None) -> None:
-        self._session.call("reset", model=self._name, **_given(name=function))
 
     def close(self) -> None:
         self._session.notify("dispose", model=self._name)
 
 
-def _given(**options: object) -> dict[str, object]:
-    return {name: value for name, value in options.items() if value is not None}
+@dataclass(frozen=True)
+class PageClock:
+    """Times what `pages/bench.js` last started, clear of the connection to the page."""
+
+    session: BrowserSession
+
+    def call(self, action: str, **request: object) -> Any:
+        return self.session.call("bench", action=action, request=request)
+
+    def time(self, seconds: float) -> Timing:
+        def repeat(seconds: float, fewest: int) -> list[float]:
+            return list(self.call("repeat", seconds=seconds, fewest=fewest, most=MOST_RUNS))
+
+        return time_repeats(repeat, seconds, self.session.cpu_seconds)
+
+    def outputs(self) -> Arrays:
+        return unpack_tensors(self.call("outputs"))
 
 
 def pack_inputs(function: Function, inputs: Mapping[str, ArrayLike]) -> list[dict[str, object]]:
@@ -75,7 +79,7 @@ def pack_tensors(inputs: Mapping[str, ArrayLike]) -> list[dict[str, object]]:
     return tensors
 
 
-def unpack_tensors(tensors: Iterable[Mapping[str, Any]]) -> dict[str, NDArray[Any]]:
+def unpack_tensors(tensors: Iterable[Mapping[str, Any]]) -> Arrays:
     return {tensor["name"]: _array(tensor) for tensor in tensors}
 
 

@@ -1,10 +1,17 @@
 """Where the local server listens, and how a browser starts. The command line imports this before it needs either."""
 
+import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 HEADLESS_BROWSERS = ("chromium", "firefox")
 BROWSERS = ("browser", *HEADLESS_BROWSERS)
+
+
+def print_url(url: str) -> None:
+    """Not logged, since nothing can go on without it, even under -q."""
+    print(f"Open this page in the browser: {url}", file=sys.stderr, flush=True)
 
 
 @dataclass(frozen=True)
@@ -15,3 +22,5 @@ class BrowserOptions:
     tls_cert: Path | None = None
     tls_key: Path | None = None
     flags: tuple[str, ...] = ()  # for a headless browser
+    web_peer: Path | None = None  # where npm installed onnxruntime-web, if it is to be timed
+    show_url: Callable[[str], object] = print_url  # of the page that a visitor must open

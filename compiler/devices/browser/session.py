@@ -19,7 +19,6 @@ from ..trial_device import Adapter, DeviceResetError, JobFailedError
 from . import wire
 from .chromium import headless_chromium
 from .firefox import headless_firefox
-from .model import BrowserModel
 from .options import BrowserOptions
 from .programs import cpu_seconds
 from .server import Server
@@ -45,10 +44,6 @@ class BrowserSession:
         self._answers: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()  # None once the tab has gone
         self._calls = 0
 
-    def load(self, folder: Path) -> BrowserModel:
-        """Load a bundle in the page. The result runs like the model that `runtime.load` gives."""
-        return BrowserModel(self, Path(folder))
-
     def serve_bundle(self, folder: Path) -> str:
         """Returns its address, relative to the page's."""
         name = str(len(self.server.bundles))
@@ -60,12 +55,6 @@ class BrowserSession:
         address = f"files/{len(self.server.files)}/"
         self.server.files |= {address + name: path for name, path in files.items()}
         return address
-
-    def log(self, text: str) -> None:
-        self.notify("log", text=text)
-
-    def progress(self, done: float, total: float) -> None:
-        self.notify("progress", done=done, total=total)
 
     def notify(self, method: str, **arguments: object) -> None:
         """Call without waiting. A tab that has gone is left for the next `call` to report."""
@@ -132,12 +121,12 @@ class _PageLog(logging.Handler):
         self._session = session
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._session.log(record.getMessage())
+        self._session.notify("log", text=record.getMessage())
 
 
 @contextlib.contextmanager
-def open_session(device: str, options: BrowserOptions, announce: Callable[[str], object]) -> Iterator[BrowserSession]:
-    """Start a headless browser, or with the device `browser`, `announce` the page's address and wait for a visitor."""
+def open_session(device: str, options: BrowserOptions) -> Iterator[BrowserSession]:
+    """Start a headless browser, or with the device `browser`, show the page's address and wait for a visitor."""
     session = BrowserSession(options, has_fine_clock=device == "chromium")
     with contextlib.ExitStack() as stack:
         url = stack.enter_context(session.server).url
@@ -146,7 +135,7 @@ def open_session(device: str, options: BrowserOptions, announce: Callable[[str],
             session.cpu_seconds = functools.partial(cpu_seconds, process)
             session.await_page(_start_watch(device, process))
         else:
-            announce(url)
+            options.show_url(url)
             session.await_page(lambda: None)
         logger, handler = logging.getLogger("webgpu_compile"), _PageLog(session)
         logger.addHandler(handler)

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterable, Sequence
 
-from ..trial_device import Adapter, Job, Outcome, Shader
+from ..trial_device import Job, Outcome, Shader
 from .session import BrowserSession
 
 # A hundred ticks of each clock. Browsers round timestamps to 0.1 ms, and a wait for the GPU varies by about 0.5 ms.
@@ -12,15 +12,12 @@ ROUNDED_TIMESTAMPS_MS = 10.0
 WALL_CLOCK_MS = 50.0
 
 
-class BrowserTrialDevice:
+class BrowserTrials:
     def __init__(self, session: BrowserSession) -> None:
+        self.adapter = session.adapter
         self._session = session
         self._numbers: dict[Shader, int] = {}  # those that the page has
         self._counter = itertools.count()
-
-    @property
-    def adapter(self) -> Adapter:
-        return self._session.adapter
 
     @property
     def shortest_pass_ms(self) -> float:

@@ -1,138 +1,87 @@
-"""What `bench` finds, on a local adapter or in a page alike."""
+"""The whole of `bench`: time the bundle, profile it, and time ONNX Runtime beside it."""
 
 from __future__ import annotations
 
 import logging
-import time
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol
 
-from webgpu_compile.runtime.bundle import Description, Function
-from webgpu_compile.runtime.profiling import DispatchTime
+from webgpu_compile.runtime.bundle import Function
 
+from ...devices import open_device
+from ...devices.browser.options import BrowserOptions
+from ...devices.device import Device
+from ...devices.timing import Arrays, Measurement, PeerTiming
+from ...devices.trial_device import Adapter
 from ...files import StrPath
-from ...ir.recipes import Array
+from ...selection.tasks import Task, find_tasks
+from ...stages.build import read_current_bundle
 from ...stages.imported import function_keys, load_program
 from ...stages.workspace import Workspace
-from .profile import KernelTime, kernel_times, typical_run
-from .timing import PeerTiming, Timing
-
-PROFILED_RUNS = 7
-
-Arrays = dict[str, Array]
+from ..tensors.inputs import gather_inputs, run_on
+from .profile import KernelTime, kernel_times, write_trace
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Measurement:
-    timing: Timing
-    first_result_ms: float  # from the folder to the first outputs
-    outputs: Arrays  # of the last timed run
-    memory: dict[str, int]
-
-
-@dataclass(frozen=True)
-class Split:
-    """The parts of a run in a page, and what reading one word back takes there with our wait and with the browser's."""
-
-    upload_ms: float
-    encoding_ms: float
-    gpu_ms: float
-    waiting_ms: float
-    read_back_ms: float
-    round_trip_ms: float
-    unhurried_round_trip_ms: float
-
-
-@dataclass(frozen=True)
-class Contest:
+class PeerComparison:
     peer: PeerTiming
     speedup: float
     difference: float  # the largest between its outputs and ours, as a share of its largest value
 
 
-class NamedAdapter(Protocol):
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def is_software(self) -> bool: ...
-
-
-class Bench(Protocol):
-    """A device that times one runtime at a time. The profile is of the bundle that `measure` loaded."""
-
-    @property
-    def adapter(self) -> NamedAdapter: ...
-
-    def measure(
-        self, folder: Path, function: Function, inputs: Mapping[str, Array], seconds: float, profiled: bool = False
-    ) -> Measurement: ...
-
-    def dispatches(self) -> list[DispatchTime]:
-        """Those of one more run."""
-
-    def split(self, seconds: float) -> Split | None: ...
-
-    def time_peer(self, model: Path, inputs: Arrays, like: Arrays, seconds: float) -> tuple[PeerTiming, Arrays]:
-        """Unload our bundle, and time ONNX Runtime on `model`, whose outputs are `like` these."""
+@dataclass(frozen=True)
+class Benchmark:
+    function: str
+    adapter: Adapter
+    ours: Measurement
+    kernels: Sequence[KernelTime] = ()
+    trace: Path | None = None  # where a profile's was written
+    against: PeerComparison | None = None
 
 
-def contest(
-    bench: Bench,
+def bench(
     workspace: Workspace,
-    function: Function,
-    inputs: Mapping[str, Array],
-    ours: Measurement,
-    seconds: float,
-    model_file: StrPath | None = None,
-) -> Contest:
-    """Time ONNX Runtime on WebGPU, with the same model, weights, inputs and outputs."""
-    from ..checking.comparison import compare
-    from ..checking.reference import open_reference
-    from ..checking.tolerance import Tolerance
-
-    names = list(ours.outputs)
-    with open_reference(workspace, function.name, model_file) as reference:
-        peer, outputs = bench.time_peer(reference.cut(names), reference.feed(inputs), ours.outputs, seconds)
-    comparisons = {name: compare(ours.outputs[name], outputs[name], Tolerance(of_largest=True)) for name in names}
-    for name, comparison in comparisons.items():
-        if comparison.fault:
-            log.warning("the two disagree on %r: %s; `run --check` judges ours", name, comparison.fault)
-    difference = max((each.error / (each.largest or 1) for each in comparisons.values()), default=0.0)
-    return Contest(peer, peer.best.median_ms / ours.timing.median_ms, difference)
-
-
-def profile(
-    bench: Bench,
-    workspace: Workspace,
-    description: Description,
-    function: Function,
-    inputs: Mapping[str, Array],
-    seconds: float,
-) -> tuple[list[KernelTime], list[DispatchTime]]:
-    deadline = time.perf_counter() + seconds
-    runs = [bench.dispatches()]
-    while len(runs) < PROFILED_RUNS and time.perf_counter() < deadline:
-        runs.append(bench.dispatches())
-    dispatches = typical_run(runs)
-    return _kernel_times(workspace, description, function, inputs, dispatches), dispatches
+    *,
+    function: str | None = None,
+    input_files: Sequence[str] = (),
+    at: Mapping[str, int] | None = None,
+    seconds: float = 2.0,
+    against: bool = False,
+    reference: StrPath | None = None,
+    profile: bool = False,
+    trace: Path | None = None,
+    device: str | None = None,
+    browser: BrowserOptions | None = None,
+) -> Benchmark:
+    """The keywords mirror the command's flags."""
+    description = read_current_bundle(workspace)
+    signature = description.function(function)
+    inputs = gather_inputs(workspace.output, signature, input_files, at or {})
+    with open_device(device, browser) as gpu:
+        inputs, ours = run_on(
+            lambda given: gpu.measure(workspace.output, signature, given, seconds, profile=profile),
+            signature,
+            inputs,
+            made_up=not input_files,
+        )
+        found = Benchmark(signature.name, gpu.adapter, ours)
+        if profile:
+            trace = trace or workspace.work / "trace.json"
+            write_trace(trace, description, ours.dispatches)
+            kernels = kernel_times(description, ours.dispatches, tasks_of(workspace, signature, inputs))
+            found = replace(found, kernels=kernels, trace=trace)
+        if against:
+            found = replace(found, against=_compare_with_peer(gpu, workspace, found, inputs, seconds, reference))
+    return found
 
 
-def _kernel_times(
-    workspace: Workspace,
-    description: Description,
-    function: Function,
-    inputs: Mapping[str, Array],
-    dispatches: list[DispatchTime],
-) -> list[KernelTime]:
-    from ...selection.tasks import find_tasks
-
+def tasks_of(workspace: Workspace, function: Function, inputs: Arrays) -> dict[int, Task]:
+    """The function's kernels at the sizes of `inputs`. A bundle without its work folder has none."""
     if not function_keys(workspace):
-        return kernel_times(description, dispatches, {})
+        return {}
     sizes = {
         axis: size
         for tensor in function.inputs
@@ -140,5 +89,23 @@ def _kernel_times(
         for axis, size in zip(tensor.shape, inputs[tensor.name].shape, strict=True)
         if isinstance(axis, str)
     }
-    tasks = find_tasks(load_program(workspace), workspace.target, sizes, function.name)
-    return kernel_times(description, dispatches, tasks)
+    return find_tasks(load_program(workspace), workspace.target, sizes, function.name)
+
+
+def _compare_with_peer(
+    device: Device, workspace: Workspace, found: Benchmark, inputs: Arrays, seconds: float, model: StrPath | None
+) -> PeerComparison:
+    """Time ONNX Runtime on WebGPU, with the same model, weights, inputs and outputs."""
+    from ..checking.comparison import compare
+    from ..checking.reference import open_reference
+    from ..checking.tolerance import Tolerance
+
+    ours = found.ours.outputs
+    with open_reference(workspace, found.function, model) as reference:
+        peer, theirs = device.time_peer(reference.cut(list(ours)), reference.feed(inputs), ours, seconds)
+    comparisons = {name: compare(ours[name], theirs[name], Tolerance(of_largest=True)) for name in ours}
+    for name, comparison in comparisons.items():
+        if comparison.fault:
+            log.warning("the two disagree on %r: %s; `run --check` judges ours", name, comparison.fault)
+    difference = max((each.error / (each.largest or 1) for each in comparisons.values()), default=0.0)
+    return PeerComparison(peer, peer.best.median_ms / found.ours.timing.median_ms, difference)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import statistics
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -32,16 +31,6 @@ class KernelTime:
     share: float
     gflop_per_s: float | None
     gb_per_s: float | None
-
-
-def typical_run(runs: Sequence[Sequence[DispatchTime]]) -> list[DispatchTime]:
-    """The dispatches laid end to end, each with its median time over runs on the same inputs."""
-    result, now = [], 0.0
-    for repeats in zip(*runs, strict=True):
-        duration = statistics.median(each.end_ns - each.start_ns for each in repeats)
-        result.append(repeats[0]._replace(start_ns=now, end_ns=now + duration))
-        now += duration
-    return result
 
 
 def kernel_times(

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from webgpu_compile.runtime.bundle import Function, read_description
 from webgpu_compile.runtime.errors import BundleError, Error, InputError
 
+from ...devices.device import Device
 from ...ir.recipes import Array
 from ...options import ImportOptions
 from ...sources.onnx_edit import node_label
@@ -24,7 +24,7 @@ from ...stages.import_model import import_model
 from ...stages.imported import ImportedFunction, find_function, load_sources
 from ...stages.workspace import Workspace
 from .comparison import Comparison, compare
-from .departure import Departure, find_departure, first_nan, write_case
+from .mismatch import Mismatch, find_mismatch, first_nan, write_case
 from .noise import ROUNDING_ULPS, Judge
 from .reference import Reference, compiled_function, has_imported_model, open_reference
 from .rounded_weights import UntraceableError, with_rounded_weights
@@ -41,7 +41,7 @@ class Verdict:
     tolerance: Tolerance
     outputs: dict[str, Comparison]
     rounding: dict[str, Comparison] | None = None  # with the model's own weights, where the bundle's are rounded
-    departure: Departure | None = None
+    mismatch: Mismatch | None = None
     case: Path | None = None  # where that node was written
 
     @property
@@ -53,11 +53,11 @@ class Verdict:
 class Check:
     workspace: Workspace
     function: Function
-    open_bundle: Callable[[Path], AbstractContextManager[Any]]  # loads a bundle on the device under test
+    device: Device
     reference: str | None = None
     rtol: float | None = None
     atol: float | None = None
-    case: Path | None = None  # the folder for the node that departs
+    case: Path | None = None  # the folder for the node that differs
 
     def judge(self, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> Verdict:
         """`inputs` are those of the run that gave `outputs`, with its seed."""
@@ -75,8 +75,8 @@ class Check:
                 costs = {name: compare(value, exact[name], judge.tolerance) for name, value in outputs.items()}
                 verdict = replace(verdict, rounding=costs)
             if any(each.is_blamable for each in verdict.outputs.values()):
-                departure = self._explain(reference, inputs)
-                return replace(verdict, departure=departure, case=self._save(departure, reference, inputs))
+                mismatch = self._explain(reference, inputs)
+                return replace(verdict, mismatch=mismatch, case=self._save(mismatch, reference, inputs))
             if verdict.passed and any(each.dtype.kind == "f" and np.isnan(each).any() for each in expected.values()):
                 node = first_nan(reference, inputs)
                 log.warning(
@@ -110,25 +110,25 @@ class Check:
         steering = frozenset(each.name for each in function.inputs if each.values)
         return Judge(reference, inputs, tolerance, ulps, steering)
 
-    def _explain(self, reference: Reference, inputs: Mapping[str, Array]) -> Departure | None:
-        log.info("the check failed; compiling the model again to find the first node that departs")
+    def _explain(self, reference: Reference, inputs: Mapping[str, Array]) -> Mismatch | None:
+        log.info("the check failed; compiling the model again to find the first node that differs")
         with ExitStack() as stack:
             own = reference
             if self.reference is not None and has_imported_model(self.workspace, self.function.name):
                 own = stack.enter_context(open_reference(self.workspace, self.function.name))
             try:
-                return find_departure(
+                return find_mismatch(
                     reference, inputs, lambda names: self._probe(own, reference, inputs, names), own.values()
                 )
             except (Error, ImportError) as error:  # a GPU host need not have TVM; the verdict stands without it
                 log.warning("cannot look inside the model: %s", error)
                 return None
 
-    def _save(self, departure: Departure | None, reference: Reference, inputs: Mapping[str, Array]) -> Path | None:
-        if departure is None or self.case is None:
+    def _save(self, mismatch: Mismatch | None, reference: Reference, inputs: Mapping[str, Array]) -> Path | None:
+        if mismatch is None or self.case is None:
             return None
         try:
-            write_case(self.case, departure, reference, inputs)
+            write_case(self.case, mismatch, reference, inputs)
         except (Error, OSError) as error:  # the verdict matters more
             log.warning("the case is not saved: %s", error)
             return None
@@ -153,9 +153,9 @@ class Check:
         build(scratch, derived_weights=allows_derived_weights(self.workspace))
         export_params(scratch, encoding=exported_weights(self.workspace).encoding)
         function, feed = read_description(scratch.output).function(None), own.feed(inputs)
-        with self.open_bundle(scratch.output) as loaded:
+        with self.device.load(scratch.output) as loaded:
             given = {each.name: feed[each.name] for each in function.inputs if not each.is_seed}
-            values: dict[str, Array] = loaded.run(given, seed=reference.seed)
+            values = loaded.run(given, seed=reference.seed)
         judge = self._judge_of(scratch, function, reference, inputs)
         expected = judge.reference.run(inputs, names)
         if judge.tolerance.levels:  # sums of rounded activations are quantities, though their type is int32

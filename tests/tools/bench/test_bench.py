@@ -11,7 +11,6 @@ from tests.support.web.hosts import node_environment
 from webgpu_compile.compiler.selection.tasks import find_tasks
 from webgpu_compile.compiler.stages.imported import load_program
 from webgpu_compile.compiler.stages.workspace import Workspace
-from webgpu_compile.compiler.tools.bench.timing import Timing, time_runs
 
 
 @pytest.fixture(scope="module")
@@ -24,15 +23,6 @@ def built(tmp_path_factory):
 @pytest.fixture
 def bundle(built, monkeypatch):
     monkeypatch.chdir(built)
-
-
-def test_a_timing_has_the_median_and_the_deciles():
-    assert Timing.of([float(ms) for ms in reversed(range(101))]) == Timing(50, 10, 90, 101)
-
-
-def test_the_warm_up_is_not_timed():
-    calls = []
-    assert (time_runs(lambda: calls.append(1), seconds=0).runs, len(calls)) == (3, 4)
 
 
 def test_bench_reports_times_and_memory(bundle):
@@ -87,7 +77,7 @@ def test_the_peer_is_timed_on_webgpu_in_both_of_its_modes(bundle):
 def test_a_peer_that_is_not_on_webgpu_is_not_reported(bundle, monkeypatch):
     import onnxruntime
 
-    from webgpu_compile.compiler.tools.bench import peer
+    from webgpu_compile.compiler.devices.local import peer
 
     monkeypatch.setattr(peer, "webgpu_device", lambda: onnxruntime.get_ep_devices()[0])  # the CPU
     result = run_cli("bench", "--time", "0", "--against", "onnxruntime", status=1)

@@ -70,7 +70,7 @@ def test_one_wrong_row_of_a_quantised_table_fails(folder):
     flags = ["--input", "ids.npz", "--reference", save(model_from_text(text, table=other), "other.onnx")]
     found, _ = check(model_from_text(text, table=table), "--quantize", "q8", run=flags, status=1)
     assert found["outputs"]["y"]["fault"].startswith("at [1234, ")
-    assert found["departure"]["node"] == "lookup"
+    assert found["mismatch"]["node"] == "lookup"
 
 
 def test_stand_in_weights_show(folder):
@@ -111,7 +111,7 @@ def test_a_fault_after_a_random_node_is_not_blamed_on_it(folder):
     text = "(float[9] x) => (y) { noise = RandomNormalLike(x)  [last] y = Add(x, noise) }"
     other = save(model_from_text(text.replace("Add", "Sub")), "other.onnx")
     found, _ = check(model_from_text(text), run=["--reference", other, "--seed", 1], status=1)
-    assert found["departure"]["node"] == "last"
+    assert found["mismatch"]["node"] == "last"
 
 
 @pytest.mark.parametrize("gain, passes", [(1e3, True), (1e8, False)])
@@ -120,7 +120,7 @@ def test_an_unsteady_reference_is_reported_and_no_node_is_blamed(folder, gain, p
     found, said = check(model_from_text(text, w=random_array((256, 64)) * gain), status=int(not passes))
     assert "onnxruntime disagrees with itself" in said
     assert "bug report" not in said
-    assert (found["departure"], found["outputs"]["y"]["undecided"]) == (None, not passes)
+    assert (found["mismatch"], found["outputs"]["y"]["undecided"]) == (None, not passes)
 
 
 def test_an_unsteady_reference_does_not_excuse_a_large_error(folder):
@@ -128,7 +128,7 @@ def test_an_unsteady_reference_does_not_excuse_a_large_error(folder):
     other = save(model_from_text(text.replace("Sin", "Cos"), w=w), "other.onnx")
     found, _ = check(model_from_text(text, w=w), run=["--reference", other], status=1)
     assert found["outputs"]["y"]["drift"]
-    assert found["departure"]["value"] == "y"
+    assert found["mismatch"]["value"] == "y"
 
 
 def test_a_float16_detector(folder):

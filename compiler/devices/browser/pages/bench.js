@@ -1,4 +1,4 @@
-// Times one runtime at a time, as bench/page.py asks.
+// Times one runtime at a time, as device.py asks.
 import { formatTime, showStatus } from "./dom.js";
 import { openPeer } from "./peer.js";
 import { profileDispatches, splitTime, withTimestamps } from "./profile.js";

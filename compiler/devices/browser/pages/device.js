@@ -1,4 +1,4 @@
-// The page behind --device browser: it does what session.py asks, on this browser's WebGPU.
+// The page behind --device browser: it does what device.py asks, on this browser's WebGPU.
 import { load } from "../../../../runtime_js/index.js";
 import { Bench } from "./bench.js";
 import { byId, element, formatBytes, formatTime, isSoftware, showAdapter, showProgress, showStatus } from "./dom.js";
@@ -50,7 +50,6 @@ const METHODS = {
     return packTensors(outputs);
   },
   bench: ({ action, request }) => Reflect.get(bench, action).call(bench, request),
-  reset: ({ model, name }) => models[model].reset(name),
   dispose: ({ model }) => models[model].dispose(),
   prepare: ({ shaders }) => trials.prepare(shaders),
   forget: ({ numbers }) => trials.forget(numbers),

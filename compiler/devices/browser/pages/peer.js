@@ -89,8 +89,11 @@ function capturedStep({ ort, session, device, inputs, arrays, outputs, bindOutpu
     Object.fromEntries(list.map(({ name, tensor }) => [name, tensor])),
   );
   const staging = results.map(({ buffer }) => device.createBuffer({ size: buffer.size, usage: MAP_READ | COPY_DST }));
+  // writeBuffer takes only whole words.
+  const padded = sources.map(({ buffer }) => new Uint8Array(buffer.size));
+  arrays.forEach((array, i) => padded[i].set(new Uint8Array(array.buffer, array.byteOffset, array.byteLength)));
   return async () => {
-    sources.forEach(({ buffer }, i) => device.queue.writeBuffer(buffer, 0, arrays[i]));
+    sources.forEach(({ buffer }, i) => device.queue.writeBuffer(buffer, 0, padded[i]));
     const made = await (bindOutputs ? session.run(feeds, fetches) : session.run(feeds));
     const encoder = device.createCommandEncoder();
     results.forEach(({ name, buffer }, i) =>

@@ -6,7 +6,7 @@ import functools
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import onnxruntime as ort
@@ -14,9 +14,8 @@ from numpy.typing import NDArray
 
 from webgpu_compile.runtime.errors import DeviceError, Error
 
-from .timing import PeerTiming, agrees_with_plain_run, time_runs
+from ..timing import Arrays, PeerTiming, agrees_with_plain_run, time_runs
 
-Arrays: TypeAlias = dict[str, NDArray[Any]]
 PROVIDER = "WebGpuExecutionProvider"
 FATAL_ONLY = 4  # its errors reach us as exceptions
 

@@ -6,35 +6,39 @@ import os
 import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import wgpu
 
-from webgpu_compile.runtime import native
-from webgpu_compile.runtime.adapters import choose_adapter
+from webgpu_compile.runtime import adapters, native
 from webgpu_compile.runtime.device import QUERY, STORAGE, UNIFORM, Pipeline, open_device
 from webgpu_compile.runtime.errors import DeviceError
 
-from .trial_device import Adapter, Call, Job, JobFailedError, Outcome, Shader
+from ..trial_device import Adapter, Call, Job, JobFailedError, Outcome, Shader
 
 _BINDING_KINDS = {"read-only-storage": "read", "storage": "read_write", "uniform": "uniform"}
 _LARGEST_BUFFER_BYTES = (1 << 32) - 16
 
 
-class LocalDevice:
+def describe(adapter: adapters.Adapter) -> Adapter:
+    vendor, _, model = adapter.key.partition("/")
+    return Adapter(
+        vendor, model, adapter.name, is_software=adapter.is_software, features=adapter.features, limits=adapter.limits
+    )
+
+
+class LocalTrials:
     """A `TrialDevice`. Its limits are WebGPU's defaults unless it is given higher ones, but for the size of buffers."""
 
-    def __init__(
-        self, name: str | None = None, limits: Mapping[str, int] | None = None, features: Sequence[str] = ()
-    ) -> None:
-        adapter = choose_adapter(name)
+    def __init__(self, name: str | None = None, limits: Mapping[str, int] | None = None) -> None:
+        adapter = adapters.choose_adapter(name)
         wanted = {limit: min(value, adapter.limits.get(limit, 0)) for limit, value in (limits or {}).items()}
         for limit in ("maxBufferSize", "maxStorageBufferBindingSize"):
             wanted[limit] = min(adapter.limits[limit], _LARGEST_BUFFER_BYTES)
-        offered = adapter.features & {"timestamp-query", "subgroups", "shader-f16", *features}
+        offered = adapter.features & {"timestamp-query", "subgroups", "shader-f16"}
         self._device = open_device(adapter, wanted, offered)
-        vendor, _, model = adapter.key.partition("/")
-        self.adapter = Adapter(vendor, model, adapter.name, adapter.is_software, offered, self._device.limits)
+        self.adapter = replace(describe(adapter), features=offered, limits=self._device.limits)
         self._has_timestamps = "timestamp-query" in offered
         self.shortest_pass_ms = 0.2 if self._has_timestamps else 10.0
         self._buffers: dict[str, wgpu.GPUBuffer] = {}

@@ -8,15 +8,15 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-import click
-
-from webgpu_compile.compiler.ir.recipes import Array
-from webgpu_compile.compiler.sources.tensor_files import UNNAMED, read_array, read_arrays
-from webgpu_compile.compiler.tools.tensors import pictures
-from webgpu_compile.compiler.tools.tensors.sample_inputs import needed_inputs, plainer_inputs, random_inputs
-from webgpu_compile.compiler.tools.tensors.sample_sizes import SizeFinder, first_guess
 from webgpu_compile.runtime.bundle import Function, Input, read_description
 from webgpu_compile.runtime.errors import InputError, listed, suggest
+
+from ...ir.recipes import Array
+from ...options import UsageError
+from ...sources.tensor_files import UNNAMED, read_array, read_arrays
+from . import pictures
+from .sample_inputs import needed_inputs, plainer_inputs, random_inputs
+from .sample_sizes import SizeFinder, first_guess
 
 _GIVEN_BY_TOOLS = ("arr_0", "input_0")  # numpy's and ONNX's names for an array that has none
 
@@ -42,7 +42,7 @@ def gather_inputs(
     first_guess(function, at)  # refuses a dimension that the model lacks
     named = [_split(argument, function) for argument in files]
     if at and not any(pictures.is_picture(path) for _, path in named):
-        raise click.UsageError("--at sizes random inputs and pictures; the arrays of --input have sizes of their own.")
+        raise UsageError("--at sizes random inputs and pictures; the arrays of --input have sizes of their own.")
     inputs: dict[str, Array] = {}
     for name, path in named:
         for key, array in _read(path, name, function, at, picture_options or pictures.PictureOptions()).items():

@@ -18,7 +18,7 @@ LEAST_GAIN = 1.01  # a smaller one is within what measurements differ by
 BORROWED_WINNERS = 3  # a burst
 
 
-class Contest:
+class Scoreboard:
     """Candidates go by their number in `candidates`, the first of which is the untuned choice."""
 
     def __init__(
@@ -53,7 +53,7 @@ class Contest:
         """The fastest few, with the untuned choice, which makes the gain a measured one."""
         fastest = sorted(self.times, key=lambda number: self.times[number])[:FINALISTS]
         close = [number for number in fastest if self.times[number] <= FINALIST_MARGIN * self.best_microseconds]
-        return close + [0] * (0 in self.times and 0 not in close)
+        return [*close, 0] if 0 in self.times and 0 not in close else close
 
     @property
     def holder(self) -> int:
@@ -90,7 +90,7 @@ class Contest:
         if record.run == "kept":
             self.kept.add(number)
 
-    def propose(self, count: int, others: Iterable[Contest]) -> list[int]:
+    def propose(self, count: int, others: Iterable[Scoreboard]) -> list[int]:
         """The untuned choice comes first, then hints, the leaders of similar tasks, and the surrogate's picks."""
         proposals = [number for number in dict.fromkeys([0, *self._hints]) if number not in self.taken]
         alike = sorted(filter(self._resembles, others), key=self._distance)[:BORROWED_WINNERS]
@@ -108,12 +108,12 @@ class Contest:
     def _surrogate(self) -> Surrogate:
         return Surrogate(self.candidates, [each.family.cost(self.task.work, each.knobs) for each in self.candidates])
 
-    def _resembles(self, other: Contest) -> bool:
+    def _resembles(self, other: Scoreboard) -> bool:
         is_like = other.task.work.kernel.kind == self.task.work.kernel.kind
         return (
             is_like and other is not self and len(other.times) > 1 and len(other.task.extents) == len(self.task.extents)
         )
 
-    def _distance(self, other: Contest) -> float:
+    def _distance(self, other: Scoreboard) -> float:
         pairs = zip(self.task.extents, other.task.extents, strict=True)
         return sum(abs(math.log((ours + 1) / (theirs + 1))) for ours, theirs in pairs)

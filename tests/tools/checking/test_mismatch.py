@@ -1,4 +1,4 @@
-"""A failed `run --check` names the first node that departs."""
+"""A failed `run --check` names the first node that differs."""
 
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from tests.support import assert_close, model_from_text, random_array, reference
 from tests.support.samples import LAYERS, layer_weights, layers, save
 from webgpu_compile.compiler.stages.workspace import Workspace
 from webgpu_compile.compiler.tools.checking.comparison import Comparison
-from webgpu_compile.compiler.tools.checking.departure import find_departure
+from webgpu_compile.compiler.tools.checking.mismatch import find_mismatch
 from webgpu_compile.compiler.tools.checking.reference import open_reference
 from webgpu_compile.runtime.device import Device
 
@@ -29,8 +29,8 @@ def test_names_the_node_and_writes_it_as_a_model(folder, other, node):
     save(layers())
     flags = ["--check", "--reference", save(other, "other.onnx"), "--save-case", "case"]
     result = run_cli("--json", *BUILD, "run", *flags, status=1)
-    assert f"the first to depart is node '{node}'" in result.stderr
-    assert result.reports[-1]["check"]["departure"]["node"] == node
+    assert f"the first to differ is node '{node}'" in result.stderr
+    assert result.reports[-1]["check"]["mismatch"]["node"] == node
 
     case = onnx.load("case/model.onnx")
     onnx.checker.check_model(case)
@@ -59,8 +59,8 @@ def test_bisects_a_fault_that_needs_fusion(folder):
             """Wrong from `c` on, unless `b` is stored."""
             return {name: Comparison(fault="wrong" if "b" not in names and name in "cy" else None) for name in names}
 
-        departure = find_departure(reference, inputs, probe, reference.values())
-    assert (departure.node.name, departure.only_when_fused) == ("second", True)
+        mismatch = find_mismatch(reference, inputs, probe, reference.values())
+    assert (mismatch.node.name, mismatch.only_when_fused) == ("second", True)
 
 
 def test_tolerances_are_the_users_to_set(folder):
@@ -98,5 +98,5 @@ def test_a_case_overwrites_nothing(folder):
     flags = ["--check", "--reference", save(layers(seed=1), "other.onnx"), "--save-case", "."]
     message = run_cli(*BUILD, "run", *flags, status=1).stderr
     assert "exists already" in message
-    assert "the first to depart is node 'first'" in message
+    assert "the first to differ is node 'first'" in message
     assert Path("model.onnx").read_bytes() == before

@@ -10,11 +10,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ...ir.recipes import Array
+from webgpu_compile.runtime.profiling import DispatchTime
 
-WARM_UP_SHARE = 1.0  # an idle GPU takes about a second to raise its clock
+from ..ir.recipes import Array
+
 FEWEST_RUNS = 3
 MOST_RUNS = 2000
+PROFILED_RUNS = 7
+
+Arrays = dict[str, Array]
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,29 @@ class Timing:
         ordered = sorted(samples_ms)
         tenth = len(ordered) // 10
         return cls(statistics.median(ordered), ordered[tenth], ordered[-1 - tenth], len(ordered))
+
+
+@dataclass(frozen=True)
+class Split:
+    """The parts of a run in a page, and what reading one word back takes there with our wait and with the browser's."""
+
+    upload_ms: float
+    encoding_ms: float
+    gpu_ms: float
+    waiting_ms: float
+    read_back_ms: float
+    round_trip_ms: float
+    unhurried_round_trip_ms: float
+
+
+@dataclass(frozen=True)
+class Measurement:
+    timing: Timing
+    first_result_ms: float  # from the folder to the first outputs
+    outputs: Arrays  # of the last timed run
+    memory: dict[str, int]
+    dispatches: Sequence[DispatchTime] = ()  # of a typical run, in a profile
+    split: Split | None = None  # in a page's profile
 
 
 @dataclass(frozen=True)
@@ -49,9 +76,25 @@ class PeerTiming:
 def agrees_with_plain_run(outputs: Mapping[str, Array], plain: Mapping[str, Array]) -> bool:
     """A captured graph can leave nodes out without a word, and its time would then mean nothing."""
     return all(
-        np.allclose(outputs[name], array, rtol=1e-2, atol=1e-2 * np.abs(array).max(initial=0))
+        np.allclose(outputs[name], array, 1e-2, 1e-2 * np.abs(array[np.isfinite(array)]).max(initial=0), equal_nan=True)
         for name, array in plain.items()
     )
+
+
+def typical_run(profile: Callable[[], list[DispatchTime]], seconds: float) -> list[DispatchTime]:
+    """The dispatches laid end to end, each with its median time over a few runs on the same inputs."""
+    deadline = time.perf_counter() + seconds
+    runs = [profile()]
+    while len(runs) < PROFILED_RUNS and time.perf_counter() < deadline:
+        runs.append(profile())
+    launches = [each.launch for each in runs[0]]
+    alike = [run for run in runs if [each.launch for each in run] == launches]  # a random draw may steer a branch
+    result, now = [], 0.0
+    for repeats in zip(*alike, strict=True):
+        duration = statistics.median(each.end_ns - each.start_ns for each in repeats)
+        result.append(repeats[0]._replace(start_ns=now, end_ns=now + duration))
+        now += duration
+    return result
 
 
 def time_once(step: Callable[[], object]) -> float:
@@ -69,7 +112,7 @@ def time_repeats(
     repeat: Callable[[float, int], list[float]], seconds: float, cpu_seconds: Callable[[], float] | None
 ) -> Timing:
     """`repeat(seconds, fewest)` runs for that long, or at least that often, and gives each run's milliseconds."""
-    repeat(seconds * WARM_UP_SHARE, 1)
+    repeat(seconds, 1)  # an idle GPU takes about a second to raise its clock
     before = cpu_seconds() if cpu_seconds else 0.0
     timing = Timing.of(repeat(seconds, FEWEST_RUNS))
     return replace(timing, cpu_ms=max(cpu_seconds() - before, 0) * 1e3 / timing.runs) if cpu_seconds else timing

@@ -1,4 +1,4 @@
-"""Find the first node that departs from the reference, and write it as a model of its own."""
+"""Find the first node that differs from the reference, and write it as a model of its own."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ Probe = Callable[[Sequence[str]], Mapping[str, Comparison]]
 
 
 @dataclass(frozen=True)
-class Departure:
+class Mismatch:
     node: onnx.NodeProto
     value: str
     fault: str
@@ -33,39 +33,37 @@ class Departure:
 
     def __str__(self) -> str:
         fused = ", but only when fused with the nodes before it" if self.only_when_fused else ""
-        return f"the first to depart is {node_label(self.node)}{fused}: in {self.value!r}, {self.fault}"
+        return f"the first to differ is {node_label(self.node)}{fused}: in {self.value!r}, {self.fault}"
 
 
-def find_departure(
-    reference: Reference, inputs: Mapping[str, Array], probe: Probe, shared: set[str]
-) -> Departure | None:
+def find_mismatch(reference: Reference, inputs: Mapping[str, Array], probe: Probe, shared: set[str]) -> Mismatch | None:
     """The first node with a value among `shared` that `probe` finds wrong."""
     candidates: list[tuple[onnx.NodeProto, str]] = []
     for nodes, values in _reference_values(reference, inputs, shared):
         for name, comparison in probe(list(values)).items():
-            if departure := _blame(nodes[name], name, comparison):
-                return departure
+            if mismatch := _blame(nodes[name], name, comparison):
+                return mismatch
             if values[name].dtype.kind == "f":
                 candidates.append((nodes[name], name))
 
     # Keeping every value prevents fusion. If that cured the fault, keep one at a time and bisect.
-    def departure_at(position: int) -> Departure | None:
+    def mismatch_at(position: int) -> Mismatch | None:
         node, name = candidates[position]
         return _blame(node, name, probe([name])[name], only_when_fused=True)
 
     low, high = 0, len(candidates) - 1
-    found = departure_at(high) if candidates else None
+    found = mismatch_at(high) if candidates else None
     while found and low < high:
         middle = (low + high) // 2
-        if earlier := departure_at(middle):
+        if earlier := mismatch_at(middle):
             found, high = earlier, middle
         else:
             low = middle + 1
     return found
 
 
-def _blame(node: onnx.NodeProto, value: str, found: Comparison, *, only_when_fused: bool = False) -> Departure | None:
-    return Departure(node, value, found.fault, only_when_fused) if found.fault and found.is_blamable else None
+def _blame(node: onnx.NodeProto, value: str, found: Comparison, *, only_when_fused: bool = False) -> Mismatch | None:
+    return Mismatch(node, value, found.fault, only_when_fused) if found.fault and found.is_blamable else None
 
 
 def first_nan(reference: Reference, inputs: Mapping[str, Array]) -> onnx.NodeProto | None:
@@ -96,15 +94,15 @@ def _fits_a_word(value: Array) -> bool:
     )
 
 
-def write_case(folder: Path, departure: Departure, reference: Reference, inputs: Mapping[str, Array]) -> None:
+def write_case(folder: Path, mismatch: Mismatch, reference: Reference, inputs: Mapping[str, Array]) -> None:
     """The node alone as `model.onnx`, with what onnxruntime gave it in `inputs.npz` and got in `expected.npz`."""
     files = [folder / name for name in ("model.onnx", "inputs.npz", "expected.npz")]
     if taken := [path for path in files if path.exists()]:
         raise InputError("this file exists already", where=str(taken[0]), remedy="name an empty or new folder")
-    nodes = _with_producers(reference.model, departure.node) if departure.only_when_fused else [departure.node]
+    nodes = _with_producers(reference.model, mismatch.node) if mismatch.only_when_fused else [mismatch.node]
     made = {name for node in nodes for name in node.output}
     read = list(dict.fromkeys(name for node in nodes for name in names_read(node) if name not in made))
-    values = reference.run(inputs, [*read, departure.value])
+    values = reference.run(inputs, [*read, mismatch.value])
     variable = _computed_from_inputs(reference.model, set(reference.feed(inputs)))
     fed = {name: values[name] for name in read if name in variable}
 
@@ -114,14 +112,14 @@ def write_case(folder: Path, departure: Departure, reference: Reference, inputs:
         )
 
     weights = [numpy_helper.from_array(values[name], name) for name in read if name not in fed]
-    graph = helper.make_graph(nodes, "case", list(map(declare, fed)), [declare(departure.value)], weights)
+    graph = helper.make_graph(nodes, "case", list(map(declare, fed)), [declare(mismatch.value)], weights)
     whole = reference.model
     model = helper.make_model(
         graph, ir_version=max(whole.ir_version, 4), opset_imports=whole.opset_import, functions=whole.functions
     )
     onnx.load_external_data_for_model(model, str(reference.path.parent))  # the weights of subgraphs
     write_npz(files[1], fed)
-    write_npz(files[2], {departure.value: values[departure.value]})
+    write_npz(files[2], {mismatch.value: values[mismatch.value]})
     files[0].write_bytes(model.SerializeToString())
 
 

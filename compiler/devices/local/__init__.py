@@ -1,0 +1,1 @@
+"""One of this machine's adapters as the device, through wgpu."""
