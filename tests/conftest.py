@@ -19,3 +19,15 @@ def folder(tmp_path, monkeypatch):
     """An empty current folder, for commands that use the default paths."""
     monkeypatch.chdir(tmp_path)
     return tmp_path
+
+
+@pytest.fixture
+def use_family(monkeypatch):
+    """Make the given toy family, and the plain one of its kind, the only ones."""
+    from tests.tuning.toys import PlainDoubling
+    from webgpu_compile.compiler.kernels import registry
+
+    def use(family):
+        monkeypatch.setattr(registry, "families", lambda: {each.name: each() for each in (family, PlainDoubling)})
+
+    return use
