@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,11 @@ from ..options import ImportOptions
 from ..sources.skeleton import reader, store_array
 from .builder import Builder
 from .builder.branches import follow
-from .builder.signature import SourceModel, apply_options, bind_input, check_type, constant_for
+from .builder.signature import BoundInput, SourceModel, apply_options, bind_input, check_type, constant_for
 from .builder.typical import typical_sizes
-from .builder.value import Choice, Value
+from .builder.value import Choice, Value, options_of
 from .builder.wide.tensors import to_buffer
-from .relax.legalizer import Legalizer
+from .relax.legalizer import legalize
 
 _WALKS = 6  # each starts from what the last learned; whatever is still unlearned is checked at run time
 
@@ -33,7 +34,7 @@ def build_graph(model: SourceModel, options: ImportOptions, spill: Path) -> Grap
     wide: set[str] = set()
     for _ in range(_WALKS):
         dimensions.refresh_facts()
-        g = Builder(dimensions, reader(model.sources), Legalizer())
+        g = Builder(dimensions, reader(model.sources), legalize)
         g.keeps_state = options.state
         g.float64_as_float32 = options.float64_as_float32
         learned = dimensions.learned
@@ -50,32 +51,33 @@ def build_graph(model: SourceModel, options: ImportOptions, spill: Path) -> Grap
     outputs = tuple(_output(g, name, value, is_sampled=name == options.sample) for name, value in results.items())
     g.scope.close_region()
     typical = typical_sizes(g, list(values.values()))
-    limits = {name: evaluate(limit, typical, default=1) for name, limit in g.index_limits.items()}
-    inputs = tuple(
-        Input(
-            name,
-            value.dtype,
-            value.shape,
-            value.name,
-            tuple(bound[name].symbols),
-            limits.get(name),
-            g.likely_values.get(name),
-        )
-        if (pairs := bound[name].pairs) is None
-        else Input(name, value.dtype, value.shape, pairs.name, is_wide=True)
-        for name, value in values.items()
-    )
+    inputs = tuple(_input(g, name, each, typical) for name, each in bound.items())
     if g.seed is not None:
         name = next(name for n in itertools.count() if (name := "seed" + "_" * n) not in values)
         inputs += (Input(name, g.seed.dtype, (), g.seed.name, is_seed=True),)
-    graph = Graph(inputs, outputs, tuple(g.scope.items), typical, g.weights, padded_caches=tuple(g.padded_caches))
-    graph.weight_operands, graph.likely_sizes = g.weight_operands, g.likely_sizes
-    return graph
+    return Graph(
+        inputs,
+        outputs,
+        body=tuple(g.scope.items),
+        typical=typical,
+        weights=g.weights,
+        padded_caches=tuple(g.padded_caches),
+        weight_operands=g.weight_operands,
+        likely_sizes=g.likely_sizes,
+    )
+
+
+def _input(g: Builder, name: str, bound: BoundInput, typical: dict[str, int]) -> Input:
+    plain = Input(name, bound.value.dtype, bound.value.shape, bound.value.name)
+    if bound.pairs is not None:
+        return replace(plain, buffer=bound.pairs.name, is_wide=True)
+    limit = evaluate(g.index_limits[name], typical, default=1) if name in g.index_limits else None
+    return replace(plain, values=tuple(bound.symbols), index_limit=limit, likely_value=g.likely_values.get(name))
 
 
 def _output(g: Builder, name: str, value: Any, *, is_sampled: bool) -> Output:
     g.place = f"output {name!r}"
-    options = _options(value)
+    options = options_of(value)
     if not all(isinstance(each, Value) for each in options) or not isinstance(name, str):
         g.refuse("it is not a tensor; only tensors can be outputs", "leave it out with import --keep-output")
     dtype, most = options[0].dtype, max(each.rank for each in options)
@@ -85,7 +87,9 @@ def _output(g: Builder, name: str, value: Any, *, is_sampled: bool) -> Output:
     is_large = any(each.halves is not None and each.halves.is_large for each in options)
     is_wide = (is_large or (dtype == "float64" and not g.float64_as_float32)) and not is_sampled
     if not isinstance(value, Choice):
-        return Output(name, dtype, value.shape, g.tensor(to_buffer(g, value) if is_wide else value).name, is_wide)
+        return Output(
+            name, dtype, value.shape, g.tensor(to_buffer(g, value) if is_wide else value).name, is_wide=is_wide
+        )
 
     def flat(option: Value) -> list[Value]:
         words = to_buffer(g, option) if is_wide else option
@@ -94,8 +98,4 @@ def _output(g: Builder, name: str, value: Any, *, is_sampled: bool) -> Output:
 
     words, sizes = follow(g, value, flat)
     rank, *shape = g.host_values(sizes)
-    return Output(name, dtype, tuple(shape), g.tensor(words).name, is_wide, rank)
-
-
-def _options(value: Any) -> list[Any]:
-    return [*_options(value.then), *_options(value.otherwise)] if isinstance(value, Choice) else [value]
+    return Output(name, dtype, tuple(shape), g.tensor(words).name, is_wide=is_wide, rank=rank)

@@ -37,7 +37,7 @@ def _product(poly: Expr, coefficient: int, positions: tuple[int, ...]) -> str:
     factors = [_operand(poly.args[position]) for position in positions]
     if abs(coefficient) != 1 or not factors:
         factors.insert(0, str(abs(coefficient)))
-    return "-" * (coefficient < 0) + " * ".join(factors)
+    return ("-" if coefficient < 0 else "") + " * ".join(factors)
 
 
 def _operand(node: Expr) -> str:

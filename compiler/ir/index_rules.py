@@ -108,7 +108,7 @@ def _divisions(term: Term) -> int:
     if not isinstance(term, Expr) or term.op not in ("poly", "floordiv", "floormod") or term.on_host:
         return 0
     if "divisions" not in term.memo:  # a chain of reshapes reaches its first digits by exponentially many paths
-        term.memo["divisions"] = (term.op != "poly") + sum(map(_divisions, term.args))
+        term.memo["divisions"] = (0 if term.op == "poly" else 1) + sum(map(_divisions, term.args))
     count: int = term.memo["divisions"]
     return count
 

@@ -93,3 +93,8 @@ def broadcast_index(index: Sequence[Term], shape: Sequence[Term]) -> tuple[Term,
     """Where `index` reads an operand of `shape`, whose axes are static ones or else match the result's."""
     tail = index[len(index) - len(shape) :]
     return tuple(0 if extent == 1 else position for position, extent in zip(tail, shape, strict=True))
+
+
+def replaced(items: Sequence[Term], axis: int, item: Term) -> tuple[Term, ...]:
+    """A shape or an index with another entry for one axis."""
+    return (*items[:axis], item, *items[axis + 1 :])

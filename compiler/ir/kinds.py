@@ -49,8 +49,8 @@ def packed_matmul(kernel: Kernel, batch: Term, m: Term, n: Term) -> Term:
     a, b = kernel.reads["a"], kernel.reads["b"]
     zero = kernel.reads["b_zero"](batch, n) if "b_zero" in kernel.reads else 0
 
-    def byte(word: Term, lane: Term) -> Term:
-        return expr.apply("shift_right", expr.apply("shift_left", expr.cast(word, "int32"), lane * 8), 24)
+    def byte(word: Term, position: Term) -> Term:
+        return expr.apply("shift_right", expr.apply("shift_left", expr.cast(word, "int32"), position * 8), 24)
 
     return expr.reduce("sum", [a.shape[2], 4], lambda k, i: byte(a(batch, m, k), i) * (byte(b(batch, k, n), i) - zero))
 

@@ -129,7 +129,7 @@ def bind_reduction(combiner: Combiner, axes: Sequence[Expr], body: Term) -> Term
 
 def _nesting(node: Expr) -> int:
     if "nesting" not in node.memo:
-        node.memo["nesting"] = (node.op == "reduce") + max(map(_nesting, node.args), default=0)
+        node.memo["nesting"] = (1 if node.op == "reduce" else 0) + max(map(_nesting, node.args), default=0)
     depth: int = node.memo["nesting"]
     return depth
 

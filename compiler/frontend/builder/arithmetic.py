@@ -28,8 +28,11 @@ _COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_
 _NUMERIC = ("add", "subtract", "multiply", "divide", "power", "negative", "abs", "relu", "minimum", "maximum")
 _ROUNDING = ("floor", "ceil", "round", "trunc")
 _LOGICAL = ("logical_and", "logical_or", "logical_not", "where")
-_OF_FLOATS = ("sqrt", "rsqrt", "exp", "log", "sin", "cos", "tanh", "erf", "sigmoid")
-ELEMENTWISE = (*_COMPARISONS, *_NUMERIC, *_ROUNDING, *_LOGICAL, *_OF_FLOATS)
+OF_FLOATS = (
+    "sqrt", "rsqrt", "exp", "expm1", "log", "log1p", "erf", "sigmoid",
+    "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh",
+)  # fmt: skip
+ELEMENTWISE = (*_COMPARISONS, *_NUMERIC, *_ROUNDING, *_LOGICAL, *OF_FLOATS)
 _CASTABLE = ("float16", "bfloat16", "float32", "float64")
 
 
@@ -121,7 +124,7 @@ def _check_types(g: Builder, op: str, dtype: str, values: Sequence[Value]) -> No
     if op == "where" and values[0].dtype != "bool":
         g.refuse(f"its condition has the type {values[0].dtype}, not bool")
     is_unsigned_negative = op == "negative" and dtype.startswith("uint")
-    if (dtype == "bool" and op in _NUMERIC) or ("float" not in dtype and op in _OF_FLOATS) or is_unsigned_negative:
+    if (dtype == "bool" and op in _NUMERIC) or ("float" not in dtype and op in OF_FLOATS) or is_unsigned_negative:
         g.refuse(f"{op} is not defined for operands of type {dtype}")
 
 

@@ -18,7 +18,7 @@ from . import folding
 from .core import Builder, ConstraintError
 from .scope import Scope
 from .typical import LENGTH
-from .value import HOST_ELEMENTS, Choice, GrowingSequence, StackedSequence, TensorSequence, Value, fits
+from .value import HOST_ELEMENTS, Choice, GrowingSequence, StackedSequence, TensorSequence, Value, fits, options_of
 
 Arm: TypeAlias = Callable[[], Sequence[Any]]
 
@@ -61,12 +61,8 @@ def decided(g: Builder, value: Any) -> Any:
 
 def likeliest(g: Builder, value: Any, suits: Callable[[Any], bool] = lambda option: True) -> Any:
     """Where a `Choice` cannot be kept, one option: one that `suits`, and else that of typical sizes."""
-
-    def has_suitable(side: Any) -> bool:
-        return has_suitable(side.then) or has_suitable(side.otherwise) if isinstance(side, Choice) else suits(side)
-
     while isinstance(value := decided(g, value), Choice):
-        first, second = has_suitable(value.then), has_suitable(value.otherwise)
+        first, second = (any(map(suits, options_of(side))) for side in (value.then, value.otherwise))
         truth = bool(evaluate(value.condition, {}, default=LENGTH)) if first == second else first
         cause = "a result has another rank at these inputs, and only its usual rank was compiled"
         remedy = "fix what decides the rank, with import --dim, --shape or --const"

@@ -179,7 +179,7 @@ def _attempt(g: Builder, turns: Term | None, start: Term, carries: Sequence[_Car
         for source, row, stack in zip(sources, rows, stacks, strict=True):
             if not counted:
                 g.step(Allocate(stack.name, (turn + 1) * row.size, keep=True))
-            g.step(Copy(source, stack.name, row.size, 0, turn * row.size))
+            g.step(Copy(source, stack.name, row.size, target_offset=turn * row.size))
         _set(g, held, following, {turn: turn + 1, going: goes_on, **{symbol: size for size, symbol in kept.items()}})
         scope.close_region()
     _set(g, held, [carry.first for carry in carries], {turn: 0, going: start, **dict.fromkeys(kept.values(), 0)})

@@ -11,6 +11,7 @@ import numpy as np
 
 from ...ir import expr, recipes
 from ...ir.expr import Expr, Term
+from ...ir.indexing import replaced
 from ...ir.program import Shape
 from ...ir.rewrite import nodes, symbols
 from .value import CONSTANT_ELEMENTS, Value, fits, static
@@ -196,7 +197,7 @@ def concat(g: Builder, parts: Sequence[Value], axis: int) -> Value:
     ]
     if len(parts) == 1:
         return parts[0]
-    parts = [g.conform(part, _with_size(shape, axis, part.shape[axis])) for part in parts]
+    parts = [g.conform(part, replaced(shape, axis, part.shape[axis])) for part in parts]
     constants = [part.recipe for part in parts if part.recipe is not None]
     is_weight = not all(part.is_known for part in parts)
     if len(constants) == len(parts) and (is_weight or fits(tuple(shape), CONSTANT_ELEMENTS)):
@@ -222,9 +223,9 @@ def strided_slice(g: Builder, x: Value, axis: int, start: Term, length: Term, st
         return g.constant(recipes.take_slice(x.recipe, axis, *bounds))
 
     def element(*index: Term) -> Term:
-        return x[_with_size(index, axis, start + index[axis] * step)]
+        return x[replaced(index, axis, start + index[axis] * step)]
 
-    return _moved(x, g.compute(_with_size(x.shape, axis, length), x.dtype, element, op="strided_slice"))
+    return _moved(x, g.compute(replaced(x.shape, axis, length), x.dtype, element, op="strided_slice"))
 
 
 def take(g: Builder, x: Value, indices: Value, axis: int) -> Value:
@@ -263,10 +264,6 @@ def _stretches(size: Term, other: Term) -> Term:
 def _moved(source: Value, result: Value) -> Value:
     result.input_name = source.input_name
     return result
-
-
-def _with_size(shape: Sequence[Term], axis: int, size: Term) -> Shape:
-    return (*shape[:axis], size, *shape[axis + 1 :])
 
 
 def _quotient(sizes: Sequence[Term], divisors: Sequence[Term]) -> Term:

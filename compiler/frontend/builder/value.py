@@ -153,9 +153,9 @@ class Choice:
     then: Any
     otherwise: Any
 
-    @property
-    def count(self) -> int:
-        return sum(side.count if isinstance(side, Choice) else 1 for side in (self.then, self.otherwise))
+
+def options_of(value: Any) -> list[Any]:
+    return [*options_of(value.then), *options_of(value.otherwise)] if isinstance(value, Choice) else [value]
 
 
 def static(shape: Shape) -> tuple[int, ...] | None:

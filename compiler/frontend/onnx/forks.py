@@ -13,7 +13,7 @@ from webgpu_compile.runtime.errors import ModelError
 
 from ..builder.branches import follow, likeliest
 from ..builder.core import ConstraintError
-from ..builder.value import Choice
+from ..builder.value import Choice, options_of
 from .ordering import names_read
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class Fork:
         walk, frame = self.walk, self.frame
         walk.in_order(self.others, [*self.outputs, *(n for node in self.readers for n in names_read(node))], frame)
         choice = walk.lookup(self.name, frame)
-        if isinstance(choice, Choice) and frame.copies * choice.count > MOST_COPIES:
+        if isinstance(choice, Choice) and frame.copies * len(options_of(choice)) > MOST_COPIES:
             with walk.converting(self.readers[0], frame):
                 frame.names[self.name] = likeliest(walk.g, choice)
             return self.readers
@@ -70,7 +70,7 @@ class Fork:
         needed = {*self.outputs, *(name for node in self.readers[length:] for name in names_read(node))}
         made = [name for node in nodes for name in node.output if name and name in needed]
         choice = walk.lookup(self.name, self.frame)
-        copies = self.frame.copies * (choice.count if isinstance(choice, Choice) else 1)
+        copies = self.frame.copies * len(options_of(choice))
 
         def convert(option: Any) -> list[Any]:
             frame = replace(self.frame, names=self.frame.names.new_child({self.name: option}), copies=copies)

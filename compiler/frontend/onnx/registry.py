@@ -49,6 +49,10 @@ def converts(op: str, *, since: int = 1, domain: str = "") -> Callable[[Function
     return register
 
 
+converts_microsoft = functools.partial(converts, domain="com.microsoft")
+converts_ml = functools.partial(converts, domain="ai.onnx.ml")
+
+
 @functools.cache
 def converters() -> dict[tuple[str, str], dict[int, Converter]]:
     """(domain, operator) -> first opset -> converter."""

@@ -10,9 +10,8 @@ from ...ir.expr import Term
 from ..builder import Builder
 from ..builder.branches import follow
 from ..builder.loops import Body, known_symbols, lessons_of, repeated, unrolled
-from ..builder.value import Choice, GrowingSequence, StackedSequence, TensorSequence, Value
+from ..builder.value import GrowingSequence, StackedSequence, TensorSequence, Value, options_of
 from .packing import (
-    AnySequence,
     Layout,
     NotOnlyAppendingError,
     common_layout,
@@ -106,14 +105,11 @@ def _packed(
         going, following, rows = body(number, restored(tensors))
         before = dict(layouts)
         for at, value in enumerate(following):
-            if not isinstance(carried[at], Value) and (found := _layouts(value)):
+            sequences = [] if isinstance(carried[at], Value) else options_of(value)
+            if found := [layout for each in sequences for layout in layout_of(each)]:
                 layouts[at] = common_layout(g, [*found, layouts.get(at, found[0])]).within(known)
         if layouts != before:
             raise _WidenedError
         return going, flat(following), rows
 
     return restored(repeated(g, turns, start, flat(carried), turn))
-
-
-def _layouts(value: AnySequence | Choice) -> list[Layout]:
-    return [*_layouts(value.then), *_layouts(value.otherwise)] if isinstance(value, Choice) else list(layout_of(value))

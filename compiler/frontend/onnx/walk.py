@@ -299,9 +299,8 @@ class Walk:
         attributes |= {each.name: each for each in node.attribute}
         names = dict.fromkeys(body.input) | dict(zip(body.input, inputs, strict=False))
         where = self.g.place if schema else frame.where
-        inner = Frame(
-            ChainMap(names), {**frame.opsets, **opsets_of(body.opset_import)}, attributes, frame.depth + 1, where
-        )
+        opsets = {**frame.opsets, **opsets_of(body.opset_import)}
+        inner = Frame(ChainMap(names), opsets, attributes=attributes, depth=frame.depth + 1, where=where)
         return self._nodes(
             body.node, [own if used else "" for own, used in zip(body.output, node.output, strict=False)], inner
         )

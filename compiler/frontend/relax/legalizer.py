@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -18,18 +19,8 @@ from .tir_statements import read_function
 _NARROW_INTEGERS = {"int4": "int8", "uint4": "uint8", "int2": "int8", "uint2": "uint8"}
 
 
-class Legalizer:
-    """The builder's `legalize`."""
-
-    def __init__(self) -> None:
-        self.templates: dict[Any, list[Map]] = {}
-
-    def __call__(self, op: str, attrs: Mapping[str, Attribute], tensors: Sequence[Tensor]) -> list[Map]:
-        operands = placeholders(tensors)
-        key = (op, *attrs.items(), *operands)
-        if key not in self.templates:
-            self.templates[key] = _template(op, attrs, operands[:-1], operands[-1])
-        return instantiate(self.templates[key], tensors)
+def legalize(op: str, attrs: Mapping[str, Attribute], tensors: Sequence[Tensor]) -> list[Map]:
+    return instantiate(_template(op, *placeholders(tensors), **attrs), tensors)
 
 
 def placeholders(tensors: Sequence[Tensor]) -> list[Tensor]:
@@ -52,9 +43,11 @@ def instantiate(template: Sequence[Map], tensors: Sequence[Tensor]) -> list[Map]
     return [Map(named[each.output.name], renamed(each.element)) for each in template]
 
 
-def _template(op: str, attrs: Mapping[str, Any], inputs: Sequence[Tensor], output: Tensor) -> list[Map]:
+@functools.lru_cache(maxsize=4096)
+def _template(op: str, *tensors: Tensor, **attrs: Any) -> list[Map]:
     """TVM sees an opaque variable for each size, so it has nothing to prove, and floats as the GPU has them."""
-    sizes = dict.fromkeys(size for each in (*inputs, output) for size in each.shape if isinstance(size, Expr))
+    *inputs, output = tensors
+    sizes = dict.fromkeys(size for each in tensors for size in each.shape if isinstance(size, Expr))
     variables = {size: tirx.Var(f"n{number}", "int64") for number, size in enumerate(sizes)}
 
     def type_of(tensor: Tensor) -> relax.TensorType:

@@ -1,4 +1,4 @@
-"""The operators of a user's Relax module that the builder has its own form of. TVM legalises all the others."""
+"""The Relax operators that the builder or an ONNX converter defines. TVM legalises all the others."""
 
 from __future__ import annotations
 
@@ -6,12 +6,13 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from tvm import relax
+
 from ...ir import expr
-from ...ir.program import Shape
 from ..builder import Builder, Value
 from ..builder.arithmetic import ELEMENTWISE
-from ..onnx.ops import linear
-from ..onnx.registry import find_converter
+from ..builder.rows import along
+from ..onnx.ops.elements import standard
 
 _ONNX_OPSET = 21
 
@@ -32,13 +33,6 @@ def _ints(values: Any) -> Any:
     return None if values is None else tuple(int(value) for value in values)
 
 
-def _as_onnx(g: Builder, op: str, *operands: Value, **attributes: Any) -> Any:
-    converter = find_converter("", op, _ONNX_OPSET)
-    assert converter is not None
-    g.opset = _ONNX_OPSET
-    return converter.function(g, *operands, **attributes)
-
-
 def _in_result_type(g: Builder, call: Any, *operands: Value) -> list[Value]:
     return [g.cast(operand, str(call.ty.dtype)) for operand in operands]
 
@@ -51,8 +45,10 @@ def _convolve(g: Builder, call: Any, x: Value, w: Value) -> Value:
     def permuted(value: Value, layout: str, wanted: str) -> Value:
         return g.transpose(value, [layout.index(letter) for letter in wanted])
 
-    y = (linear.conv_transpose if transposed else linear.conv)(
+    y = standard(
         g,
+        "ConvTranspose" if transposed else "Conv",
+        _ONNX_OPSET,
         permuted(x, attrs.data_layout, "NC" + spatial),
         permuted(w, attrs.kernel_layout, ("IO" if transposed else "OI") + spatial),
         dilations=_ints(attrs.dilation),
@@ -74,16 +70,11 @@ def _layer_norm(g: Builder, call: Any, x: Value, scale: Value, bias: Value) -> V
 
 
 def _squeeze(g: Builder, call: Any, x: Value) -> Any:
-    return _as_onnx(g, "Squeeze", x, axes=_ints(call.attrs.axis))
-
-
-def _along(g: Builder, x: Value, axis: Any) -> tuple[Value, int]:
-    """No axis means the flattened tensor."""
-    return (g.reshape(x, [x.size]), 0) if axis is None else (x, int(axis))
+    return standard(g, "Squeeze", _ONNX_OPSET, x, axes=_ints(call.attrs.axis))
 
 
 def _take(g: Builder, call: Any, x: Value, indices: Any) -> Value:
-    x, axis = _along(g, x, call.attrs.axis)
+    x, axis = along(g, x, call.attrs.axis)
     indices, size = g.lift(indices, "int64"), x.shape[axis]
     if call.attrs.mode == "nan":
         g.refuse("the mode 'nan' is not supported")
@@ -94,30 +85,27 @@ def _take(g: Builder, call: Any, x: Value, indices: Any) -> Value:
 
 
 def _position_of_extreme(op: str, g: Builder, call: Any, x: Value) -> Value:
-    rows, axis = _along(g, x, call.attrs.axis)
-    found: Value = _as_onnx(g, op, rows, axis=axis, keepdims=int(call.attrs.keepdims))
+    rows, axis = along(g, x, call.attrs.axis)
+    found: Value = standard(g, op, _ONNX_OPSET, rows, axis=axis, keepdims=int(call.attrs.keepdims))
     return g.reshape(found, [1] * x.rank) if call.attrs.axis is None and call.attrs.keepdims else found
 
 
 def _cumsum(g: Builder, call: Any, x: Value) -> Any:
-    x, axis = _along(g, *_in_result_type(g, call, x), call.attrs.axis)  # type: ignore[call-arg]
-    return _as_onnx(g, "CumSum", x, g.constant(axis), exclusive=int(bool(call.attrs.exclusive)))
-
-
-def _reshape(g: Builder, _: Any, x: Value, shape: Shape) -> Value:
-    return g.reshape(x, shape)
+    x, axis = along(g, g.cast(x, str(call.ty.dtype)), call.attrs.axis)
+    return standard(g, "CumSum", _ONNX_OPSET, x, g.constant(axis), exclusive=int(bool(call.attrs.exclusive)))
 
 
 # Each takes the builder, the Relax call, and its arguments as values, tuples, shapes and host expressions.
 OPERATORS: dict[str, Callable[..., Any]] = {
-    **{("nn.relu" if op == "relu" else op): functools.partial(_elementwise, op) for op in ELEMENTWISE},
+    **{op: functools.partial(_elementwise, op) for op in ELEMENTWISE if hasattr(relax.op, op)},
+    "nn.relu": functools.partial(_elementwise, "relu"),
     **{op: functools.partial(_reduce, op) for op in ("sum", "prod", "mean", "max", "min")},
     **{f"nn.{op}": functools.partial(_softmax, op) for op in ("softmax", "log_softmax")},
     **{f"nn.conv{rank}d{suffix}": _convolve for rank in (1, 2, 3) for suffix in ("", "_transpose")},
     "nn.layer_norm": _layer_norm,
     "matmul": lambda g, call, a, b: g.matmul(*_in_result_type(g, call, a, b)),
     "astype": lambda g, call, x: g.cast(x, str(call.attrs.dtype)),
-    "reshape": _reshape,
+    "reshape": lambda g, _, x, shape: g.reshape(x, shape),
     "flatten": lambda g, _, x: g.reshape(x, [x.size]),
     "expand_dims": lambda g, call, x: g.unsqueeze(x, _ints(call.attrs.axis)),
     "squeeze": _squeeze,

@@ -7,25 +7,22 @@ from collections import ChainMap, Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from ...ir import expr
+from ...ir import expr, scalars
 from ...ir.bounds import is_nonnegative
 from ...ir.expr import DType, Expr, Term
 from ...ir.rewrite import has_reduction, nodes
+from ...ir.scalars import COMBINING_OPS
 from .resources import Resources
 from .spelling import TYPES, literal, spell
 from .strictness import is_extreme_product, must_settle
 
 LANES = 4
 _LONGEST_INLINE = 60  # characters; a longer value gets a name
-COMBINING_OPS = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}
 
 
 def identity(combiner: str, dtype: DType) -> Expr:
     """What a reduction over nothing gives."""
-    if combiner in ("sum", "prod"):
-        return expr.const(combiner == "prod", dtype)
-    ranges = {"float32": (-math.inf, math.inf), "uint32": (0, 2**32 - 1), "bool": (0, 1)}
-    return expr.const(ranges.get(dtype, (-(2**31), 2**31 - 1))[combiner == "min"], dtype)
+    return expr.const(scalars.identity(combiner, "int32" if dtype == "index" else dtype), dtype)
 
 
 def vector_offset(offsets: Sequence[Term]) -> Term | None:

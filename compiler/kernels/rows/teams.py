@@ -8,8 +8,9 @@ from typing import Any, ClassVar
 
 from ...ir import expr
 from ...ir.program import Kernel
+from ...ir.scalars import COMBINING_OPS
 from ..codegen.hooks import is_contiguous
-from ..codegen.printer import COMBINING_OPS, identity
+from ..codegen.printer import identity
 from ..codegen.shader import render
 from ..codegen.spelling import TYPES, literal, spell
 from ..family import Family, Knobs, Plan, Workload

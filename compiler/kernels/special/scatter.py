@@ -7,7 +7,7 @@ The kind `scatter` starts out(i) as base(i), and then joins each update(j) into 
 from __future__ import annotations
 
 from ...ir import expr
-from ..codegen.printer import COMBINING_OPS
+from ...ir.scalars import COMBINING_OPS
 from ..codegen.shader import render
 from ..codegen.spelling import TYPES, spell
 from ..family import Family, Knobs, Plan, Workload

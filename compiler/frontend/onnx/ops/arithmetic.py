@@ -10,19 +10,19 @@ import numpy as np
 from ....ir import expr
 from ....ir.expr import Expr, Term
 from ...builder import Builder, Value, narrowing
+from ...builder.arithmetic import OF_FLOATS
 from ..registry import converts
 from ..schemas import numpy_type
 
-# ONNX's name -> Relax's, and the first opset without the old broadcasting attributes
+# ONNX's name -> the builder's, and the first opset without the old broadcasting attributes
 _BINARY = {
     "Add": ("add", 7), "Sub": ("subtract", 7), "Mul": ("multiply", 7), "Div": ("divide", 7), "Equal": ("equal", 7),
     "Less": ("less", 7), "Greater": ("greater", 7), "LessOrEqual": ("less_equal", 12),
     "GreaterOrEqual": ("greater_equal", 12), "And": ("logical_and", 7), "Or": ("logical_or", 7),
 }  # fmt: skip
-_UNARY = {
-    "Neg": "negative", "Sqrt": "sqrt", "Erf": "erf", "Relu": "relu", "Floor": "floor", "Ceil": "ceil",
-    "Not": "logical_not",
-}  # fmt: skip
+_UNARY = {"Neg": "negative", "Not": "logical_not"} | {
+    op.title(): op for op in ("abs", "relu", "floor", "ceil", "round", *OF_FLOATS) if op not in ("rsqrt", "log1p")
+}
 
 
 def _binary(op: str, g: Builder, a: Value, b: Value) -> Value:

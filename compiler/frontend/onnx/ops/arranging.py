@@ -6,11 +6,12 @@ from collections.abc import Sequence
 
 from ....ir import expr
 from ....ir.expr import Term
+from ....ir.indexing import replaced
 from ...builder import Builder
 from ...builder.value import Value, ValueLike
 from ..registry import converts
 from ..schemas import numpy_type
-from .elements import Ints, check_choice, check_rank, inside, replaced
+from .elements import Ints, check_choice, check_rank, inside
 
 
 @converts("Pad", since=2)

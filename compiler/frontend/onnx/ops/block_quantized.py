@@ -8,7 +8,7 @@ from ....ir import expr, recipes
 from ....ir.expr import Operand, Term
 from ....ir.indexing import broadcast_index
 from ...builder import Builder, Value
-from ..registry import converts
+from ..registry import converts_microsoft
 from .elements import check_choice
 from .quantization import dequantize
 
@@ -21,7 +21,7 @@ _NF4 = (
 )  # fmt: skip
 
 
-@converts("MatMulNBits", domain="com.microsoft")
+@converts_microsoft("MatMulNBits")
 def matmul_nbits(
     g: Builder,
     a: Value,
@@ -63,7 +63,7 @@ def matmul_nbits(
     return product if bias is None else product + bias
 
 
-@converts("MatMulBnb4", domain="com.microsoft")
+@converts_microsoft("MatMulBnb4")
 def matmul_bnb4(
     g: Builder,
     a: Value,
@@ -94,7 +94,7 @@ def matmul_bnb4(
     return a @ g.compute((K, N) if transB else (N, K), a.dtype, element, op=op)
 
 
-@converts("GatherBlockQuantized", domain="com.microsoft")
+@converts_microsoft("GatherBlockQuantized")
 def gather_block_quantized(
     g: Builder,
     data: Value,

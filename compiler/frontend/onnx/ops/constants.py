@@ -11,7 +11,7 @@ from webgpu_compile.runtime.errors import ModelError
 
 from ....ir import expr
 from ....ir.expr import Term
-from ...builder import Builder, folding
+from ...builder import Builder
 from ...builder.value import CONSTANT_ELEMENTS, Value
 from ..registry import converts
 
@@ -59,7 +59,7 @@ def shape_of(g: Builder, x: Value, *, start: int = 0, end: int | None = None) ->
 
 @converts("Size")
 def size_of(g: Builder, x: Value) -> Value:
-    return g.host_array(folding.objects([x.size], ()))
+    return g.lift(x.size, "int64")
 
 
 @converts("Range", since=11)

@@ -11,9 +11,10 @@ import onnx
 from ....ir import expr
 from ....ir.expr import Expr, Term
 from ....ir.rewrite import symbols
-from ...builder import Builder, folding
+from ...builder import Builder
 from ...builder.branches import branch, follow
 from ...builder.loops import Body, for_each_rank, known_symbols, loop
+from ...builder.rows import flipped_if, item
 from ...builder.value import Choice, Value
 from ..registry import converts
 from ..sequence_loops import loop_with_sequences
@@ -33,7 +34,7 @@ def _truth(g: Builder, condition: Value | Choice) -> Term:
 
     if isinstance(condition, Value):
         return truth(condition)
-    (scalar,) = follow(g, condition, lambda each: [g.host_array(folding.objects([truth(each)], ()), "bool")])
+    (scalar,) = follow(g, condition, lambda each: [g.lift(truth(each), "bool")])
     return truth(scalar)
 
 
@@ -42,7 +43,7 @@ def repeat(
     g: Builder, limit: Value | None = None, condition: Value | None = None, *carried: Any, body: Subgraph
 ) -> list[Any]:
     def turn(number: Term, values: Sequence[Any]) -> tuple[Term, Sequence[Any], Sequence[Value]]:
-        going, *results = body(g.host_array(folding.objects([number], ())), g.constant(True), *values)
+        going, *results = body(g.lift(number, "int64"), g.constant(True), *values)
         return _truth(g, going), results[: len(values)], results[len(values) :]
 
     g.require(limit is None or limit.dtype == "int64", "its number of turns must be of type int64")
@@ -91,9 +92,7 @@ def scan(
 
     def turn(number: Term, values: Sequence[Any]) -> tuple[Term, Sequence[Any], Sequence[Value]]:
         rows = [
-            g.reshape(
-                g.slice(x, axis, length - 1 - number if backward else number, 1), x.shape[:axis] + x.shape[axis + 1 :]
-            )
+            item(g, x, length - 1 - number if backward else number, axis)
             for x, axis, backward in zip(scanned, axes, scan_input_directions or [0] * len(axes), strict=True)
         ]
         results = body(*values, *rows)
@@ -109,10 +108,9 @@ def scan(
 
 
 def _placed(g: Builder, stack: Value, axis: int, backward: int) -> Value:
-    stack = g.slice(stack, 0, stack.shape[0] - 1, stack.shape[0], -1) if backward else stack
     order = list(range(1, stack.rank))
     order.insert(g.axis(axis, stack.rank), 0)
-    return g.transpose(stack, order)
+    return g.transpose(flipped_if(g, backward, stack, 0), order)
 
 
 @converts("Scan", since=8)
@@ -130,7 +128,7 @@ def scan_batches(
     batch = functools.reduce(lambda a, b: g.same(a, b, "the batch sizes"), [x.shape[0] for x in inputs])
 
     def turn(number: Term, _: Sequence[Any]) -> tuple[Term, Sequence[Any], Sequence[Value]]:
-        rows = [g.reshape(g.slice(x, 0, number, 1), x.shape[1:]) for x in inputs]
+        rows = [item(g, x, number) for x in inputs]
         return True, (), scan(g, *rows, body=body, num_scan_inputs=num_scan_inputs, scan_input_directions=directions)
 
     return loop(g, batch, True, (), turn)

@@ -7,8 +7,9 @@ from collections.abc import Callable
 
 from ....ir import expr
 from ....ir.expr import Term
+from ....ir.scalars import identity
 from ...builder import Builder, narrowing
-from ...builder.rows import as_rows, from_rows
+from ...builder.rows import as_rows, flipped_if, from_rows
 from ...builder.value import HOST_ELEMENTS, Value, fits
 from ..registry import converts
 from .arranging import pad
@@ -37,12 +38,10 @@ def _accumulated(g: Builder, combiner: str, rows: Value) -> Value:
 
 
 def _cumulative(combiner: str, g: Builder, x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
-    def flipped(rows: Value) -> Value:
-        return g.slice(rows, 1, rows.shape[1] - 1, rows.shape[1], -1) if reverse else rows
-
     def accumulate(rows: Value) -> Value:
-        rows = pad(g, flipped(rows), [1], [1, -1], "constant", int(combiner == "prod")) if exclusive else flipped(rows)
-        return flipped(_accumulated(g, combiner, rows))
+        rows = flipped_if(g, reverse, rows, 1)
+        rows = pad(g, rows, [1], [1, -1], "constant", identity(combiner, x.dtype)) if exclusive else rows
+        return flipped_if(g, reverse, _accumulated(g, combiner, rows), 1)
 
     return _along(g, x, g.ints(axis, "its axis")[0], accumulate)
 

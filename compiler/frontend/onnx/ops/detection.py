@@ -101,7 +101,7 @@ def roi_align(
     rois = g.conform(rois, (regions, 4), "the sizes of its regions and batch indices")
 
     def edge(region: Term, column: Term) -> Term:
-        return real(rois[region, column] * spatial_scale) - 0.5 * (transform == "half_pixel")
+        return real(rois[region, column] * spatial_scale) - (0.5 if transform == "half_pixel" else 0.0)
 
     def bin_size(region: Term, axis: Term) -> Term:
         extent = edge(region, 3 - axis) - edge(region, 1 - axis)

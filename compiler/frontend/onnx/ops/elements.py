@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 from ....ir import expr
 from ....ir.expr import Expr, Operand, Term
@@ -14,11 +14,6 @@ from ..registry import find_converter
 Ints: TypeAlias = tuple[int, ...]
 Floats: TypeAlias = tuple[float, ...]
 Index: TypeAlias = tuple[Term, ...]
-ItemT = TypeVar("ItemT")
-
-
-def replaced(items: Sequence[ItemT], axis: int, item: ItemT) -> tuple[ItemT, ...]:
-    return (*items[:axis], item, *items[axis + 1 :])
 
 
 def real(number: Operand) -> Expr:
@@ -61,7 +56,7 @@ def check_integers(g: Builder, value: Value, what: str) -> None:
 
 
 def standard(g: Builder, op: str, opset: int, /, *operands: Value | None, **attributes: Any) -> Value:
-    """ONNX's own `op`, for an operator of another domain that is defined by it."""
+    """ONNX's own `op`, for an operator of another domain or format that is defined by it."""
     converter = find_converter("", op, opset)
     if converter is None or not all(map(converter.takes, attributes)):
         g.refuse(f"{op} has no attributes {sorted(attributes)} at opset {opset}")

@@ -13,14 +13,13 @@ from ....ir.expr import Operand, Term
 from ....ir.graph import Operator
 from ....ir.indexing import Lambda
 from ...builder import Builder, Value
-from ..registry import converts
+from ..registry import converts_microsoft
 from .activations import gelu
 from .block_quantized import unpack
 from .elements import check_choice, check_rank, refuse_given
 from .primitives import sorted_positions
 from .quantization import dequantize
 
-_microsoft = functools.partial(converts, domain="com.microsoft")
 _ACTIVATIONS: dict[str, Callable[[Builder, Value], Value]] = {
     "identity": lambda _, x: x,
     "relu": lambda g, x: g.elementwise("relu", x),
@@ -134,7 +133,7 @@ def _widths(g: Builder, x: Value, second: Value, per_element: int = 1) -> tuple[
     return width, inner
 
 
-@_microsoft("MoE")
+@converts_microsoft("MoE")
 def mixture_of_experts(
     g: Builder,
     x: Value,
@@ -153,7 +152,7 @@ def mixture_of_experts(
     return _mixture(g, x, logits, layers, **attributes)
 
 
-@_microsoft("QMoE")
+@converts_microsoft("QMoE")
 def quantized_mixture_of_experts(
     g: Builder,
     x: Value,

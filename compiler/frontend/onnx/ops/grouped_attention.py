@@ -11,7 +11,7 @@ from ....ir.indexing import broadcast_index
 from ....ir.program import Attribute
 from ....ir.rewrite import symbols
 from ...builder import Builder, Value
-from ..registry import converts
+from ..registry import converts_microsoft
 from .arranging import pad
 from .attention import attend, extended, merge_heads, rotated, split_heads
 from .elements import check_rank, refuse_given
@@ -19,7 +19,7 @@ from .selection import split_into
 from .token_places import ANGLE, FIRST_SEEN, LAST_SEEN, POSITION, Step, token_places
 
 
-@converts("GroupQueryAttention", domain="com.microsoft")
+@converts_microsoft("GroupQueryAttention")
 def group_query_attention(
     g: Builder,
     query: Value,
@@ -71,7 +71,9 @@ def group_query_attention(
     borrows = k.shape[2] == 0 and past_key is not None  # the past is another layer's present
     if not borrows:
         k, v = (g.conform(x, (q.shape[0], kv_num_heads, q.shape[2], x.shape[3])) for x in (k, v))
-    step = _step(g, q, past_key, last_positions, total_length, query_seqlens, bias is not None, borrows)
+    step = _step(
+        g, q, past_key, last_positions, total_length, query_seqlens, has_bias=bias is not None, borrows=borrows
+    )
     if do_rotary and (cos is None or sin is None):
         g.refuse("do_rotary needs cos_cache and sin_cache")
     angles = cos.shape[0] if do_rotary and cos is not None else None
@@ -151,7 +153,17 @@ def _step(
         cause = "total_sequence_length is {}, but the past and new tokens are only {}"
         g.require(counts is not None or total <= room + queries, cause, total, room + queries)
         g.require(keys <= room if borrows else True, "{} keys are needed, but its past has {}", keys, room)
-    return Step(last_positions, total_length, batch, queries, before, keys, appends, counts, has_bias)
+    return Step(
+        last_positions,
+        total_length,
+        batch=batch,
+        queries=queries,
+        room=before,
+        keys=keys,
+        appends=appends,
+        counts=counts,
+        has_bias=has_bias,
+    )
 
 
 def _present(g: Builder, step: Step, places: Value, past: Value | None, new: Value) -> Value:

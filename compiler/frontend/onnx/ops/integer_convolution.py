@@ -11,7 +11,7 @@ from ....ir.indexing import unflatten
 from ....ir.program import Shape
 from ...builder import Builder, Value
 from ..registry import converts
-from . import linear
+from . import elements, linear
 from .integer_products import as_byte, checked_zero_point, pack, packed_product
 
 
@@ -26,35 +26,14 @@ class _Windows:
         """Where a tap of the window at an output position falls, and whether that is inside the input."""
         steps = zip(position, self.attrs["strides"], tap, self.attrs["dilations"], self.attrs["pads"], strict=False)
         cell = tuple(at * stride + offset * dilation - pad for at, stride, offset, dilation, pad in steps)
-        return cell, expr.all_of((at >= 0) & (at < size) for at, size in zip(cell, self.input, strict=True))
+        return cell, elements.inside(cell, self.input)
 
 
 @converts("ConvInteger", since=10)
 def conv_integer(
-    g: Builder,
-    x: Value,
-    w: Value,
-    x_zero_point: Value | None = None,
-    w_zero_point: Value | None = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: linear.Ints = (),
-    group: int = 1,
-    kernel_shape: linear.Ints = (),
-    pads: linear.Ints = (),
-    strides: linear.Ints = (),
+    g: Builder, x: Value, w: Value, x_zero_point: Value | None = None, w_zero_point: Value | None = None, **window: Any
 ) -> Value:
-    x, w, shape, attrs = linear.conv_geometry(
-        g,
-        x,
-        w,
-        auto_pad=auto_pad,
-        dilations=dilations,
-        group=group,
-        kernel_shape=kernel_shape,
-        pads=pads,
-        strides=strides,
-    )
+    x, w, shape, attrs = linear.conv_geometry(g, x, w, **window)
     x_zero = checked_zero_point(g, x, x_zero_point, ())
     w_zero = g.expand(checked_zero_point(g, w, w_zero_point, w.shape[:1]), w.shape[:1])
     windows = _Windows(x.shape[2:], w.shape[2:], tuple(shape[2:]), attrs)

@@ -12,12 +12,12 @@ from dataclasses import dataclass
 
 from ....ir import expr, recipes
 from ....ir.expr import Term
-from ....ir.indexing import Lambda, broadcast_index, unflatten
+from ....ir.indexing import Lambda, broadcast_index, replaced, unflatten
 from ....ir.recipe_ranges import value_range
 from ...builder import Builder, Value
 from ..registry import converts
 
-LANES = 4
+_BYTES = 4  # in a word
 
 
 @converts("MatMulInteger", since=10)
@@ -78,13 +78,13 @@ def pack(g: Builder, levels: Value, zero_point: Value | None, axis: int) -> Pack
     has_no_zero = zero.recipe is not None and value_range(zero.recipe) == (_shift(levels),) * 2
 
     def word(*index: Term) -> Term:
-        def field(lane: Term) -> Term:
-            at = index[axis] * LANES + lane
-            level = levels[(*index[:axis], at, *index[axis + 1 :])]
+        def field(byte: Term) -> Term:
+            at = index[axis] * _BYTES + byte
+            level = levels[replaced(index, axis, at)]
             filled = expr.select(at < extent, level, zero[broadcast_index(index, zero.shape)])
-            return expr.apply("shift_left", as_byte(filled - _shift(levels)), lane * 8)
+            return expr.apply("shift_left", as_byte(filled - _shift(levels)), byte * 8)
 
-        return expr.reduce("sum", [LANES], field)
+        return expr.reduce("sum", [_BYTES], field)
 
     # Sibling products, such as those for Q, K and V, pack their input once.
     key = f"{levels.name} packed along {axis} with {zero_point.name if zero_point is not None else 0}"
@@ -93,9 +93,9 @@ def pack(g: Builder, levels: Value, zero_point: Value | None, axis: int) -> Pack
     elif key in g.scope.on_gpu:
         words = g.values[g.scope.on_gpu[key].name]
     else:
-        words = g.compute((*before, expr.ceil_div(extent, LANES), *after), "uint32", word)
+        words = g.compute((*before, expr.ceil_div(extent, _BYTES), *after), "uint32", word)
         g.scope.on_gpu[key] = g.tensor(words)
-    return Packed(levels, words, g.cast(zero, "int32") - _shift(levels), axis, has_no_zero)
+    return Packed(levels, words, g.cast(zero, "int32") - _shift(levels), axis=axis, has_no_zero=has_no_zero)
 
 
 def as_byte(signed: Term) -> Term:
@@ -109,7 +109,7 @@ def packed_product(
     b: Callable[..., Term],
     b_zero: Callable[..., Term] | None,
 ) -> Value:
-    """out[batch, m, n] = the sum of a * (b - b_zero) over the lanes of `k` words. `sizes` is (batch, m, k, n)."""
+    """out[batch, m, n] = the sum of a * (b - b_zero) over the bytes of `k` words. `sizes` is (batch, m, k, n)."""
     batch, m, k, n = sizes
     reads = {
         "a": Lambda.over({"batch": batch, "m": m, "k": k}, a),
@@ -141,10 +141,10 @@ def checked_zero_point(g: Builder, levels: Value, zero_point: Value | None, shap
 
 def _packed_weight(levels: recipes.Recipe, zero: recipes.Recipe, axis: int) -> recipes.Recipe:
     before, extent, after = levels.shape[:axis], levels.shape[axis], levels.shape[axis + 1 :]
-    if extent % LANES:
-        levels = recipes.concat([levels, recipes.broadcast(zero, (*before, -extent % LANES, *after))], axis)
+    if extent % _BYTES:
+        levels = recipes.concat([levels, recipes.broadcast(zero, (*before, -extent % _BYTES, *after))], axis)
     if levels.dtype == "uint8":
         levels = recipes.apply("bitwise_xor", levels, recipes.constant(0x80, "uint8"))
-    in_lanes = recipes.reshape(levels, (*before, -1, LANES, *after))
-    others = [at for at in range(len(in_lanes.shape)) if at != axis + 1]
-    return recipes.pack_words(recipes.transpose(in_lanes, [*others, axis + 1]))
+    in_words = recipes.reshape(levels, (*before, -1, _BYTES, *after))
+    others = [at for at in range(len(in_words.shape)) if at != axis + 1]
+    return recipes.pack_words(recipes.transpose(in_words, [*others, axis + 1]))

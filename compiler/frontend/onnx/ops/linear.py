@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from ....ir import expr
 from ....ir.expr import Term
@@ -10,9 +11,9 @@ from ....ir.program import Attribute
 from ...builder import Builder
 from ...builder.value import Value, static
 from ..registry import converts
+from .elements import Ints, check_choice
 
-Ints = tuple[int, ...]
-_AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 
 
 @converts("MatMul")
@@ -46,32 +47,10 @@ def _scaled(g: Builder, x: Value, factor: float) -> Value:
 
 
 @converts("Conv")
-def conv(
-    g: Builder,
-    x: Value,
-    w: Value,
-    bias: Value | None = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: Ints = (),
-    group: int = 1,
-    kernel_shape: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
-) -> Value:
+def conv(g: Builder, x: Value, w: Value, bias: Value | None = None, **window: Any) -> Value:
     g.require(x.is_float and w.is_float, "its operands must be floats")
-    x, w, shape, attrs = conv_geometry(
-        g,
-        x,
-        w,
-        auto_pad=auto_pad,
-        dilations=dilations,
-        group=group,
-        kernel_shape=kernel_shape,
-        pads=pads,
-        strides=strides,
-    )
-    return _with_bias(g, g.node("conv", [x, w], shape, **attrs), bias)
+    x, w, shape, attrs = conv_geometry(g, x, w, **window)
+    return with_bias(g, g.node("conv", [x, w], shape, **attrs), bias)
 
 
 def conv_geometry(
@@ -137,7 +116,7 @@ def conv_transpose(
         wanted = [whole - padding[axis] - padding[axis + rank] for axis, whole in enumerate(full)]
     shape = (x.shape[0], w.shape[1] * group, *wanted)
     y = g.node("conv_transpose", [x, w], shape, strides=strides, dilations=dilations, pads=padding, groups=group)
-    return _with_bias(g, y, bias)
+    return with_bias(g, y, bias)
 
 
 def _window(
@@ -147,16 +126,20 @@ def _window(
     rank = x.rank - 2
     if not 1 <= rank <= 3 or w.rank != x.rank:
         g.refuse(f"convolutions of {x} by {w} are not supported: both need 1 to 3 spatial axes")
+    w, kernel = fixed_kernel(g, w, kernel_shape)
+    strides, dilations = strides or (1,) * rank, dilations or (1,) * rank
+    if not len(strides) == len(dilations) == rank or min(*strides, *dilations, *kernel, group) < 1:
+        g.refuse("its window, strides, dilations and group must be positive, with one for each spatial axis")
+    check_choice(g, "auto_pad", auto_pad, AUTO_PADS)
+    return w, strides, dilations, tuple((size - 1) * step + 1 for size, step in zip(kernel, dilations, strict=True))
+
+
+def fixed_kernel(g: Builder, w: Value, kernel_shape: Ints) -> tuple[Value, Ints]:
     w = g.conform(w, (*w.shape[:2], *kernel_shape), "kernel_shape and the weights' sizes") if kernel_shape else w
     kernel = static(w.shape[2:])
     if kernel is None:
         g.refuse("the size of its window is known only at run time", "fix it with import --dim or --shape")
-    strides, dilations = strides or (1,) * rank, dilations or (1,) * rank
-    if not len(strides) == len(dilations) == rank or min(*strides, *dilations, *kernel, group) < 1:
-        g.refuse("its window, strides, dilations and group must be positive, with one for each spatial axis")
-    if auto_pad not in _AUTO_PADS:
-        g.refuse(f"auto_pad is {auto_pad!r}, which is none of {', '.join(_AUTO_PADS)}")
-    return w, strides, dilations, tuple((size - 1) * step + 1 for size, step in zip(kernel, dilations, strict=True))
+    return w, kernel
 
 
 def _explicit(g: Builder, pads: Ints, rank: int) -> tuple[Term, ...]:
@@ -172,7 +155,7 @@ def _halves(totals: Sequence[Term], auto_pad: str) -> tuple[Term, ...]:
     return (*smaller, *larger) if auto_pad == "SAME_UPPER" else (*larger, *smaller)
 
 
-def _with_bias(g: Builder, y: Value, bias: Value | None) -> Value:
+def with_bias(g: Builder, y: Value, bias: Value | None) -> Value:
     return y if bias is None else y + per_channel(g, bias, y)
 
 

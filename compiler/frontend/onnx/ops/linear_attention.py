@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,14 +9,12 @@ from ....ir import expr
 from ....ir.expr import Term
 from ...builder import Builder, Value
 from ...builder.loops import loop
-from ..registry import converts
+from ..registry import converts_microsoft
 from .elements import check_choice, check_rank, real, refuse_given, total
-from .linear import per_channel
-
-_microsoft = functools.partial(converts, domain="com.microsoft")
+from .linear import with_bias
 
 
-@_microsoft("CausalConvWithState")
+@converts_microsoft("CausalConvWithState")
 def causal_conv_with_state(
     g: Builder,
     x: Value,
@@ -66,13 +63,12 @@ def causal_conv_with_state(
     def element(n: Term, c: Term, t: Term) -> Term:
         return total(joined[n, c, t + tap * dilation] * kernel[c, 0, tap] for tap in range(taps))
 
-    y = g.compute(new.shape, x.dtype, element)
-    y = y if bias is None else y + per_channel(g, bias, y)
+    y = with_bias(g, g.compute(new.shape, x.dtype, element), bias)
     y = y if activation == "none" else g.map(lambda v: v * expr.apply("sigmoid", v), y)
     return to_own_layout(y), to_own_layout(g.slice(joined, 2, new.shape[2], reach))
 
 
-@_microsoft("LinearAttention")
+@converts_microsoft("LinearAttention")
 def linear_attention(
     g: Builder,
     query: Value,

@@ -15,19 +15,7 @@ from ..registry import converts
 from ..schemas import numpy_type
 from .elements import check_choice
 
-# Relax's operators, which fold on weights and which patterns see; the rest are plain functions of `Expr`.
-_RELAX = ("Abs", "Cos", "Exp", "Log", "Sigmoid", "Sin", "Tanh")
-_FUNCTIONS = ("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cosh", "Expm1", "Round", "Sinh", "Tan")
 _BITWISE = {"BitwiseAnd": "and", "BitwiseOr": "or", "BitwiseXor": "xor", "Xor": "xor"}
-
-
-def _relax(op: str, g: Builder, x: Value) -> Value:
-    return g.elementwise(op, x)
-
-
-def _function(op: str, g: Builder, x: Value) -> Value:
-    g.require(x.is_float, "its input must be of a float type")
-    return g.map(functools.partial(expr.apply, op), x)
 
 
 def _binary(op: str, g: Builder, a: Value, b: Value) -> Value:
@@ -40,10 +28,6 @@ def _check_alike(g: Builder, a: Value, b: Value) -> None:
         g.refuse(f"its operands have different types: {a.dtype}, {b.dtype}")
 
 
-for _name in _RELAX:
-    converts(_name)(functools.partial(_relax, _name.lower()))
-for _name in _FUNCTIONS:
-    converts(_name)(functools.partial(_function, _name.lower()))
 for _name, _op in _BITWISE.items():
     converts(_name, since=7)(functools.partial(_binary, _op))
 
@@ -53,7 +37,7 @@ def log_one_plus(g: Builder, x: Value) -> Value:
     if x.dtype == "float64" and g.float64_as_float32:
         cause = "a float64 is so close to -1 that float32, in which the GPU computes, cannot tell it from -1"
         x = g.map(lambda v: expr.checked(v, expr.ne(v, -1.0), cause), x)
-    return _function("log1p", g, x)
+    return g.elementwise("log1p", x)
 
 
 @converts("Reciprocal")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...builder import Builder, Value
-from ..registry import converts
+from ..registry import converts_microsoft
 from .elements import check_choice, standard
 
 _OPSET = 10  # the last in which Clip's bounds are attributes
@@ -16,7 +16,7 @@ _PARAMETERS = {
 }  # fmt: skip
 
 
-@converts("FusedConv", domain="com.microsoft")
+@converts_microsoft("FusedConv")
 def fused_conv(
     g: Builder,
     x: Value,
@@ -32,7 +32,7 @@ def fused_conv(
     return _activated(g, y if residual is None else y + residual, activation, activation_params)
 
 
-@converts("FusedGemm", domain="com.microsoft")
+@converts_microsoft("FusedGemm")
 def fused_gemm(
     g: Builder,
     a: Value,

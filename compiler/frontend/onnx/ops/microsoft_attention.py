@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 
 from ....ir import expr
 from ....ir.expr import Term
 from ....ir.program import Attribute
 from ...builder import Builder, Value
-from ..registry import converts
+from ..registry import converts_microsoft
 from .attention import attend, extended, merge_heads, rotated, split_heads, table_row, visibility
 from .elements import Ints, check_rank, refuse_given
 from .qlinear import matmul_integer_to_float
 from .selection import split_into
 
-_microsoft = functools.partial(converts, domain="com.microsoft")
 
-
-@_microsoft("RotaryEmbedding")
+@converts_microsoft("RotaryEmbedding")
 def rotary_embedding(
     g: Builder,
     x: Value,
@@ -96,7 +93,7 @@ def _unpacked(g: Builder, x: Value, count: int) -> list[Value]:
     return [g.reshape(part, (batch, length, heads * depth)) for part in split_into(g, x, 3, [1] * count)]
 
 
-@_microsoft("MultiHeadAttention")
+@converts_microsoft("MultiHeadAttention")
 def multi_head_attention(
     g: Builder,
     query: Value,
@@ -135,7 +132,7 @@ def multi_head_attention(
     return _masked_attention(g, (q, k, v), mask, bias, unidirectional=unidirectional, **options), k, v
 
 
-@_microsoft("Attention")
+@converts_microsoft("Attention")
 def projecting_attention(
     g: Builder,
     x: Value,
@@ -163,7 +160,7 @@ def projecting_attention(
     return _self_attention(g, projected, qkv_hidden_sizes, operands, num_heads, unidirectional, **options)
 
 
-@_microsoft("QAttention")
+@converts_microsoft("QAttention")
 def quantized_attention(
     g: Builder,
     x: Value,

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import functools
-
 from ...builder import Builder, Value
-from ..registry import converts
+from ..registry import converts, converts_microsoft
 from .activations import gelu
 from .elements import check_rank
 from .norms import rms_normalization
 from .selection import split_into
-
-_microsoft = functools.partial(converts, domain="com.microsoft")
 
 
 def _plus(x: Value, addend: Value | None) -> Value:
@@ -24,7 +20,7 @@ def _normalized(g: Builder, op: str, x: Value, scale: Value, bias: Value | None,
 
 
 @converts("SimplifiedLayerNormalization")  # onnxruntime keeps it in the default domain
-@_microsoft("SimplifiedLayerNormalization")
+@converts_microsoft("SimplifiedLayerNormalization")
 def simplified_layer_normalization(
     g: Builder, x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> tuple[Value, ...]:
@@ -36,7 +32,7 @@ def simplified_layer_normalization(
     return y, g.elementwise("rsqrt", mean_square + epsilon)
 
 
-@_microsoft("SkipLayerNormalization")
+@converts_microsoft("SkipLayerNormalization")
 def skip_layer_normalization(
     g: Builder,
     x: Value,
@@ -51,7 +47,7 @@ def skip_layer_normalization(
     return _normalized(g, "layer_norm", joined, scale, beta, epsilon), None, None, joined
 
 
-@_microsoft("SkipSimplifiedLayerNormalization")
+@converts_microsoft("SkipSimplifiedLayerNormalization")
 def skip_rms_normalization(
     g: Builder, x: Value, skip: Value, scale: Value, bias: Value | None = None, *, epsilon: float = 1e-12
 ) -> tuple[Value | None, ...]:
@@ -59,7 +55,7 @@ def skip_rms_normalization(
     return _normalized(g, "rms_norm", joined, scale, None, epsilon), None, None, joined
 
 
-@_microsoft("EmbedLayerNormalization")
+@converts_microsoft("EmbedLayerNormalization")
 def embed_layer_normalization(
     g: Builder,
     tokens: Value,
@@ -88,34 +84,34 @@ def embed_layer_normalization(
     return _normalized(g, "layer_norm", joined, scale, beta, epsilon), lengths, joined
 
 
-@_microsoft("Gelu")
-@_microsoft("BiasGelu")
+@converts_microsoft("Gelu")
+@converts_microsoft("BiasGelu")
 def bias_gelu(g: Builder, x: Value, bias: Value | None = None) -> Value:
     return gelu(g, _plus(x, bias))
 
 
-@_microsoft("FastGelu")
+@converts_microsoft("FastGelu")
 def fast_gelu(g: Builder, x: Value, bias: Value | None = None) -> Value:
     return gelu(g, _plus(x, bias), approximate="tanh")
 
 
-@_microsoft("QuickGelu")
+@converts_microsoft("QuickGelu")
 def quick_gelu(g: Builder, x: Value, *, alpha: float = 1.702) -> Value:
     return x * g.elementwise("sigmoid", x * alpha)
 
 
-@_microsoft("BiasSplitGelu")
+@converts_microsoft("BiasSplitGelu")
 def bias_split_gelu(g: Builder, x: Value, bias: Value) -> Value:
     left, right = split_into(g, x + bias, -1, [x.shape[-1] // 2] * 2)
     return left * gelu(g, right)
 
 
-@_microsoft("BiasAdd")
+@converts_microsoft("BiasAdd")
 def bias_add(g: Builder, x: Value, bias: Value, skip: Value) -> Value:
     return x + bias + skip
 
 
-@_microsoft("FusedMatMul")
+@converts_microsoft("FusedMatMul")
 def fused_matmul(
     g: Builder,
     a: Value,

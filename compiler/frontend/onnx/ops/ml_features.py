@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
 
@@ -11,12 +10,10 @@ import numpy as np
 from ....ir import expr
 from ....ir.expr import Term
 from ...builder import Builder, Value
-from ..registry import converts
+from ..registry import converts_ml
 from .arranging import pad
 from .elements import Floats, Ints, check_choice, check_rank
 from .mathematics import is_nan
-
-ml = functools.partial(converts, domain="ai.onnx.ml")
 
 
 def refuse_strings(g: Builder, *attributes: Sequence[str]) -> None:
@@ -32,13 +29,13 @@ def _per_feature(g: Builder, numbers: Sequence[float], x: Value, what: str) -> V
     return g.constant(numbers, x.dtype)
 
 
-@ml("Scaler")
+@converts_ml("Scaler")
 def scaler(g: Builder, x: Value, *, offset: Floats = (0.0,), scale: Floats = (1.0,)) -> Value:
     x = x if x.is_float else g.cast(x, "float32")
     return g.cast((x - _per_feature(g, offset, x, "offsets")) * _per_feature(g, scale, x, "scales"), "float32")
 
 
-@ml("Normalizer")
+@converts_ml("Normalizer")
 def normalizer(g: Builder, x: Value, *, norm: str = "MAX") -> Value:
     check_choice(g, "norm", norm, ("MAX", "L1", "L2"))
     check_rank(g, x, "its input", 1, 2)
@@ -49,7 +46,7 @@ def normalizer(g: Builder, x: Value, *, norm: str = "MAX") -> Value:
     return x / g.where(g.elementwise("equal", size, 0.0), 1.0, size)
 
 
-@ml("Binarizer")
+@converts_ml("Binarizer")
 def binarizer(g: Builder, x: Value, *, threshold: float = 0.0) -> Value:
     if not x.is_float:
         return g.cast(x > math.floor(threshold), x.dtype)
@@ -58,7 +55,7 @@ def binarizer(g: Builder, x: Value, *, threshold: float = 0.0) -> Value:
     return g.cast(is_above, x.dtype)
 
 
-@ml("Imputer")
+@converts_ml("Imputer")
 def imputer(
     g: Builder,
     x: Value,
@@ -75,12 +72,12 @@ def imputer(
     return g.where(is_missing, _per_feature(g, imputed, x, "imputed values"), x)
 
 
-@ml("ArrayFeatureExtractor")
+@converts_ml("ArrayFeatureExtractor")
 def array_feature_extractor(g: Builder, x: Value, indices: Value) -> Value:
     return g.take(g.unsqueeze(x, [0]) if x.rank == 1 else x, g.reshape(indices, [indices.size]), -1)
 
 
-@ml("FeatureVectorizer")
+@converts_ml("FeatureVectorizer")
 def feature_vectorizer(g: Builder, *inputs: Value, inputdimensions: Ints) -> Value:
     """Each input is cut, or filled with zeros, to its stated width."""
     g.same(len(inputs), len(inputdimensions), "the numbers of its inputs and inputdimensions")
@@ -93,7 +90,7 @@ def feature_vectorizer(g: Builder, *inputs: Value, inputdimensions: Ints) -> Val
     return g.concat(list(map(fitted, inputs, inputdimensions)), 1)
 
 
-@ml("OneHotEncoder")
+@converts_ml("OneHotEncoder")
 def one_hot_encoder(
     g: Builder, x: Value, *, cats_int64s: Ints = (), cats_strings: Sequence[str] = (), zeros: int = 1
 ) -> Value:
@@ -109,7 +106,7 @@ def one_hot_encoder(
     return g.compute((*x.shape, len(cats_int64s)), "float32", element)
 
 
-@ml("LabelEncoder", since=2)
+@converts_ml("LabelEncoder", since=2)
 def label_encoder(
     g: Builder,
     x: Value,
@@ -153,7 +150,7 @@ def _positions_among(g: Builder, x: Value, keys: np.ndarray) -> Value:
     return found
 
 
-@ml("ZipMap")
+@converts_ml("ZipMap")
 def zip_map(g: Builder, scores: Value, **_: object) -> Value:
     remedy = "export the model with the option zipmap=False, or take its input with import --keep-output"
     g.refuse("its result is a list of dictionaries, and only tensors are supported", remedy)

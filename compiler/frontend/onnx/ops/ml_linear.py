@@ -12,8 +12,9 @@ from ....ir import expr
 from ....ir.expr import Term
 from ...builder import Builder, Value
 from ...builder.loops import loop
+from ..registry import converts_ml
 from .elements import Floats, Ints, check_choice
-from .ml_features import ml, refuse_strings
+from .ml_features import refuse_strings
 from .ml_scores import both_classes, feature_rows, label_of_best, label_of_side, transformed
 
 # How libsvm couples the probabilities of pairs of classes.
@@ -30,7 +31,7 @@ def _affine(g: Builder, x: Value, coefficients: Floats, intercepts: Floats, outp
     return scores + g.constant(intercepts, "float32") if intercepts else scores
 
 
-@ml("LinearRegressor")
+@converts_ml("LinearRegressor")
 def linear_regressor(
     g: Builder,
     x: Value,
@@ -43,7 +44,7 @@ def linear_regressor(
     return transformed(g, _affine(g, x, coefficients, intercepts, targets), post_transform)
 
 
-@ml("LinearClassifier")
+@converts_ml("LinearClassifier")
 def linear_classifier(
     g: Builder,
     x: Value,
@@ -89,7 +90,7 @@ def _similarities(g: Builder, x: Value, vectors: Value, kernel_type: str, kernel
     return shifted**degree if kernel_type == "POLY" else g.elementwise("tanh", shifted)
 
 
-@ml("SVMRegressor")
+@converts_ml("SVMRegressor")
 def svm_regressor(
     g: Builder,
     x: Value,
@@ -109,7 +110,7 @@ def svm_regressor(
     return transformed(g, g.where(scores > 0.0, 1.0, -1.0) if one_class else scores, post_transform)
 
 
-@ml("SVMClassifier")
+@converts_ml("SVMClassifier")
 def svm_classifier(
     g: Builder,
     x: Value,
@@ -132,7 +133,7 @@ def svm_classifier(
         scores = _affine(g, x, coefficients, rho[:1], classes)
         return label_of_best(g, scores, classlabels_ints), transformed(g, scores, post_transform)
     g.same(len(vectors_per_class), classes, "the numbers of its classes and labels")
-    # Each pair of classes has a contest, between the vectors of those two.
+    # Each pair of classes has a vote, from the vectors of those two.
     first, second = (np.array(side)[:, None] for side in zip(*itertools.combinations(range(classes), 2), strict=True))
     owner = np.repeat(range(classes), vectors_per_class)
     given = np.reshape(coefficients, (classes - 1, count))

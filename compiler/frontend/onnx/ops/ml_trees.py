@@ -9,9 +9,10 @@ import numpy as np
 
 from ....ir.recipes import Array
 from ...builder import Builder, Value
+from ..registry import converts_ml
 from .elements import Floats, Ints, check_choice
 from .forest import MODES, Forest
-from .ml_features import ml, refuse_strings
+from .ml_features import refuse_strings
 from .ml_scores import TRANSFORMS, both_classes, feature_rows, label_of_best, label_of_side, transformed
 
 _AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")  # as TreeEnsemble numbers them
@@ -62,7 +63,7 @@ def _plus_base(g: Builder, scores: Value, base: Array) -> Value:
     return scores + g.constant(base, "float32") if base.size else scores
 
 
-@ml("TreeEnsembleRegressor")
+@converts_ml("TreeEnsembleRegressor")
 def tree_ensemble_regressor(
     g: Builder,
     x: Value,
@@ -76,7 +77,7 @@ def tree_ensemble_regressor(
     return transformed(g, _plus_base(g, scores, _numbers(g, attributes, "base_values")), post_transform)
 
 
-@ml("TreeEnsembleClassifier")
+@converts_ml("TreeEnsembleClassifier")
 def tree_ensemble_classifier(
     g: Builder,
     x: Value,
@@ -101,7 +102,7 @@ def tree_ensemble_classifier(
     return label, both_classes(g, score, post_transform, is_chance=is_chance)
 
 
-@ml("TreeEnsemble", since=5)
+@converts_ml("TreeEnsemble", since=5)
 def tree_ensemble(
     g: Builder,
     x: Value,
@@ -138,9 +139,17 @@ def tree_ensemble(
     nodes = [*zip(*columns, strict=True), *((0, 0, 0.0, leaf, leaf, 0) for leaf in leaves)]
     _spell_out_sets(nodes, [] if membership_values is None else g.array(membership_values).ravel().tolist())
     modes, features, thresholds, if_true, if_false, missing = map(np.array, zip(*nodes, strict=True))
-    targets, weights = np.array(leaf_targetids), g.array(leaf_weights).ravel().astype("float64")
     forest = Forest(
-        np.array(tree_roots), modes, features, thresholds, if_true, if_false, missing, leaves, targets, weights
+        roots=np.array(tree_roots),
+        modes=modes,
+        features=features,
+        thresholds=thresholds,
+        if_true=if_true,
+        if_false=if_false,
+        missing_is_true=missing,
+        leaves=leaves,
+        targets=np.array(leaf_targetids),
+        weights=g.array(leaf_weights).ravel().astype("float64"),
     )
     scores = _aggregated(g, forest, x, n_targets, _AGGREGATES[aggregate_function])
     return g.cast(transformed(g, scores, TRANSFORMS[post_transform]), x.dtype)

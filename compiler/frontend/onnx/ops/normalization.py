@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 
-from ....ir import expr
 from ...builder import Builder, Value
+from ...builder.rows import over_trailing_axes
 from ..registry import converts
 from .linear import per_channel
 
@@ -15,9 +15,7 @@ def _over_one_axis(op: str, g: Builder, x: Value, *, axis: int = -1) -> Value:
 
 
 def _over_trailing_axes(op: str, g: Builder, x: Value, *, axis: int = 1) -> Value:
-    axis = g.axis(axis, x.rank)
-    rows = g.reshape(x, (*x.shape[:axis], expr.product(x.shape[axis:])))
-    return g.reshape(g.softmax(rows, -1, op), x.shape)
+    return over_trailing_axes(g, x, axis, functools.partial(g.softmax, op=op))
 
 
 for _name, _op in (("Softmax", "softmax"), ("LogSoftmax", "log_softmax")):

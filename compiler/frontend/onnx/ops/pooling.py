@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,9 +9,11 @@ from typing import Any
 from ....ir import expr
 from ....ir.expr import Operand, Term
 from ....ir.indexing import flatten
+from ....ir.scalars import identity
 from ...builder import Builder, Value
 from ..registry import converts
 from .elements import Index, Ints, check_choice, inside, real
+from .linear import AUTO_PADS
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ def windows(
 ) -> list[Window]:
     rank = len(sizes)
     strides, dilations, pads = strides or (1,) * rank, dilations or (1,) * rank, pads or (0,) * (2 * rank)
-    check_choice(g, "auto_pad", auto_pad, ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"))
+    check_choice(g, "auto_pad", auto_pad, AUTO_PADS)
     if not len(kernel_shape) == len(strides) == len(dilations) == len(pads) / 2 == rank > 0:
         g.refuse(f"its window, strides, dilations and pads do not fit an input of {rank} spatial axes")
     if min(*kernel_shape, *strides, *dilations) < 1 or min(pads) < 0:
@@ -70,7 +71,7 @@ def windows(
             if ceil_mode:  # a window may not start in the padding at the end
                 count = expr.minimum(count, expr.ceil_div(size + before, stride))
             g.require(count > 0, "its window of {} is larger than the padded input of {}", span, room + span)
-        result.append(Window(size, taps, stride, dilation, before, after, count))
+        result.append(Window(size, taps, stride=stride, dilation=dilation, before=before, after=after, count=count))
     return result
 
 
@@ -91,7 +92,7 @@ def _pooled(g: Builder, x: Value, axes: Sequence[Window], element: Callable[...,
 @converts("MaxPool")
 def max_pool(g: Builder, x: Value, *, kernel_shape: Ints, storage_order: int = 0, **window: Any) -> tuple[Value, ...]:
     axes = windows(g, x.shape[2:], kernel_shape, **window)
-    lowest = -math.inf if x.is_float else -128 * (x.dtype == "int8")
+    lowest = identity("max", x.dtype.replace("int64", "int32"))
     y = _pooled(g, x, axes, lambda n, c, *at: _over_window("max", axes, at, lambda *i: x[(n, c, *i)], lowest))
     if not g.wants(1):
         return (y,)

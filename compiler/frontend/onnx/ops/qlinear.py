@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from ...builder import Builder, Value
-from ..registry import converts
-from .elements import standard
+from ..registry import converts, converts_microsoft
+from .elements import Ints, standard
 from .integer_convolution import conv_integer
 from .integer_products import matmul_integer
-from .linear import Ints, per_channel
+from .linear import per_channel, with_bias
 from .quantization import dequantize_linear, dynamic_quantize_linear, quantize_linear
-
-_MS = "com.microsoft"
 
 
 @converts("QLinearMatMul", since=10)
@@ -32,7 +31,7 @@ def qlinear_matmul(
 
 
 @converts("QLinearConv", since=10)
-@converts("QLinearConv", domain=_MS)
+@converts_microsoft("QLinearConv")
 def qlinear_conv(
     g: Builder,
     x: Value,
@@ -45,23 +44,15 @@ def qlinear_conv(
     y_zero: Value,
     bias: Value | None = None,
     *,
-    auto_pad: str = "NOTSET",
     channels_last: int = 0,
-    dilations: Ints = (),
-    group: int = 1,
-    kernel_shape: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
+    **window: Any,
 ) -> Value:
-    window: dict[str, Any] = {"auto_pad": auto_pad, "dilations": dilations, "group": group}
-    window |= {"kernel_shape": kernel_shape, "pads": pads, "strides": strides}
-    sums = conv_integer(g, _channels_first(g, x, channels_last), w, x_zero, w_zero, **window)
-    sums = sums if bias is None else sums + per_channel(g, bias, sums)
+    sums = with_bias(g, conv_integer(g, _channels_first(g, x, channels_last), w, x_zero, w_zero, **window), bias)
     w_scale = w_scale if w_scale.size == 1 else per_channel(g, w_scale, sums)
     return _channels_restored(g, _requantized(g, sums, x_scale, w_scale, y_scale, y_zero), channels_last)
 
 
-@converts("QGemm", domain=_MS)
+@converts_microsoft("QGemm")
 def qgemm(
     g: Builder,
     a: Value,
@@ -86,7 +77,7 @@ def qgemm(
     return _requantized(g, sums, a_scale * alpha, b_scale, y_scale, y_zero)
 
 
-@converts("MatMulIntegerToFloat", domain=_MS)
+@converts_microsoft("MatMulIntegerToFloat")
 def matmul_integer_to_float(
     g: Builder,
     a: Value,
@@ -101,7 +92,7 @@ def matmul_integer_to_float(
     return g.cast(y if bias is None else y + bias, a_scale.dtype)
 
 
-@converts("DynamicQuantizeMatMul", domain=_MS)
+@converts_microsoft("DynamicQuantizeMatMul")
 def dynamic_quantize_matmul(
     g: Builder, a: Value, b: Value, b_scale: Value, b_zero: Value | None = None, bias: Value | None = None
 ) -> Value:
@@ -109,52 +100,42 @@ def dynamic_quantize_matmul(
     return matmul_integer_to_float(g, levels, b, a_scale, b_scale, a_zero, b_zero, bias)
 
 
-@converts("QLinearAdd", domain=_MS)
-def qlinear_add(g: Builder, *operands: Value) -> Value:
-    return _in_real_values(g, "Add", operands[:6], operands[6:])
+def _elementwise(op: str, count: int, g: Builder, *operands: Value) -> Value:
+    return _in_real_values(g, op, operands[: 3 * count], operands[3 * count :])
 
 
-@converts("QLinearMul", domain=_MS)
-def qlinear_mul(g: Builder, *operands: Value) -> Value:
-    return _in_real_values(g, "Mul", operands[:6], operands[6:])
+for _op, _count in (("Add", 2), ("Mul", 2), ("Sigmoid", 1)):
+    converts_microsoft(f"QLinear{_op}")(functools.partial(_elementwise, _op, _count))
 
 
-@converts("QLinearSigmoid", domain=_MS)
-def qlinear_sigmoid(g: Builder, *operands: Value) -> Value:
-    return _in_real_values(g, "Sigmoid", operands[:3], operands[3:])
-
-
-@converts("QLinearLeakyRelu", domain=_MS)
+@converts_microsoft("QLinearLeakyRelu")
 def qlinear_leaky_relu(g: Builder, *operands: Value, alpha: float = 0.01) -> Value:
     return _in_real_values(g, "LeakyRelu", operands[:3], operands[3:], alpha=alpha)
 
 
-@converts("QLinearSoftmax", domain=_MS)
+@converts_microsoft("QLinearSoftmax")
 def qlinear_softmax(g: Builder, *operands: Value, opset: int, axis: int = -1) -> Value:
     return _in_real_values(g, "Softmax", operands[:3], operands[3:], opset=opset, axis=axis)
 
 
-@converts("QLinearConcat", domain=_MS)
+@converts_microsoft("QLinearConcat")
 def qlinear_concat(g: Builder, *operands: Value, axis: int) -> Value:
     return _in_real_values(g, "Concat", operands[2:], operands[:2], axis=axis)
 
 
-@converts("QLinearWhere", domain=_MS)
+@converts_microsoft("QLinearWhere")
 def qlinear_where(g: Builder, condition: Value, *operands: Value) -> Value:
     if_true, if_false = dequantize_linear(g, *operands[:3]), dequantize_linear(g, *operands[3:6])
     return quantize_linear(g, g.where(condition, if_true, if_false), *operands[6:])
 
 
-@converts("QLinearGlobalAveragePool", domain=_MS)
-def qlinear_global_average_pool(g: Builder, x: Value, *parameters: Value, channels_last: int = 0) -> Value:
+def _pool(op: str, g: Builder, x: Value, *parameters: Value, channels_last: int = 0, **window: Ints) -> Value:
     operands = (_channels_first(g, x, channels_last), *parameters[:2])
-    return _channels_restored(g, _in_real_values(g, "GlobalAveragePool", operands, parameters[2:]), channels_last)
+    return _channels_restored(g, _in_real_values(g, op, operands, parameters[2:], **window), channels_last)
 
 
-@converts("QLinearAveragePool", domain=_MS)
-def qlinear_average_pool(g: Builder, x: Value, *parameters: Value, channels_last: int = 0, **window: Ints) -> Value:
-    operands = (_channels_first(g, x, channels_last), *parameters[:2])
-    return _channels_restored(g, _in_real_values(g, "AveragePool", operands, parameters[2:], **window), channels_last)
+for _op in ("AveragePool", "GlobalAveragePool"):
+    converts_microsoft(f"QLinear{_op}")(functools.partial(_pool, _op))
 
 
 def _in_real_values(
@@ -164,10 +145,8 @@ def _in_real_values(
     if not result:
         g.refuse("it lacks an operand")
     real = [dequantize_linear(g, *operands[start : start + 3]) for start in range(0, len(operands), 3)]
-    scale, zero = (*result, None)[:2]
-    assert scale is not None
-    y = standard(g, op, opset, *real, **attributes)
-    return quantize_linear(g, y, scale, g.constant(0, operands[0].dtype) if zero is None else zero)
+    zero = result[1] if len(result) > 1 and result[1] is not None else g.constant(0, operands[0].dtype)
+    return quantize_linear(g, standard(g, op, opset, *real, **attributes), result[0], zero)
 
 
 def _scaled(g: Builder, sums: Value, scale: Value) -> Value:

@@ -3,24 +3,25 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import ml_dtypes
 import numpy as np
-from onnx import TensorProto, helper
+from onnx import TensorProto
 
 from ....ir import expr, recipes
 from ....ir.expr import Operand, Term
-from ....ir.indexing import Lambda, unflatten
+from ....ir.indexing import Lambda, replaced, unflatten
 from ...builder import Builder, Value
-from ..registry import converts
+from ..registry import converts, converts_microsoft
+from ..schemas import numpy_type
 
 _LEVEL_TYPES = ("int2", "uint2", "int4", "uint4", "int8", "uint8", "int16", "uint16")
 _MINIFLOATS = ("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float4_e2m1fn")
 
 
 @converts("QuantizeLinear", since=10)
-@converts("QuantizeLinear", domain="com.microsoft")
+@converts_microsoft("QuantizeLinear")
 def quantize_linear(
     g: Builder,
     x: Value,
@@ -33,8 +34,8 @@ def quantize_linear(
     precision: int = 0,
     saturate: int = 1,
 ) -> Value:
-    dtype = y_zero_point.dtype if y_zero_point is not None else _type_name(g, output_dtype or TensorProto.UINT8)
-    if dtype not in _LEVEL_TYPES + _MINIFLOATS or (output_dtype and _type_name(g, output_dtype) != dtype):
+    dtype = y_zero_point.dtype if y_zero_point is not None else numpy_type(output_dtype or TensorProto.UINT8)
+    if dtype not in _LEVEL_TYPES + _MINIFLOATS or (output_dtype and numpy_type(output_dtype) != dtype):
         g.refuse(f"it cannot quantise to {dtype}, or that is not its output_dtype")
     if dtype in _MINIFLOATS and not saturate:
         g.refuse("saturate=0 is not supported, as a GPU need not keep NaN or infinity")
@@ -44,7 +45,7 @@ def quantize_linear(
 
     x, scale = g.cast(x, "float32"), spread(y_scale)
     steps = x / scale if x.recipe is not None and scale.recipe is not None else g.map(_steps, x, scale)
-    steps = g.cast(g.cast(steps, _type_name(g, precision or TensorProto.FLOAT)), "float32")
+    steps = g.cast(g.cast(steps, numpy_type(precision or TensorProto.FLOAT)), "float32")
     if dtype in _MINIFLOATS:
         shifted = steps if y_zero_point is None else steps + spread(y_zero_point)
         return g.map(functools.partial(_nearest_minifloat, dtype), shifted, dtype=dtype)
@@ -56,7 +57,7 @@ def quantize_linear(
 
 
 @converts("DequantizeLinear", since=10)
-@converts("DequantizeLinear", domain="com.microsoft")
+@converts_microsoft("DequantizeLinear")
 def dequantize_linear(
     g: Builder,
     x: Value,
@@ -67,7 +68,7 @@ def dequantize_linear(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Value:
-    dtype = _type_name(g, output_dtype) if output_dtype else x_scale.dtype
+    dtype = numpy_type(output_dtype) if output_dtype else x_scale.dtype
     if dtype not in ("float32", "float16", "bfloat16") or x.dtype not in (*_LEVEL_TYPES, *_MINIFLOATS, "int32"):
         g.refuse(f"it cannot dequantise {x.dtype} to {dtype}")
     if x.recipe is not None and x.dtype == "int32":  # a bias, which is no larger as floats
@@ -117,8 +118,8 @@ def _parameter_at(g: Builder, parameter: Value, x: Value, axis: int, block: int)
     if block == 0:
         a_slice = g.conform(parameter, [x.shape[axis]], what)
         return lambda *index: a_slice[index[axis]]
-    a_block = g.conform(parameter, _replaced(x.shape, axis, expr.ceil_div(x.shape[axis], block)), what)
-    return lambda *index: a_block[_replaced(index, axis, index[axis] // block)]
+    a_block = g.conform(parameter, replaced(x.shape, axis, expr.ceil_div(x.shape[axis], block)), what)
+    return lambda *index: a_block[replaced(index, axis, index[axis] // block)]
 
 
 def _spread(g: Builder, parameter: Value, x: Value, axis: int, block: int) -> Value:
@@ -128,7 +129,7 @@ def _spread(g: Builder, parameter: Value, x: Value, axis: int, block: int) -> Va
         return g.reshape(parameter, ())
     axis = g.axis(axis, x.rank)
     if block == 0:
-        return g.reshape(parameter, _replaced((1,) * x.rank, axis, x.shape[axis]))
+        return g.reshape(parameter, replaced((1,) * x.rank, axis, x.shape[axis]))
     if parameter.recipe is None or x.recipe is None:
         return g.compute(x.shape, parameter.dtype, parameter_at)
     return g.constant(recipes.take(parameter.recipe, recipes.constant(np.arange(x.recipe.shape[axis]) // block), axis))
@@ -147,13 +148,3 @@ def _nearest_minifloat(dtype: str, value: Term) -> Term:
     power_of_two = expr.bitcast(expr.wrap(expr.bitcast(bounded, "uint32") & 0x7F800000), "float32")
     spacing = expr.maximum(power_of_two, float(limits.smallest_normal)) * float(limits.eps)
     return expr.apply("mul", expr.apply("round", bounded / spacing), spacing)
-
-
-def _type_name(g: Builder, code: int) -> str:
-    if code not in helper.get_all_tensor_dtypes():
-        g.refuse(f"the element type {code} is unknown")
-    return str(helper.tensor_dtype_to_np_dtype(code).name)
-
-
-def _replaced(items: Sequence[Term], axis: int, item: Term) -> tuple[Term, ...]:
-    return (*items[:axis], item, *items[axis + 1 :])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 
@@ -69,18 +70,12 @@ def normal(
     return g.cast(_drawn(g, shape, "float32", seed, box_muller), numpy_type(dtype))
 
 
-@converts("RandomUniformLike")
-def uniform_like(
-    g: Builder, x: Value, *, dtype: int = 0, high: float = 1.0, low: float = 0.0, seed: float | None = None
-) -> Value:
-    return g.cast(uniform(g, shape=x.shape, high=high, low=low, seed=seed), numpy_type(dtype) if dtype else x.dtype)
+def _like(draw: Callable[..., Value], g: Builder, x: Value, *, dtype: int = 0, **attributes: float) -> Value:
+    return g.cast(draw(g, shape=x.shape, **attributes), numpy_type(dtype) if dtype else x.dtype)
 
 
-@converts("RandomNormalLike")
-def normal_like(
-    g: Builder, x: Value, *, dtype: int = 0, mean: float = 0.0, scale: float = 1.0, seed: float | None = None
-) -> Value:
-    return g.cast(normal(g, shape=x.shape, mean=mean, scale=scale, seed=seed), numpy_type(dtype) if dtype else x.dtype)
+converts("RandomUniformLike")(functools.partial(_like, uniform))
+converts("RandomNormalLike")(functools.partial(_like, normal))
 
 
 @converts("Bernoulli", since=15)

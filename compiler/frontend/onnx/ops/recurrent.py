@@ -11,7 +11,8 @@ from ....ir import expr
 from ....ir.expr import Term
 from ...builder import Builder, Value
 from ...builder.loops import loop
-from ..registry import converts
+from ...builder.rows import flipped_if, item
+from ..registry import converts, converts_microsoft
 from . import activations as functions
 from .elements import check_choice, check_rank
 from .quantization import dequantize
@@ -56,10 +57,6 @@ class _Direction:
 
 # (the direction, the step's projected input, the states) -> the next states, of which the first is the output
 Cell: TypeAlias = Callable[[_Direction, Value, Sequence[Value]], list[Value]]
-
-
-def _item(g: Builder, x: Value, position: Term) -> Value:
-    return g.reshape(g.slice(x, 0, position, 1), x.shape[1:])
 
 
 def _activations(g: Builder, names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]) -> list[Activation]:
@@ -112,10 +109,11 @@ def _recur(
     starts = [g.full(shape, 0, x.dtype) if each is None else g.conform(time_first(each), shape) for each in initial]
     results = []
     for number, is_backward in enumerate(backward):
-        input_bias, own_bias = split_into(g, _item(g, bias, number), 0, [gates * hidden] * 2)
-        own = _Direction(g, number, g.transpose(_item(g, r, number)), own_bias, chosen[number * len(defaults) :], clip)
-        projected = x @ g.transpose(_item(g, w, number)) + input_bias
-        states = [_item(g, each, number) for each in starts]
+        input_bias, own_bias = split_into(g, item(g, bias, number), 0, [gates * hidden] * 2)
+        weights, own_activations = g.transpose(item(g, r, number)), chosen[number * len(defaults) :]
+        own = _Direction(g, number, weights=weights, bias=own_bias, activations=own_activations, clip=clip)
+        projected = x @ g.transpose(item(g, w, number)) + input_bias
+        states = [item(g, each, number) for each in starts]
         results.append(_one_way(g, functools.partial(cell, own), projected, states, lengths, is_backward))
     *finals, outputs = zip(*results, strict=True)
     y = g.concat([g.unsqueeze(each, [1]) for each in outputs], 1)
@@ -143,20 +141,20 @@ def _one_way(
 
     def turn(number: Term, held: Sequence[Any]) -> tuple[Term, Sequence[Any], Sequence[Value]]:
         time = steps - 1 - number if is_backward else number
-        following = [g.conform(each, shape) for each in cell(_item(g, projected, time), held)]
+        following = [g.conform(each, shape) for each in cell(item(g, projected, time), held)]
         output = following[0]
         if lengths is not None:
             is_live = lasts_past(time, lengths)
             following = [g.where(is_live, new, old) for new, old in zip(following, held, strict=True)]
             output = g.where(is_live, output, 0.0)
-        return True, following, [output] * g.wants(0)
+        return True, following, [output] if g.wants(0) else []
 
     results = loop(g, steps, True, states, turn)
     finals = results[: len(states)]
     if lengths is not None:
         finals = [g.where(lasts_past(0, lengths), each, 0.0) for each in finals]
     y = results[-1] if g.wants(0) else g.full((steps, *shape), 0, projected.dtype)
-    return [*finals, g.slice(y, 0, steps - 1, steps, -1) if is_backward else y]
+    return [*finals, flipped_if(g, is_backward, y, 0)]
 
 
 @converts("RNN", since=7)
@@ -229,7 +227,7 @@ def long_short_term_memory(
         def gate(which: int, memory: Value) -> Value:
             if peepholes is None:
                 return own.gate(0, sums[which])
-            return own.gate(0, sums[which] + own.parts(_item(g, peepholes, own.number), 1, 1, 1)[which] * memory)
+            return own.gate(0, sums[which] + own.parts(item(g, peepholes, own.number), 1, 1, 1)[which] * memory)
 
         admit = gate(0, c)
         c = (1.0 - admit if input_forget else gate(2, c)) * c + admit * own.gate(1, sums[3])
@@ -239,7 +237,7 @@ def long_short_term_memory(
     return _recur(g, cell, 4, ("sigmoid", "tanh", "tanh"), operands, [initial_h, initial_c], **attributes)
 
 
-@converts("DynamicQuantizeLSTM", domain="com.microsoft")
+@converts_microsoft("DynamicQuantizeLSTM")
 def quantized_long_short_term_memory(
     g: Builder,
     x: Value,

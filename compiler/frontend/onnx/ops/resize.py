@@ -11,9 +11,10 @@ import numpy as np
 
 from ....ir import expr
 from ....ir.expr import Expr, Term
+from ....ir.indexing import replaced
 from ...builder import Builder, Value
 from ..registry import converts
-from .elements import Index, Ints, check_choice, inside, real, replaced, total, whole
+from .elements import Index, Ints, check_choice, inside, real, total, whole
 from .resize_axes import ROUNDINGS, TRANSFORMS, ResizedAxis
 
 _AXES_IN_ONE_PASS = 2
@@ -162,7 +163,8 @@ def resize(
     if mode == "nearest":
         y = _nearest(g, x, resized, lambda _: nearest_mode)
     else:
-        y = _interpolate(g, x, resized, _Filter(1 + (mode == "cubic"), cubic_coeff_a, antialias, exclude_outside))
+        radius = 2 if mode == "cubic" else 1
+        y = _interpolate(g, x, resized, _Filter(radius, cubic_coeff_a, antialias, exclude_outside))
     return _extrapolated(g, y, resized, extrapolation_value) if transform == "tf_crop_and_resize" else y
 
 

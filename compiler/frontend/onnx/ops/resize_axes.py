@@ -38,8 +38,8 @@ class ResizedAxis:
     def by_scale(size: Term, scale: Expr, transform: str) -> ResizedAxis:
         if scale.op == "const" and (exact := Fraction(scale.number)).denominator <= _LARGEST_DENOMINATOR:
             up, down = exact.as_integer_ratio()
-            return ResizedAxis(size, size * up // down, scale, (up, down), transform)
-        return ResizedAxis(size, whole("floor", real(size) * scale), scale, None, transform)
+            return ResizedAxis(size, size * up // down, scale, ratio=(up, down), transform=transform)
+        return ResizedAxis(size, whole("floor", real(size) * scale), scale, ratio=None, transform=transform)
 
     @staticmethod
     def by_ratio(size: Term, length: Term, up: Term, down: Term, transform: str) -> ResizedAxis:
@@ -47,7 +47,7 @@ class ResizedAxis:
             up, down = up // (common := math.gcd(up, down) or 1), down // common
         elif factor := next((each for each in _WHOLE_FACTORS if up == down * each), None):
             up, down = factor, 1
-        return ResizedAxis(size, length, real(real(up) / real(down)), (up, down), transform)
+        return ResizedAxis(size, length, real(real(up) / real(down)), ratio=(up, down), transform=transform)
 
     @property
     def is_unchanged(self) -> bool:
@@ -89,7 +89,7 @@ class ResizedAxis:
             step = real(at) * (end - start) * last / real(expr.maximum(self.length - 1, 1))
             return expr.select(self.length > 1, start * last + step, (start + end) * last * 0.5)
         if self.transform in ("asymmetric", "tf_half_pixel_for_nn"):
-            return self._unscaled(real(at) + 0.5 * (self.transform != "asymmetric"))
+            return self._unscaled(real(at) + (0.0 if self.transform == "asymmetric" else 0.5))
         centre = real(self._unscaled(real(at) + 0.5) - 0.5)
         if self.transform == "half_pixel_symmetric":
             share = real(real(self.length) / (self.scale * real(self.size)))

@@ -9,10 +9,10 @@ from ....ir import expr
 from ....ir.expr import Term
 from ....ir.indexing import flatten, unflatten
 from ...builder import Builder
-from ...builder.value import Value, static
+from ...builder.value import Value
 from ..registry import converts
 from .elements import Index, Ints, check_choice, check_rank, inside, real, total, whole
-from .linear import per_channel
+from .linear import fixed_kernel, with_bias
 from .pooling import windows
 from .resize import cubic_weight
 
@@ -61,8 +61,8 @@ def grid_sample(
     def padded(at: Term, size: Term) -> Term:
         if padding_mode == "border":
             return expr.clamp(at, 0, size - 1)
-        period = expr.maximum(2 * size - 2 * bool(align_corners), 1)
-        return expr.minimum(at % period, period - at % period - (not align_corners))
+        period = expr.maximum(2 * size - 2 if align_corners else 2 * size, 1)
+        return expr.minimum(at % period, period - at % period - (0 if align_corners else 1))
 
     def element(n: Term, c: Term, *at: Term) -> Term:
         def read(pixel: Index) -> Term:
@@ -108,10 +108,7 @@ def deformable_convolution(
     offset_group: int = 1,
     **window: Any,
 ) -> Value:
-    w = g.conform(w, (*w.shape[:2], *kernel_shape), "kernel_shape and the weights' sizes") if kernel_shape else w
-    kernel = static(w.shape[2:])
-    if kernel is None:
-        g.refuse("the size of its window is known only at run time", "fix it with import --dim or --shape")
+    w, kernel = fixed_kernel(g, w, kernel_shape)
     axes = windows(g, x.shape[2:], kernel, **window)
     batch, channels = x.shape[0], g.same(x.shape[1], w.shape[1] * group, "the channels of the input and weights")
     for count, groups in ((w.shape[0], group), (channels, offset_group)):
@@ -134,7 +131,7 @@ def deformable_convolution(
         g.compute((batch, channels, taps, *sizes), x.dtype, column), (batch, group, depth, expr.product(sizes))
     )
     y = g.reshape(g.reshape(w, (group, w.shape[0] // group, depth)) @ columns, (batch, w.shape[0], *sizes))
-    return y if bias is None else y + per_channel(g, bias, y)
+    return with_bias(g, y, bias)
 
 
 @converts("Col2Im", since=18)

@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 
 from ....ir import expr
 from ....ir.expr import Term
-from ....ir.indexing import flatten
+from ....ir.indexing import flatten, replaced
 from ...builder import Builder, Value, narrowing
 from ..registry import converts
-from .elements import Index, Ints, check_choice, check_integers, real, replaced
+from .elements import Index, Ints, check_choice, check_integers, real
 from .primitives import last_writers, scatter
 
 _COMBINERS: dict[str, expr.Combiner] = {"add": "sum", "mean": "sum", "mul": "prod", "max": "max", "min": "min"}

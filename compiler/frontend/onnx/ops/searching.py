@@ -8,12 +8,11 @@ from typing import Any
 
 from ....ir import expr
 from ....ir.expr import Term
-from ....ir.indexing import unflatten
+from ....ir.indexing import replaced, unflatten
 from ...builder import Builder, Value
 from ...builder.loops import loop
-from ...builder.rows import as_rows, from_rows
+from ...builder.rows import along, as_rows, from_rows, over_trailing_axes
 from ..registry import converts
-from .elements import replaced
 from .primitives import counted, last_writers, scatter, sort_key, sorted_positions, true_positions
 
 
@@ -49,9 +48,7 @@ def _one_at_maximum(g: Builder, x: Value, axis: int) -> Value:
 
 @converts("Hardmax")
 def hardmax_over_trailing_axes(g: Builder, x: Value, *, axis: int = 1) -> Value:
-    axis = g.axis(axis, x.rank)
-    rows = g.reshape(x, (*x.shape[:axis], expr.product(x.shape[axis:])))
-    return g.reshape(_one_at_maximum(g, rows, axis), x.shape)
+    return over_trailing_axes(g, x, axis, functools.partial(_one_at_maximum, g))
 
 
 @converts("Hardmax", since=13)
@@ -92,7 +89,7 @@ def non_zero(g: Builder, x: Value) -> Value:
 @converts("Compress", since=9)
 def compress(g: Builder, x: Value, condition: Value, *, axis: int | None = None) -> Value:
     g.require(condition.rank == 1, "its condition must have one axis")
-    x, axis = (g.reshape(x, [x.size]), 0) if axis is None else (x, g.axis(axis, x.rank))
+    x, axis = along(g, x, axis)
     considered = g.slice(condition, 0, 0, expr.minimum(condition.shape[0], x.shape[axis]))
     return g.take(x, true_positions(g, considered), axis)
 
@@ -113,7 +110,7 @@ def _lexical_order(g: Builder, columns: Value) -> Value:
 
 @converts("Unique", since=11)
 def unique(g: Builder, x: Value, *, axis: int | None = None, sorted: int = 1) -> tuple[Value, ...]:
-    x, axis = (g.reshape(x, [x.size]), 0) if axis is None else (x, g.axis(axis, x.rank))
+    x, axis = along(g, x, axis)
     columns = as_rows(g, x, axis)
     depth, length = columns.shape
     order = _lexical_order(g, columns)

@@ -6,7 +6,7 @@ from typing import Any
 
 from ....ir import expr
 from ....ir.expr import Term
-from ...builder import Builder, folding
+from ...builder import Builder
 from ...builder.value import (
     HOST_ELEMENTS,
     GrowingSequence,
@@ -35,7 +35,7 @@ def construct(g: Builder, *items: Value) -> TensorSequence:
 
 @converts("SequenceLength", since=11)
 def length(g: Builder, sequence: AnySequence) -> Value:
-    return g.host_array(folding.objects([count_of(sequence)], ()))
+    return g.lift(count_of(sequence), "int64")
 
 
 @converts("SequenceAt", since=11)

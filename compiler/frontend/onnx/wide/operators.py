@@ -9,6 +9,7 @@ from typing import Any
 from ....ir import expr
 from ....ir.scalars import identity
 from ...builder import Builder, Value
+from ...builder.rows import flipped_if
 from ...builder.wide import elements, tensors
 from ...builder.wide.elements import Wide
 from ...builder.wide.tensors import map_to_word, map_wide, moved
@@ -75,13 +76,9 @@ def _reduce(
 
 def _cumulative(combiner: str, g: Builder, x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
     along = g.axis(g.ints(axis, "its axis")[0], x.rank)
-    size = x.shape[along]
-
-    def flipped(half: Value) -> Value:
-        return g.slice(half, along, size - 1, size, -1) if reverse else half
-
+    flipped = functools.partial(flipped_if, g, reverse, axis=along)
     totals = tensors.running(g, _JOINS[combiner], identity(combiner.lower(), x.dtype), moved(g, flipped, x), along)
-    return moved(g, lambda half: flipped(g.slice(half, along, 0 if exclusive else 1, size)), totals)
+    return moved(g, lambda half: flipped(g.slice(half, along, 0 if exclusive else 1, x.shape[along])), totals)
 
 
 def _extreme_position(combiner: str, g: Builder, x: Value, *, axis: int = 0, **attributes: int) -> Value:
