@@ -1,4 +1,4 @@
-"""The graph: a model as the front end hands it to the passes. It mirrors Relax, but needs no TVM.
+"""The graph: a model as the front end hands it to the passes. It needs no TVM.
 
 Tensors are logical: they have no layout until fusion stores one. A tensor that anything outside its region names
 (another region, a host step, an output) is stored row-major in the buffer of the same name. A tensor that a region
@@ -77,17 +77,17 @@ class Operator:
     faults: tuple[str, ...] = ()  # causes that the family itself reports, by position, with `shader.fault(n)`
 
 
-Stage: TypeAlias = Map | Operator
+Computation: TypeAlias = Map | Operator
 
 
 @dataclass(eq=False)
 class Node:
-    """One Relax call. `op` is Relax's last name for it (`add`, `mean`, `softmax`), so that patterns can match it.
+    """One operation. Patterns match its `op`, which is Relax's name where Relax has one (`add`, `mean`, `softmax`).
 
-    `stages` gives its meaning, computed only if no pattern replaces the node: intermediate tensors first, and the
-    node's outputs last. The cause of an `expr.checked` in a stage is its text. The operators below need no stages,
-    since the passes lower them. Their attributes are normalised (no negative axis, no automatic padding, no -1), and
-    their constraints already required. Only the floating-point forms are lowered so; others bring stages.
+    `computations` gives its meaning, and is called only if no pattern replaces the node: intermediate tensors first,
+    and the node's outputs last. The cause of an `expr.checked` in one is its text. The operators below have none, since
+    the passes lower them. Their attributes are normalised (no negative axis, no automatic padding, no -1), and their
+    constraints already required. But for the first two, only their floating-point forms are lowered so.
 
     reshape         (x)
     permute_dims    (x), axes
@@ -108,7 +108,7 @@ class Node:
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     attrs: dict[str, Attribute] = field(default_factory=dict)
-    stages: Callable[[], list[Stage]] | None = None
+    computations: Callable[[], list[Computation]] | None = None
     sources: tuple[str, ...] = ()  # as errors name them: "node '/fc/Gemm' (Gemm)"
 
     @property

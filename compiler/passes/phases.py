@@ -52,7 +52,7 @@ def _node(node: Node) -> str:
 
 
 def _statement(statement: Statement) -> str:
-    kind = "map" if isinstance(statement.stage, Map) else statement.stage.kind
+    kind = "map" if isinstance(statement.computation, Map) else statement.computation.kind
     reads = "; ".join(name + _function(read) for name, read in statement.reads.items())
     return f"{_tensors(statement.outputs)} = {kind} {reads}"
 

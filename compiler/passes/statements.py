@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from ..ir import expr
 from ..ir.expr import Expr, Operand, Term
-from ..ir.graph import Map, Node, Operator, Stage, Tensor, word_type
+from ..ir.graph import Computation, Map, Node, Operator, Tensor, word_type
 from ..ir.indexing import Lambda, reshape_index
 from ..ir.program import Attribute
 from ..ir.rewrite import nodes, rewrite
@@ -19,18 +19,20 @@ Index: TypeAlias = tuple[Term, ...]
 
 @dataclass(eq=False)
 class Statement:
-    stage: Stage
+    computation: Computation
     node: Node
     # Only a view, which moves every element of its input exactly once, has this: from the input's index to its own.
     forward: Callable[[Index], Index] | None = None
 
     @property
     def reads(self) -> dict[str, Lambda]:
-        return {"": self.stage.element} if isinstance(self.stage, Map) else self.stage.reads
+        return {"": self.computation.element} if isinstance(self.computation, Map) else self.computation.reads
 
     @property
     def outputs(self) -> list[Tensor]:
-        return [self.stage.output] if isinstance(self.stage, Map) else list(self.stage.outputs.values())
+        return (
+            [self.computation.output] if isinstance(self.computation, Map) else list(self.computation.outputs.values())
+        )
 
     @functools.cached_property
     def inputs(self) -> list[str]:
@@ -60,8 +62,8 @@ class Statements:
     def tensor(self, shape: Sequence[Term], dtype: str = "float32") -> Tensor:
         return Tensor(f"<{next(self._numbers)}>", tuple(shape), dtype)
 
-    def add(self, stage: Stage, forward: Callable[[Index], Index] | None = None) -> None:
-        self.statements.append(Statement(stage, self._node, forward))
+    def add(self, computation: Computation, forward: Callable[[Index], Index] | None = None) -> None:
+        self.statements.append(Statement(computation, self._node, forward))
 
     def map(self, output: Tensor, element: Callable[..., Operand]) -> Tensor:
         typed = Lambda.over(output.shape, lambda *index: expr.cast(element(*index), word_type(output.dtype)))

@@ -88,7 +88,9 @@ def elementwise(g: Builder, op: str, *operands: ValueLike) -> Value:
             loads = (each.at(*broadcast_index(index, each.shape)) for each in node.inputs)
             return expr.cast(_element(op, dtype, *loads), word_type(result_type))
 
-        node = g.emit(op, inputs, [output], stages=lambda: [Map(node.output, g.inline(Lambda.over(shape, element)))])
+        node = g.emit(
+            op, inputs, [output], computations=lambda: [Map(node.output, g.inline(Lambda.over(shape, element)))]
+        )
         return output
 
     return g.fold(values, shape, result_type, on_host, on_gpu)

@@ -16,7 +16,7 @@ from webgpu_compile.runtime.errors import ModelError
 from ...ir import expr, recipes
 from ...ir.bounds import interval
 from ...ir.expr import DType, Expr, Operand, Term
-from ...ir.graph import Item, Map, Node, Operator, Stage, Tensor, word_type
+from ...ir.graph import Computation, Item, Map, Node, Operator, Tensor, word_type
 from ...ir.indexing import Lambda
 from ...ir.program import Assign, Attribute, Fault, NodePath, Require, Shape, WeightOperand
 from ...ir.recipes import ReadSource, Recipe
@@ -193,11 +193,11 @@ class Builder:
         """A call of Relax's operator `op`. TVM legalises it, unless a pattern or a lowering takes the node first."""
         output = self.new_value(shape, operands[0].dtype)
 
-        def stages() -> list[Stage]:
+        def computations() -> list[Computation]:
             maps = self.legalize(op, attrs, (*node.inputs, node.output))
             return [Map(each.output, self.inline(each.element)) for each in maps]
 
-        node = self.emit(op, operands, [output], attrs, stages)
+        node = self.emit(op, operands, [output], attrs, computations)
         return output
 
     def node(self, op: str, operands: Sequence[Value], shape: Sequence[Term], **attrs: Attribute) -> Value:
@@ -218,8 +218,8 @@ class Builder:
         hooks = {name: self.inline(read if isinstance(read, Lambda) else read.elements) for name, read in reads.items()}
         results = [self.new_value(shape, dtype) for shape, dtype in outputs.values()]
         tensors = dict(zip(outputs, map(self.tensor, results), strict=True))
-        stage = dataclasses.replace(Operator(kind, hooks, tensors, attrs or {}), **options)
-        self.emit(kind, self.loaded(*hooks.values()), results, attrs, lambda: [stage])
+        computation = dataclasses.replace(Operator(kind, hooks, tensors, attrs or {}), **options)
+        self.emit(kind, self.loaded(*hooks.values()), results, attrs, lambda: [computation])
         return tuple(results)
 
     def loaded(self, *elements: Lambda) -> list[Value]:
@@ -233,18 +233,20 @@ class Builder:
         operands: Sequence[Value],
         outputs: Sequence[Value],
         attrs: dict[str, Attribute] | None = None,
-        stages: Callable[[], list[Stage]] | None = None,
+        computations: Callable[[], list[Computation]] | None = None,
     ) -> Node:
         inputs = tuple(map(self.tensor, operands))
-        node = Node(op, inputs, tuple(map(self.tensor, outputs)), attrs or {}, stages=stages, sources=(self.place,))
+        node = Node(
+            op, inputs, tuple(map(self.tensor, outputs)), attrs or {}, computations=computations, sources=(self.place,)
+        )
         self.scope.nodes.append(node)
         self.producers |= {output.name: node for output in outputs}
         return node
 
     def emit_map(self, op: str, element: Lambda, dtype: str) -> Value:
         output = self.new_value(element.shape, dtype)
-        stage = Map(self.tensor(output), Lambda(element.axes, expr.cast(element.body, word_type(dtype))))
-        self.emit(op, self.loaded(element), [output], stages=lambda: [stage])
+        computation = Map(self.tensor(output), Lambda(element.axes, expr.cast(element.body, word_type(dtype))))
+        self.emit(op, self.loaded(element), [output], computations=lambda: [computation])
         return output
 
     def step(self, item: Item) -> None:

@@ -252,7 +252,7 @@ class _Interpreter:
         if key not in self.templates:
             self.templates[key] = read_function(self.module[call.args[0]], *key[1:])
         maps = [Map(each.output, g.inline(each.element)) for each in instantiate(self.templates[key], tensors)]
-        g.emit("call_tir", operands, outputs, stages=lambda: [*maps])
+        g.emit("call_tir", operands, outputs, computations=lambda: [*maps])
         return outputs if is_tuple else outputs[0]
 
 

@@ -1,4 +1,4 @@
-"""A TIR function as stages. Each store becomes a `Map` over its whole buffer, so a schedule changes nothing.
+"""A TIR function as maps. Each store becomes a `Map` over its whole buffer, so a schedule changes nothing.
 
 A block says at which points it runs. Outside blocks, the loops around a store do, and its indices are solved for them.
 """
@@ -36,7 +36,7 @@ class _Place:
 
 
 def read_function(function: tirx.PrimFunc, arguments: Sequence[Tensor | Term], outputs: Sequence[Tensor]) -> list[Map]:
-    """The stages of one call, the outputs' last."""
+    """The maps of one call, the outputs' last."""
     if len(function.params) != len(arguments) + len(outputs):
         raise UnreadableError(f"takes {len(function.params)} arguments, but is given {len(arguments) + len(outputs)}")
     reader = _Reader()
@@ -64,18 +64,18 @@ class _Reader:
         self.buffers: dict[Any, Tensor] = {}  # their shapes and types
         self.contents: dict[Any, Tensor] = {}  # the tensor that each buffer holds at present
         self.private: dict[Any, tuple[Expr, ...]] = {}  # the loops in which each has a copy of its own
-        self.stages: dict[str, Map] = {}
+        self.maps: dict[str, Map] = {}
         self.read_in_loops: set[Any] = set()
 
     def finish(self, outputs: dict[Any, Tensor]) -> list[Map]:
         if not outputs.keys() <= self.contents.keys():
             raise UnreadableError("never writes an output")
-        last = [Map(tensor, self.stages[self.contents[buffer].name].element) for buffer, tensor in outputs.items()]
-        needed = {name for stage in last for name in stage.element.loads}
-        for stage in reversed(self.stages.values()):
-            if stage.output.name in needed:
-                needed |= stage.element.loads
-        return [stage for name, stage in self.stages.items() if name in needed] + last
+        last = [Map(tensor, self.maps[self.contents[buffer].name].element) for buffer, tensor in outputs.items()]
+        needed = {name for each in last for name in each.element.loads}
+        for each in reversed(self.maps.values()):
+            if each.output.name in needed:
+                needed |= each.element.loads
+        return [each for name, each in self.maps.items() if name in needed] + last
 
     def expression(self, node: Any, place: _Place) -> Term:
         return read_expression(node, place.variables, self.load)
@@ -88,8 +88,8 @@ class _Reader:
         return self._element(tensor, list(map(_guarded, (*self.private.get(buffer, ()), *index), tensor.shape)))
 
     def _element(self, tensor: Tensor, index: Sequence[Term]) -> Term:
-        stage = self.stages.get(tensor.name)
-        return stage.element(*index) if stage and not stage.element.loads else tensor.at(*index)
+        made = self.maps.get(tensor.name)
+        return made.element(*index) if made and not made.element.loads else tensor.at(*index)
 
     def statement(self, node: Any, place: _Place) -> _Place:
         """Returns the place of the statements that follow."""
@@ -195,8 +195,8 @@ class _Reader:
                 raise UnreadableError(f"writes {buffer} from only some of its threads")
             return expr.select(covered & condition, here, earlier)
 
-        output = Tensor(f"s{len(self.stages)}", like.shape, like.dtype)
-        self.stages[output.name] = Map(output, Lambda.over(like.shape, element))
+        output = Tensor(f"s{len(self.maps)}", like.shape, like.dtype)
+        self.maps[output.name] = Map(output, Lambda.over(like.shape, element))
         self.contents[buffer] = output
 
     def _accumulation(self, store: Any, place: _Place) -> tuple[Combiner | None, Any]:

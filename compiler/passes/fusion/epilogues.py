@@ -36,7 +36,7 @@ def find_epilogues(statements: list[Statement], exported: Set[str], bindings: in
             readers[name].append(position)
     unclaimed = dict(enumerate(statements))
     most_operands = bindings - 2  # beside the output and the status word
-    operators = [statement for statement in statements if isinstance(statement.stage, Operator)]
+    operators = [statement for statement in statements if isinstance(statement.computation, Operator)]
     return [_grow(anchor, unclaimed, readers, exported, most_operands) for anchor in operators]
 
 
@@ -44,8 +44,8 @@ def _grow(
     anchor: Statement, unclaimed: dict[int, Statement], readers: dict[str, list[int]], exported: Set[str], most: int
 ) -> Epilogue:
     """Takes its statements out of `unclaimed`. With them, the kernel has at most `most` operands."""
-    assert isinstance(anchor.stage, Operator)
-    if len(anchor.outputs) > 1 or not anchor.stage.fuses_epilogue:
+    assert isinstance(anchor.computation, Operator)
+    if len(anchor.outputs) > 1 or not anchor.computation.fuses_epilogue:
         return Epilogue(anchor)
     newest = anchor.outputs[0]
     indices = {newest.name: coordinates(axes_over(newest.shape))}
@@ -77,7 +77,7 @@ def _grow(
 
 def _index_in_step(statement: Statement, indices: dict[str, Index], shapes: dict[str, Index]) -> Index | None:
     """Its one element that follows from one element of each tensor in `indices`, if there is just one."""
-    if not isinstance(statement.stage, Map) or has_reduction(statement.stage.element.body):
+    if not isinstance(statement.computation, Map) or has_reduction(statement.computation.element.body):
         return None
     found = {indices[name] for name in statement.inputs if name in indices}
     if len(found) > 1:
@@ -85,7 +85,7 @@ def _index_in_step(statement: Statement, indices: dict[str, Index], shapes: dict
     index = found.pop()
     if statement.forward is not None:
         return statement.forward(index)
-    element = statement.stage.element
+    element = statement.computation.element
     shapes_match = all(shapes[name] == element.shape for name in statement.inputs if name in indices)
     own = coordinates(element.axes)
     in_place = all(index_of(load) == own for load in loads_in(element.body) if load.name in indices)

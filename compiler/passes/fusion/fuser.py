@@ -161,8 +161,8 @@ class Fuser:
         return True
 
     def _define(self, statement: Statement, stored: Set[str]) -> None:
-        assert isinstance(statement.stage, Map)
-        tensor, element = statement.stage.output, statement.stage.element
+        assert isinstance(statement.computation, Map)
+        tensor, element = statement.computation.output, statement.computation.element
         while True:
             value = Lambda.over(tensor.shape, lambda *index: self._inline(element(*index), statement))
             if self.assembler.bindings([value.body]) < self._bindings:
@@ -220,7 +220,7 @@ class Fuser:
 
     def _splits_cheaply(self, epilogue: Epilogue, reads: Mapping[str, Lambda], reserved: int) -> bool:
         """Storing a convolution's result ahead of its epilogue may move fewer bytes than storing its input."""
-        operator, size = epilogue.anchor.stage, self._compilation.size
+        operator, size = epilogue.anchor.computation, self._compilation.size
         if not epilogue.statements or not isinstance(operator, Operator) or operator.kind != "conv":
             return False
         narrows = size(expr.product(operator.outputs["out"].shape)) < size(expr.product(reads["x"].shape))
@@ -228,7 +228,7 @@ class Fuser:
 
     def _launch_operator(self, epilogue: Epilogue) -> None:
         anchor, statements = epilogue.anchor, [epilogue.anchor, *epilogue.statements]
-        operator = anchor.stage
+        operator = anchor.computation
         assert isinstance(operator, Operator)
         reserved = len(operator.outputs) + sum([bool(operator.faults), _wants_scratch_beside_hooks(operator)])
         while True:
@@ -281,8 +281,8 @@ class Fuser:
         values: dict[str, Term] = {own.name: expr.result(word_type(own.dtype))}
         offsets = {own.name: _row_major(own.shape)}
         for statement in epilogue.statements:
-            assert isinstance(statement.stage, Map)
-            name, element = statement.stage.output.name, statement.stage.element
+            assert isinstance(statement.computation, Map)
+            name, element = statement.computation.output.name, statement.computation.element
             earlier = next(each for each in statement.inputs if each in values)
             if statement.forward is None:
                 values[name] = self._inline(element(*epilogue.indices[name]), statement, values)

@@ -59,18 +59,20 @@ def find_stored(
             asked.crowded |= demand.crowded or bool(loops)
 
     for statement in reversed(statements):
-        if isinstance(statement.stage, Operator):
-            for hook, read in statement.stage.reads.items():
-                pass_on(_Demand({(statement, hook)}, hook in statement.stage.repeated, crowded=True), read, statement)
+        if isinstance(statement.computation, Operator):
+            for hook, read in statement.computation.reads.items():
+                pass_on(
+                    _Demand({(statement, hook)}, hook in statement.computation.repeated, crowded=True), read, statement
+                )
             continue
-        name = statement.stage.output.name
+        name = statement.computation.output.name
         demand = demands[name]
         if statement in anchors:
             demand = _Demand({anchors[statement]}, crowded=True)
         elif name in exported or not _is_inlined(statement, demand):
             stored.add(name)
             demand = _Demand({statement})
-        pass_on(demand, statement.stage.element, statement)
+        pass_on(demand, statement.computation.element, statement)
     return stored
 
 
@@ -93,8 +95,8 @@ def is_unwieldy(term: Term) -> bool:
 
 
 def _is_inlined(statement: Statement, demand: _Demand) -> bool:
-    assert isinstance(statement.stage, Map)
-    body = expr.wrap(statement.stage.element.body)
+    assert isinstance(statement.computation, Map)
+    body = expr.wrap(statement.computation.element.body)
     if has_reduction(body) and demand.crowded:
         return False
     if statement.node.op in _NEVER_STORED:

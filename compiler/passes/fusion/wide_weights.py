@@ -37,23 +37,23 @@ def split_wide_weight(editor: Editor, node: Node) -> Tensor | None:
 
 
 def _keeps_columns(node: Node, weight: Tensor) -> bool:
-    stage = only_map(node)
-    if stage is None or stage.element.shape[-1:] != weight.shape[1:]:
+    computation = only_map(node)
+    if computation is None or computation.element.shape[-1:] != weight.shape[1:]:
         return False
-    loads = [load for load in loads_in(stage.element.body) if stage.element.axes[-1] in load.axes]
-    return len(loads) == 1 and loads[0].name == weight.name and loads[0].args[1] is stage.element.axes[-1]
+    loads = [load for load in loads_in(computation.element.body) if computation.element.axes[-1] in load.axes]
+    return len(loads) == 1 and loads[0].name == weight.name and loads[0].args[1] is computation.element.axes[-1]
 
 
 def _part(editor: Editor, node: Node, weight: Tensor, columns: Tensor) -> Tensor:
     shape = (*node.output.shape[:-1], columns.shape[1])
     if node.op == "matmul":
         return editor.add("matmul", [node.inputs[0], columns], shape)
-    stage = only_map(node)
-    assert stage is not None
+    computation = only_map(node)
+    assert computation is not None
 
     def load(old: Expr) -> Term:
         return columns.at(*old.args) if old.name == weight.name else old
 
     like = Tensor("", shape, node.output.dtype)
     inputs = [columns if each is weight else each for each in node.inputs]
-    return editor.compute("take", inputs, like, lambda *i: replace_loads(stage.element(*i), load))
+    return editor.compute("take", inputs, like, lambda *i: replace_loads(computation.element(*i), load))

@@ -1,4 +1,4 @@
-"""From nodes to statements: the operators that have kernel kinds of their own, and the stages of all others."""
+"""From nodes to statements: the operators that have kernel kinds of their own, and the computations of all others."""
 
 from __future__ import annotations
 
@@ -127,11 +127,11 @@ def _lower(node: Node, compilation: Compilation) -> list[Statement]:
     is_view = node.op in ("reshape", "permute_dims")
     if node.op in LOWERINGS and (is_view or "float" in node.output.dtype):
         LOWERINGS[node.op](into, node, **node.attrs)
-    elif node.stages is None:
+    elif node.computations is None:
         raise ModelError(f"{node.op} is not supported on {node.output.dtype}", where=node.fault("").where)
     else:
-        for stage in node.stages():
-            into.add(stage)
+        for computation in node.computations():
+            into.add(computation)
     return into.statements
 
 

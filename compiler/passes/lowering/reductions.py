@@ -24,13 +24,17 @@ def share_long_reductions(compilation: Compilation) -> None:
 
 def _with_operators(statement: Statement, compilation: Compilation) -> list[Statement]:
     """The statement, after operators for the reductions that it gives up."""
-    stage = statement.stage
-    if not isinstance(stage, Map) or not has_reduction(stage.element.body):
+    computation = statement.computation
+    if not isinstance(computation, Map) or not has_reduction(computation.element.body):
         return [statement]
-    into, axes, body = Statements(statement.node, compilation.numbers), stage.element.axes, stage.element.body
+    into, axes, body = (
+        Statements(statement.node, compilation.numbers),
+        computation.element.axes,
+        computation.element.body,
+    )
     while found := [each for each in _innermost(expr.wrap(body), frozenset(axes)) if _is_long(each, compilation.size)]:
         body = substitute(body, {found[0]: _share(into, found[0], axes)})
-    into.add(Map(stage.output, Lambda(axes, body)))
+    into.add(Map(computation.output, Lambda(axes, body)))
     return into.statements
 
 

@@ -88,8 +88,10 @@ def _reader(
         zero = expr.cast(parts[2].at(*block) if len(parts) > 2 else 0, "float32")
         return (expr.cast(parts[0].at(*index), "float32") - zero) * parts[1].at(*block)
 
-    stage = Map(Tensor(name, weight.shape, weight.dtype), Lambda.over(weight.shape, element))
-    return Node("dequantize", tuple(parts), (stage.output,), stages=lambda: [stage], sources=user.sources)
+    computation = Map(Tensor(name, weight.shape, weight.dtype), Lambda.over(weight.shape, element))
+    return Node(
+        "dequantize", tuple(parts), (computation.output,), computations=lambda: [computation], sources=user.sources
+    )
 
 
 def _bears_quantizing(recipe: Recipe, op: str, axis: int) -> bool:

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from ...ir import expr
 from ...ir.expr import Expr, Operand, Term
-from ...ir.graph import Map, Node, Stage, Tensor, word_type
+from ...ir.graph import Computation, Map, Node, Tensor, word_type
 from ...ir.indexing import Lambda
 from ...ir.program import Attribute, NearMiss
 from ...ir.recipes import Recipe
@@ -58,17 +58,19 @@ def with_inputs(node: Node, others: Mapping[str, Tensor]) -> Node:
 
         return Lambda(function.axes, replace_loads(function.body, load))
 
-    def stages() -> list[Stage]:
-        assert node.stages is not None
+    def computations() -> list[Computation]:
+        assert node.computations is not None
         return [
-            Map(stage.output, renamed(stage.element))
-            if isinstance(stage, Map)
-            else dataclasses.replace(stage, reads={name: renamed(read) for name, read in stage.reads.items()})
-            for stage in node.stages()
+            Map(computation.output, renamed(computation.element))
+            if isinstance(computation, Map)
+            else dataclasses.replace(
+                computation, reads={name: renamed(read) for name, read in computation.reads.items()}
+            )
+            for computation in node.computations()
         ]
 
     inputs = tuple(others.get(each.name, each) for each in node.inputs)
-    return dataclasses.replace(node, inputs=inputs, stages=stages if node.stages else None)
+    return dataclasses.replace(node, inputs=inputs, computations=computations if node.computations else None)
 
 
 def near_miss(pattern: str, node: Node, cause: str) -> NearMiss:
@@ -78,8 +80,8 @@ def near_miss(pattern: str, node: Node, cause: str) -> NearMiss:
 
 def only_map(node: Node) -> Map | None:
     """The node's meaning, if that is a single map."""
-    stage, *more = node.stages() if node.stages else [None]
-    return stage if isinstance(stage, Map) and not more else None
+    computation, *more = node.computations() if node.computations else [None]
+    return computation if isinstance(computation, Map) and not more else None
 
 
 def scalar(tensor: Tensor) -> float | None:
@@ -175,7 +177,7 @@ class Editor:
             sources = self._sources_behind(node, {each.name for added in self._added for each in added.inputs})
             renaming = Node("reshape", (replacement,), node.outputs)
             last = self._added[-1] if self._added else None
-            if last and last.output is replacement and not last.stages and replacement.shape == node.output.shape:
+            if last and last.output is replacement and not last.computations and replacement.shape == node.output.shape:
                 renaming = dataclasses.replace(self._added.pop(), outputs=node.outputs)
             for added in (*self._added, renaming):
                 edited.append(dataclasses.replace(added, sources=tuple(dict.fromkeys(sources + added.sources))))

@@ -29,8 +29,8 @@ def _without_repeats(nodes: Sequence[Node], exported: Set[str]) -> list[Node]:
         node = with_inputs(original, same)
         if node.op in _SELF_CONTAINED and node.output.name not in exported:
             operands: object = tuple(each.recipe or each.name for each in node.inputs)
-            if not node.inputs:  # its operand was a host array, which is written out in its stage
-                operands = stage.element if (stage := only_map(node)) else node
+            if not node.inputs:  # its operand was a host array, which is written out in its computation
+                operands = computation.element if (computation := only_map(node)) else node
             key = (node.op, operands, tuple(node.attrs.items()), node.output.shape, node.output.dtype)
             if first.setdefault(key, node) is not node:
                 same[node.output.name] = first[key].output

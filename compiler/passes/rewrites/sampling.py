@@ -83,5 +83,5 @@ def _last_row(x: Tensor, padding: Tensor | None, numbers: Iterator[int]) -> Node
         value = x.at(row, expr.clamp(last, 0, positions - 1), k) if len(x.shape) == 3 else x.at(row, k)
         return expr.checked(value, last >= 0, _PADDED) if padding else value
 
-    stage = Map(output, Lambda.over(output.shape, element))
-    return Node("strided_slice", (x, padding) if padding else (x,), (output,), {}, lambda: [stage], _SOURCES)
+    computation = Map(output, Lambda.over(output.shape, element))
+    return Node("strided_slice", (x, padding) if padding else (x,), (output,), {}, lambda: [computation], _SOURCES)

@@ -97,19 +97,21 @@ def _columns(editor: Editor, weight: Tensor) -> tuple[Lambda | None, list[Recipe
     if weight.recipe is not None:
         return None, [weight.recipe]
     node = editor.producer(weight, "dequantize")
-    if node is None or (stage := only_map(node)) is None:
+    if node is None or (computation := only_map(node)) is None:
         return None
-    loads = loads_in(stage.element.body)
+    loads = loads_in(computation.element.body)
     names = list(dict.fromkeys(load.name for load in loads))
     known = {each.name: each.recipe for each in node.inputs}
     parts = [recipe for name in names if (recipe := known[name]) and recipe.shape[-1:] == weight.shape[1:]]
-    if not parts or len(parts) < len(names) or any(load.args[-1] is not stage.element.axes[1] for load in loads):
+    if not parts or len(parts) < len(names) or any(load.args[-1] is not computation.element.axes[1] for load in loads):
         return None
 
     def by_position(load: Expr) -> Term:
         return expr.load(str(names.index(load.name)), load.dtype, load.args)
 
-    return Lambda.over((weight.shape[0], _WIDTH), lambda k, n: replace_loads(stage.element(k, n), by_position)), parts
+    return Lambda.over(
+        (weight.shape[0], _WIDTH), lambda k, n: replace_loads(computation.element(k, n), by_position)
+    ), parts
 
 
 def _projection(editor: Editor, product: Node, parts: list[Recipe]) -> _Projection | None:

@@ -55,8 +55,8 @@ class _Layer:
         }
         hooks = {name: g.inline(read) for name, read in reads.items()}
         product = g.new_value((pairs, 1, width), x.dtype)
-        stage = Operator("matmul", hooks, {"out": g.tensor(product)}, repeated=("a", "b"))
-        g.emit("expert_matmul", [x, self.weights, chosen], [product], stages=lambda: [stage])
+        computation = Operator("matmul", hooks, {"out": g.tensor(product)}, repeated=("a", "b"))
+        g.emit("expert_matmul", [x, self.weights, chosen], [product], computations=lambda: [computation])
         y = g.reshape(product, (tokens, choices, width))
         if self.bias is None:
             return y
