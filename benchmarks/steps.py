@@ -16,7 +16,7 @@ from cases import Case
 from webgpu_compile.compiler.devices import open_device
 from webgpu_compile.compiler.devices.browser.options import BrowserOptions
 from webgpu_compile.compiler.devices.device import Device
-from webgpu_compile.compiler.host.buffers import plan_function
+from webgpu_compile.compiler.host.buffers import function_slots
 from webgpu_compile.compiler.ir.recipes import Array
 from webgpu_compile.compiler.kernels.family import Plan, Variant
 from webgpu_compile.compiler.stages import tune as stage
@@ -57,11 +57,11 @@ def prepare(case: Case, folder: Path) -> Figures:
         convert_to_float16(home / "peer" / "cut.onnx")
     program = load_program(workspace)
     no_scratch = [[Variant("", {}, Plan(()))]] * len(program.kernels)
-    plan = plan_function(program, program.functions[function.name], no_scratch, case.at or None)
+    slots = function_slots(program, program.functions[function.name], no_scratch, case.at or None)
     return {
         "weight_bytes": exported.bytes,
-        "live_peak_bytes": 4 * plan.peak_words,
-        "tensor_slot_bytes": 4 * sum(plan.slot_words),
+        "live_peak_bytes": 4 * slots.peak_words,
+        "tensor_slot_bytes": 4 * sum(slots.slot_words),
         "least_cosine": least_cosine,
     }
 

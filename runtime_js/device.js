@@ -114,26 +114,26 @@ export function checkAlive(device) {
 }
 
 /**
- * Call `work`, which must not wait, and reject if the GPU objects to any of it.
- * @template T @param {GPUDevice} device @param {string} where @param {() => T} work @returns {[T, Promise<void>]}
+ * Call `work`, which must not wait. `errors` rejects if the GPU objects to any of it.
+ * @template T @param {GPUDevice} device @param {string} where @param {() => T} work
  */
-export function watched(device, where, work) {
+export function withErrorScopes(device, where, work) {
   checkAlive(device);
   for (const filter of FILTERS) device.pushErrorScope(filter);
-  let result, verdict;
+  let result, errors;
   try {
     result = work();
   } finally {
     const scopes = FILTERS.map(() => Promise.resolve(device.popErrorScope()).catch((error) => error));
-    verdict = Promise.all(scopes).then((errors) => {
+    errors = Promise.all(scopes).then(([outOfMemory, ...others]) => {
       checkAlive(device);
-      const error = errors.find(Boolean);
-      if (errors[0]) throw new DeviceError(where, "the GPU is out of memory", "use smaller inputs or weights");
+      const error = others.find(Boolean);
+      if (outOfMemory) throw new DeviceError(where, "the GPU is out of memory", "use smaller inputs or weights");
       if (error) throw new DeviceError(where, `the GPU reported: ${error.message}`);
     });
-    verdict.catch(() => {}); // the caller may wait for something else first
+    errors.catch(() => {}); // the caller may wait for something else first
   }
-  return [result, verdict];
+  return { result, errors };
 }
 
 /** @param {GPUDevice} device @param {number} size */

@@ -2,7 +2,7 @@
 export class WebGpuCompileError extends Error {
   /** @param {string} where @param {string} reason @param {string} [remedy] */
   constructor(where, reason, remedy = "") {
-    super(`${where}: ${reason}${remedy && `\n${remedy}`}`);
+    super(`${where && `${where}: `}${reason}${remedy && `\n${remedy}`}`);
     this.where = where;
     this.reason = reason;
     this.remedy = remedy;
@@ -29,4 +29,14 @@ export function damaged(file, reason) {
 /** @param {unknown} error */
 export function messageOf(error) {
   return error instanceof Error ? error.message : String(error);
+}
+
+/** `work`, unless the signal comes first. @template T @param {Promise<T>} work @param {AbortSignal} [signal] @returns {Promise<T>} */
+export function untilAborted(work, signal) {
+  return new Promise((resolve, reject) => {
+    const abort = () => reject(signal?.reason);
+    signal?.addEventListener("abort", abort);
+    work.then(resolve, reject).finally(() => signal?.removeEventListener("abort", abort));
+    if (signal?.aborted) abort();
+  });
 }

@@ -1,41 +1,38 @@
 // Runs command lists on the GPU. Submitting a list is apart from reading what it made.
 import { Buffers } from "./buffers.js";
 import { entry } from "./bundle.js";
-import { Commands } from "./commands.js";
-import { release, retain, storageBuffer, watched } from "./device.js";
+import { release, retain, storageBuffer, withErrorScopes } from "./device.js";
 import { faultError } from "./host.js";
 import { Readback } from "./readback.js";
-import { GpuTensor, Origin, elementCount, fromWords, toWords } from "./tensors.js";
+import { Recordings } from "./recording.js";
+import { GpuTensor, elementCount, fromWords, toWords } from "./tensors.js";
 import { hurried } from "./waiting.js";
-/** @import { Call, CommandList, Description, Plan, Probe, Range, Step, Submitted } from "./formats.js" */
+/** @import { Call, CommandList, Description, Recording, Probe, Range, Step } from "./formats.js" */
 
 export class Executor {
   /** @type {Probe | undefined} */
   probe;
-  #device;
-  #description;
 
   /** @param {GPUDevice} device @param {Description} description @param {import("./shaders.js").Shaders} shaders */
   constructor(device, description, shaders) {
-    this.#device = device;
-    this.#description = description;
     this.buffers = new Buffers(device, description);
-    this.commands = new Commands(device, description, this.buffers, shaders);
+    this.recordings = new Recordings(this.buffers, shaders);
   }
 
   /**
    * Upload the inputs at once, and submit the list. Once this resolves, another list may start.
-   * @param {CommandList} list @param {Call} call @param {boolean} isAwaited Whether the caller waits for the result.
-   * @returns {Promise<Submitted>}
+   * It gives the kept `outputs`, which the others join once the `words` of its READ commands have come.
+   * @param {CommandList} list @param {Call} call
    */
-  async submit(list, call, isAwaited) {
-    const device = this.#device;
-    /** @type {unknown[]} An input's error is this run's too. */
-    const verdicts = call.inputs.map(({ gpu }) => /** @type {GpuTensor | undefined} */ (gpu)?.origin?.take());
+  async submit(list, call) {
+    const isAwaited = !(list.complete && call.staysOnGpu);
+    const { device, description } = this.buffers;
+    /** @type {(Promise<unknown> | undefined)[]} */
+    const failures = [call.state?.lastRun];
     /** @template T @param {() => T} work */
     const step = (work) => {
-      const [result, verdict] = watched(device, "GPU", work);
-      verdicts.push(verdict);
+      const { result, errors } = withErrorScopes(device, "GPU", work);
+      failures.push(errors);
       return result;
     };
     /** @type {Map<string, GpuTensor | import("./index.js").Tensor>} */
@@ -43,13 +40,13 @@ export class Executor {
     try {
       /** @type {GPUCommandBuffer[]} */
       const queued = [];
-      const plan = step(() => this.#upload(list, call, queued));
-      const encoded = plan.encoded.splice(0);
+      const recording = step(() => this.#upload(list, call, queued));
+      const encoded = recording.encoded.splice(0);
       /** @param {number} batch */
-      const enqueue = (batch) => queued.push((!this.probe && encoded[batch]) || this.#encode(plan.batches[batch]));
-      const last = plan.batches.length - 1;
+      const enqueue = (batch) => queued.push((!this.probe && encoded[batch]) || this.#encode(recording.batches[batch]));
+      const last = recording.batches.length - 1;
       /** @param {number} batch */
-      const paces = (batch) => call.signal && plan.longBatches.has(batch);
+      const paces = (batch) => call.signal && recording.longBatches.has(batch);
       let earlier;
       for (let batch = 0; batch < last;) {
         step(() => {
@@ -67,7 +64,7 @@ export class Executor {
       const { readback, places } = step(() => {
         enqueue(last);
         const encoder = device.createCommandEncoder();
-        const { ranges, places } = this.#collect(plan, call, encoder, outputs);
+        const { ranges, places } = this.#collect(recording, call, encoder, outputs);
         // What nobody waits for may outlast the model, so it borrows nothing of the model's.
         const readback = new Readback(device, encoder, ranges, isAwaited ? this.buffers.staging : undefined);
         device.queue.submit([...queued, encoder.finish()]);
@@ -75,15 +72,17 @@ export class Executor {
         return { readback, places };
       });
 
+      // An input's error is this run's too, now that there is a run to carry it.
+      for (const { gpu } of call.inputs) failures.push(/** @type {GpuTensor | undefined} */ (gpu)?.takeOutcome());
       /** @param {Promise<unknown>} work */
-      const wait = (work) => (this.#encodeAhead(plan), isAwaited ? hurried(device, work, plan) : work);
+      const wait = (work) => (this.#encodeAhead(recording), isAwaited ? hurried(device, work, recording) : work);
       retain(device);
       const words = readback
-        .read(Promise.all(verdicts), wait)
+        .read(Promise.all(failures), wait)
         .then((results) => {
-          const status = results.splice(0, plan.checks.length).find(([word]) => word);
-          if (status) throw faultError(this.#description, status[0] - 1);
-          const read = results.splice(0, plan.reads.length);
+          const status = results.splice(0, recording.checks.length).find(([word]) => word);
+          if (status) throw faultError(description, status[0] - 1);
+          const read = results.splice(0, recording.reads.length);
           places.forEach(({ name, shape, dtype, wide }, i) =>
             outputs.set(name, fromWords(results[i], shape, dtype, wide)),
           );
@@ -91,10 +90,10 @@ export class Executor {
         })
         .finally(() => release(device));
       if (!isAwaited) {
-        const origin = new Origin(words);
+        const origin = { outcome: words };
         for (const output of outputs.values()) /** @type {GpuTensor} */ (output).origin = origin;
       }
-      return { outputs, words };
+      return { outputs, words, isAwaited };
     } catch (error) {
       disposeAll(outputs);
       throw error;
@@ -104,42 +103,42 @@ export class Executor {
   /** @param {CommandList} list @param {Call} call @param {GPUCommandBuffer[]} queued */
   #upload(list, call, queued) {
     this.buffers.reserve(list);
-    const plan = this.commands.plan(list.commands);
+    const recording = this.recordings.get(list.commands);
     this.buffers.writeUniforms(list.uniforms);
     /** @type {GPUCommandEncoder | undefined} */
     let copies;
-    const encoder = () => (copies ??= this.#device.createCommandEncoder());
+    const encoder = () => (copies ??= this.buffers.device.createCommandEncoder());
     const parts = [];
-    for (const [index, buffer, offset] of plan.inputs) {
+    for (const [index, buffer, offset] of recording.inputs) {
       const input = entry(call.inputs, index);
       const bytes = (input.wide ? 8 : 4) * elementCount(input.shape);
       if (!bytes) continue;
       const target = this.buffers.get(buffer);
-      const source = /** @type {GpuTensor | undefined} */ (input.gpu)?.bufferOn(this.#device, input.where);
+      const source = /** @type {GpuTensor | undefined} */ (input.gpu)?.bufferOn(this.buffers.device, input.where);
       if (source) encoder().copyBufferToBuffer(source, 0, target, offset, bytes);
       else parts.push({ target, offset, data: toWords(input.data ?? [], input) });
     }
-    this.buffers.uploads.write(encoder, parts, plan.uses > 1);
+    this.buffers.uploads.write(encoder, parts, recording.uses > 1);
     if (copies) queued.push(copies.finish());
-    return plan;
+    return recording;
   }
 
   /**
    * Copy out the outputs that stay on the GPU, and list what comes back: status words, reads, other outputs.
-   * @param {Plan} plan @param {Call} call @param {GPUCommandEncoder} encoder @param {Map<string, unknown>} outputs
+   * @param {Recording} recording @param {Call} call @param {GPUCommandEncoder} encoder @param {Map<string, unknown>} outputs
    */
-  #collect(plan, call, encoder, outputs) {
+  #collect(recording, call, encoder, outputs) {
     /** @param {number[]} operands @returns {Range} */
     const range = ([buffer, offset, bytes = 4]) => ({ buffer: bytes ? this.buffers.get(buffer) : null, offset, bytes });
-    const ranges = [...plan.checks, ...plan.reads].map(range);
+    const ranges = [...recording.checks, ...recording.reads].map(range);
     const places = [];
-    for (const [index, buffer, offset, ...shape] of plan.outputs) {
+    for (const [index, buffer, offset, ...shape] of recording.outputs) {
       const wanted = call.outputs[index];
       const bytes = 4 * elementCount(shape);
       if (wanted?.wide) shape.pop(); // its two words
       if (wanted?.keep) {
-        const copy = storageBuffer(this.#device, bytes);
-        outputs.set(wanted.name, new GpuTensor(this.#device, copy, shape, wanted.dtype, wanted.wide));
+        const copy = storageBuffer(this.buffers.device, bytes);
+        outputs.set(wanted.name, new GpuTensor(this.buffers.device, copy, shape, wanted.dtype, wanted.wide));
         if (bytes) encoder.copyBufferToBuffer(this.buffers.get(buffer), offset, copy, 0, bytes);
       } else if (wanted) {
         places.push({ ...wanted, shape });
@@ -153,11 +152,13 @@ export class Executor {
     return { ranges, places };
   }
 
-  /** A list that came twice will likely come again, so encode it while the GPU works. @param {Plan} plan */
-  #encodeAhead(plan) {
-    if (plan.uses < 2 || plan.encoded.length || this.probe || !this.commands.isCurrent(plan)) return;
+  /** A list that came twice will likely come again, so encode it while the GPU works. @param {Recording} recording */
+  #encodeAhead(recording) {
+    if (recording.uses < 2 || recording.encoded.length || this.probe || !this.recordings.isCurrent(recording)) return;
     try {
-      watched(this.#device, "GPU", () => plan.encoded.push(...plan.batches.map((steps) => this.#encode(steps))));
+      withErrorScopes(this.buffers.device, "GPU", () =>
+        recording.encoded.push(...recording.batches.map((steps) => this.#encode(steps))),
+      );
     } catch {
       // The device is lost, which the run reports. A command buffer that is invalid is refused when it is submitted.
     }
@@ -165,7 +166,7 @@ export class Executor {
 
   /** @param {Step[]} steps */
   #encode(steps) {
-    const encoder = this.#device.createCommandEncoder();
+    const encoder = this.buffers.device.createCommandEncoder();
     let pass;
     for (const step of steps) {
       if (typeof step === "function" || this.probe?.isPerDispatch) pass = void pass?.end();

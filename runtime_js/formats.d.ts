@@ -1,5 +1,5 @@
 // The bundle's files and the command list, as docs/formats.md specifies them. Private to the runtime.
-import type { DType, GpuTensor, InputTensor, Signature, Tensor, TensorSpec } from "./index.js";
+import type { DType, GpuTensor, InputTensor, Signature, TensorSpec, Transfer } from "./index.js";
 
 export type Binding = "read" | "read_write" | "uniform";
 
@@ -55,7 +55,7 @@ export interface Manifest {
 }
 
 export interface CommandList {
-  resumed: boolean;
+  resumed?: boolean;
   complete: boolean;
   commands: Uint32Array;
   uniforms: Uint8Array<ArrayBuffer>;
@@ -95,16 +95,8 @@ export interface Range {
   bytes: number;
 }
 
-/** A list that the GPU has been given. */
-export interface Submitted {
-  /** The kept outputs, which the others join once `words` resolves. */
-  outputs: Map<string, GpuTensor | Tensor>;
-  /** What each READ command read. */
-  words: Promise<Uint32Array[]>;
-}
-
-/** A decoded list. */
-export interface Plan {
+/** A decoded list, ready to encode. */
+export interface Recording {
   commands: Uint32Array;
   /** Each is submitted on its own. */
   batches: Step[][];
@@ -133,9 +125,41 @@ export interface Argument {
   gpu?: GpuTensor;
 }
 
+/** What a model is made of. */
+export interface Parts {
+  files: import("./files.js").Files;
+  description: Description;
+  device: GPUDevice;
+  host: import("./host.js").Host;
+  shaders: import("./shaders.js").Shaders;
+  buffers: import("./buffers.js").Buffers;
+  disposal: AbortSignal;
+  manifest?: Manifest;
+}
+
+export interface LoadRequest extends Transfer {
+  allShaders?: boolean;
+}
+
+/** What a loaded function remembers between runs. A reset replaces it. */
+export interface State {
+  name: string;
+  /** Of its caches, if it has any. */
+  lengths: number[];
+  /** The outcome of the last run that returned before the GPU had finished it, on which the caches depend. */
+  lastRun?: Promise<unknown>;
+  /** Why the caches cannot be trusted. */
+  lost?: Error;
+}
+
+/** One call of a function. */
 export interface Call {
   inputs: Argument[];
   /** By index. One that is not wanted is absent. */
   outputs: (undefined | { name: string; dtype: DType; wide?: boolean; keep: boolean })[];
+  /** There are outputs, and all are kept, so the last list need not be waited for. */
+  staysOnGpu?: boolean;
+  /** Only for a function with caches. */
+  state?: State;
   signal?: AbortSignal;
 }

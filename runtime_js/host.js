@@ -1,10 +1,11 @@
 // model.wasm, the host program: given shapes and small values, it writes command lists.
 import { entry } from "./bundle.js";
+import { COMPLETE, FAULT, PAUSED } from "./commands.js";
 import { BundleError, InputError, damaged, messageOf } from "./errors.js";
-import { elementCount, isFloat } from "./tensors.js";
+import { hostValues } from "./tensors.js";
 /** @import { Argument, CommandList, Description } from "./formats.js" */
 
-const [COMPLETE, PAUSED, FAULT] = [0, 1, 2];
+const CACHED_STARTS = 32;
 
 /** @param {Description} description @param {number} index @param {ArrayLike<number>} [values] */
 export function faultError({ faults }, index, values = []) {
@@ -15,8 +16,10 @@ export function faultError({ faults }, index, values = []) {
 }
 
 export class Host {
-  /** @type {Map<number, { key: string, list: CommandList }>} Each function's last list, if it was a whole run. */
-  #repeats = new Map();
+  /** @type {Map<string, CommandList>} The latest lists that are a whole run, by function and arguments. */
+  #wholeRuns = new Map();
+  /** @type {CommandList[]} */
+  #prepared = [];
   #exports;
   #description;
 
@@ -43,7 +46,7 @@ export class Host {
 
   /** @param {number} index */
   prepare(index) {
-    return this.#list(() => this.#exports.prepare(index));
+    return (this.#prepared[index] ??= this.#list(() => this.#exports.prepare(index)));
   }
 
   /** @param {number} index @param {Argument[]} inputs @param {number[]} stateLengths */
@@ -51,19 +54,14 @@ export class Host {
     const specs = this.#description.functions[index].inputs;
     /** @type {(number | bigint)[]} */
     const values = [];
-    inputs.forEach(({ where, shape, dtype, data = [] }, position) => {
-      const count = specs[position].values;
-      if (count && count !== elementCount(shape)) {
-        throw new InputError(where, `it has ${elementCount(shape)} elements, and the model needs ${count}`);
-      }
-      values.push(...shape.map(BigInt));
-      const convert = dtype === "float64" ? Number : isFloat(dtype) ? (x = 0) => Math.fround(Number(x)) : BigInt;
-      for (let i = 0; i < count; i++) values.push(convert(/** @type {number} */ (data[i])));
+    inputs.forEach((input, i) => {
+      values.push(...input.shape.map(BigInt));
+      if (specs[i].values) for (const value of hostValues(input, specs[i].values)) values.push(value);
     });
     values.push(...stateLengths.map(BigInt));
-    const key = values.map((value) => (Object.is(value, -0) ? "-0" : value)).join();
-    const last = this.#repeats.get(index);
-    if (last?.key === key) return last.list;
+    const key = `${index}:${values.map((value) => (Object.is(value, -0) ? "-0" : value))}`;
+    const known = this.#wholeRuns.get(key);
+    if (known) return known;
     const list = this.#list((memory) => {
       const view = new DataView(memory);
       values.forEach((value, i) =>
@@ -71,20 +69,22 @@ export class Host {
       );
       return this.#exports.start(index);
     });
-    if (list.complete) this.#repeats.set(index, { key, list });
+    if (list.complete) this.#wholeRuns.set(key, list); // otherwise `resume` needs the program to have really started
+    if (this.#wholeRuns.size > CACHED_STARTS) this.#wholeRuns.delete([...this.#wholeRuns.keys()][0]);
     return list;
   }
 
   /** @param {Uint32Array[]} reads */
   resume(reads) {
-    return this.#list((memory) => {
+    const list = this.#list((memory) => {
       reads.reduce((at, words) => (new Uint32Array(memory).set(words, at), at + words.length), 0);
       return this.#exports.resume();
-    }, true);
+    });
+    return { ...list, resumed: true };
   }
 
   /** @param {(memory: ArrayBuffer) => number} call @returns {CommandList} */
-  #list(call, resumed = false) {
+  #list(call) {
     let ending, fault, list;
     try {
       /** @type {ArrayBuffer} */
@@ -93,7 +93,6 @@ export class Host {
       const part = (/** @type {number} */ word) => memory.slice(header[word], header[word] + header[word + 1]);
       [ending, fault] = header;
       list = {
-        resumed,
         complete: ending === COMPLETE,
         commands: new Uint32Array(part(2)),
         uniforms: new Uint8Array(part(4)),

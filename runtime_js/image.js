@@ -1,6 +1,6 @@
 // @ts-self-types="./image.d.ts"
 // Pictures to tensors and tensors to canvases, on the GPU. compiler/tools/tensors/pictures.py does the same for the shell.
-import { release, retain, storageBuffer, watched } from "./device.js";
+import { release, retain, storageBuffer, withErrorScopes } from "./device.js";
 import { InputError, messageOf } from "./errors.js";
 import { RESAMPLE, SHOW } from "./image-shaders.js";
 import { GpuTensor, checkShape, isFloat } from "./tensors.js";
@@ -83,7 +83,7 @@ async function resample(device, source, options, isStill) {
   /** @type {GpuTensor | undefined} */
   let tensor;
   try {
-    await watched(device, where, () => {
+    await withErrorScopes(device, where, () => {
       const usage = GPUTextureUsage.TEXTURE_BINDING | GPUTextureUsage.COPY_DST | GPUTextureUsage.RENDER_ATTACHMENT;
       const size = [across.size, down.size];
       // float16 halves the memory of a large photograph, and holds a level to a sixteenth of an 8-bit step.
@@ -111,7 +111,7 @@ async function resample(device, source, options, isStill) {
       pass.dispatchWorkgroups(Math.ceil(width / WORKGROUP_SIDE), Math.ceil(height / WORKGROUP_SIDE));
       pass.end();
       device.queue.submit([encoder.finish()]);
-    })[1];
+    }).errors;
     return /** @type {any} */ (tensor);
   } catch (error) {
     tensor?.dispose();
@@ -139,7 +139,7 @@ export function bindCanvas(device, canvas) {
   /** @param {string} where @param {(pass: GPURenderPassEncoder) => GPUBuffer | void} draw */
   const paint = (where, draw) => {
     if (!bound) throw new InputError(where, "the canvas has been disposed of");
-    return watched(device, where, () => {
+    return withErrorScopes(device, where, () => {
       const encoder = device.createCommandEncoder();
       const view = context.getCurrentTexture().createView();
       const pass = encoder.beginRenderPass({ colorAttachments: [{ view, loadOp: "clear", storeOp: "store" }] });
@@ -147,7 +147,7 @@ export function bindCanvas(device, canvas) {
       pass.end();
       device.queue.submit([encoder.finish()]);
       uniforms?.destroy();
-    })[1];
+    }).errors;
   };
 
   return {

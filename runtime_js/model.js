@@ -1,47 +1,75 @@
-// A loaded bundle. One call at a time has the host program and the buffers; the others wait their turn.
-import { release, retain } from "./device.js";
-import { DeviceError, InputError } from "./errors.js";
+// `load`, and the model that it returns. One call at a time has the host program and the buffers; the others wait.
+import { readDescription } from "./bundle.js";
+import { openDevice, release, retain } from "./device.js";
+import { DeviceError, InputError, damaged, untilAborted } from "./errors.js";
 import { Executor, disposeAll } from "./executor.js";
-import { Loader } from "./loading.js";
+import { Files } from "./files.js";
+import { Host } from "./host.js";
+import { loadFunctions, prefetchFunctions } from "./loading.js";
 import { Shaders } from "./shaders.js";
 import { checkInput, giveSeed } from "./tensors.js";
 import { hurried } from "./waiting.js";
 /** @import { RunOptions, Transfer } from "./index.js" */
-/** @import { Call, CommandList, Description, Probe } from "./formats.js" */
+/** @import { Call, CommandList, Description, FunctionEntry, LoadRequest, Probe, State } from "./formats.js" */
 
 // Each run that the GPU has not reached yet holds memory.
 const MOST_RUNS_AHEAD = 64;
 
+/** @type {typeof import("./index.js").load} */
+export async function load(folder, options = {}) {
+  const failure = new AbortController(); // ends the prefetches
+  const signal = AbortSignal.any([failure.signal, options.signal ?? failure.signal]);
+  const files = new Files(folder, options.cache);
+  const description = readDescription(await files.json("model.json", signal));
+  const names = [options.functions ?? description.functions.map(({ name }) => name)].flat();
+  let device, model;
+  try {
+    files.prefetch(description.wasm, signal);
+    const { opening, traits } = await openDevice(description, options);
+    const starting = files.verified(description.wasm, signal).then(async (wasm) => {
+      const host = await Host.create(wasm, description, traits);
+      prefetchFunctions(files, description, host, names, signal);
+      return host;
+    });
+    starting.catch(() => {}); // a failure of the device comes first
+    device = await opening;
+    model = new Model(files, description, device, await starting);
+    await Model.loadForFirstRun(model, names, options);
+    return /** @type {import("./index.js").Model} */ (/** @type {unknown} */ (model));
+  } catch (error) {
+    failure.abort(error);
+    model?.dispose();
+    throw error;
+  } finally {
+    if (device) release(device);
+  }
+}
+
 export class Model {
-  /** @type {Map<number, number[] | null>} The loaded functions, with their states' lengths, or null if these are lost. */
+  /** @type {Map<number, State>} The loaded functions. */
   #loaded = new Map();
   /** @type {Promise<unknown> | undefined} */
   #lastTurn;
   /** @type {Set<Promise<unknown>>} The runs that have returned and that the GPU has not finished, oldest first. */
   #ahead = new Set();
   #life = new AbortController();
-  #description;
-  #host;
-  #shaders;
+  #parts;
   #executor;
-  #loader;
 
-  /** @param {import("./files.js").Files} files @param {Description} description @param {GPUDevice} device @param {import("./host.js").Host} host */
+  /** @param {Files} files @param {Description} description @param {GPUDevice} device @param {Host} host */
   constructor(files, description, device, host) {
     retain(device);
     this.device = device;
     this.functions = Object.fromEntries(description.functions.map((entry) => [entry.name, structuredClone(entry)]));
-    this.#description = description;
-    this.#host = host;
-    this.#shaders = new Shaders(files, device, description);
-    this.#executor = new Executor(device, description, this.#shaders);
-    this.#loader = new Loader(files, description, device, host, this.#shaders, this.#executor.buffers);
+    const shaders = new Shaders(files, device, description);
+    const { buffers } = (this.#executor = new Executor(device, description, shaders));
+    this.#parts = { files, description, device, host, shaders, buffers, disposal: this.#life.signal };
   }
 
   /** What `load` does. @param {Model} model @param {readonly string[]} names @param {Transfer} options */
   static loadForFirstRun(model, names, options) {
     const indices = [names].flat().map((name) => model.#indexOf(name));
-    return model.#inTurn(() => model.#load(indices, true, options));
+    return model.#inTurn(() => model.#load(indices, options));
   }
 
   /** For profiles. @param {Model} model @param {Probe | undefined} probe */
@@ -50,60 +78,36 @@ export class Model {
   }
 
   /** @param {Record<string, unknown>} inputs @param {RunOptions} [options] */
-  async run(inputs, { function: name = this.#defaultName(), outputs: asked, keepOnGpu = false, seed, signal } = {}) {
-    const index = this.#indexOf(name);
-    const { inputs: specs, outputs, states } = this.#description.functions[index];
-    const given = new Map(Object.entries(inputs ?? {}));
-    giveSeed(specs, given, seed);
-    const kept = keepOnGpu && keepOnGpu !== true ? [keepOnGpu].flat() : undefined;
-    const wanted = asked && [asked, kept ?? []].flat();
-    for (const key of given.keys()) {
-      if (states.includes(key))
-        throw new InputError(
-          `input '${key}'`,
-          "it is a cache that stays on the GPU",
-          "leave it out; reset() empties it",
-        );
-      find("input", specs, key);
-    }
-    for (const key of wanted ?? kept ?? []) find("output", outputs, key);
+  async run(inputs, options = {}) {
+    const { signal } = options;
+    const index = this.#indexOf(options.function);
+    const signature = this.#parts.description.functions[index];
+    const { names, outputs, staysOnGpu } = chooseOutputs(signature, options);
     /** @type {Call} */
-    const call = {
-      inputs: specs.map((spec) => checkInput(spec, given.get(spec.name))),
-      outputs: outputs.map(({ name, dtype, wide }) =>
-        wanted?.includes(name) === false ? undefined : { name, dtype, wide, keep: kept?.includes(name) ?? !!keepOnGpu },
-      ),
-      signal,
-    };
-    const toRead = call.inputs.filter(
+    const call = { inputs: checkInputs(signature, inputs, options.seed), outputs, staysOnGpu, signal };
+    const throughHost = call.inputs.filter(
       ({ gpu, wide }, i) =>
-        gpu && (specs[i].values || !gpu.wide !== !wide || Reflect.get(gpu, "device") !== this.device),
+        gpu && (signature.inputs[i].values || !gpu.wide !== !wide || Reflect.get(gpu, "device") !== this.device),
     );
-    if (this.#lastTurn || !this.#loaded.has(index) || toRead.length) keepInputs(call);
+    if (this.#lastTurn || !this.#loaded.has(index) || throughHost.length) keepInputs(call);
 
     return this.#inTurn(async (endTurn) => {
       signal?.throwIfAborted();
-      if (!this.#loaded.has(index)) await this.#load([index], true, { signal });
-      for (const input of toRead) Object.assign(input, await input.gpu?.read(), { gpu: undefined });
-      const lengths = this.#loaded.get(index);
-      if (!lengths) throw new DeviceError(`function '${name}'`, "its state was lost in a GPU error", "call reset()");
-      try {
-        // The next run of a function with state depends on whether this one succeeds.
-        const result = await this.#follow(this.#host.start(index, call.inputs, lengths), call, !states.length, endTurn);
-        if (states.length) this.#loaded.set(index, [...result.values]);
-        return Object.fromEntries(
-          outputs.flatMap(({ name }) => (result.outputs.has(name) ? [[name, result.outputs.get(name)]] : [])),
-        );
-      } catch (error) {
-        if (error instanceof DeviceError && states.length) this.#loaded.set(index, null);
-        this.#recoverFrom(error);
-        throw error;
-      }
+      if (!this.#loaded.has(index)) await this.#load([index], { signal });
+      for (const input of throughHost) Object.assign(input, await input.gpu?.read(), { gpu: undefined });
+      const state = /** @type {State} */ (this.#loaded.get(index));
+      if (state.lost) throw state.lost;
+      if (state.lengths.length) call.state = state;
+      const first = this.#parts.host.start(index, call.inputs, state.lengths);
+      // The next run of a function with state starts from the lengths that this one leaves.
+      const results = await this.#execute(first, call, call.state ? undefined : endTurn);
+      if (!names.every((name) => results.has(name))) throw damaged("model.wasm", "its outputs are not model.json's");
+      return Object.fromEntries(names.map((name) => [name, results.get(name)]));
     });
   }
 
   memory() {
-    return this.#executor.buffers.sizes();
+    return this.#parts.buffers.sizes();
   }
 
   /** @param {string} [name] */
@@ -117,7 +121,7 @@ export class Model {
   /** @param {string | readonly string[]} names @param {Transfer} [options] */
   async loadFunction(names, options = {}) {
     const indices = [names].flat().map((name) => this.#indexOf(name));
-    await this.#inTurn(() => this.#load(indices, false, options));
+    await this.#inTurn(() => this.#load(indices, { ...options, allShaders: true }));
   }
 
   /** @param {string} name */
@@ -129,23 +133,20 @@ export class Model {
   dispose() {
     if (this.#life.signal.aborted) return;
     this.#life.abort(new DeviceError("model", "it has been disposed of", "load it again"));
-    this.#executor.buffers.dispose();
+    this.#parts.buffers.dispose();
     release(this.device);
   }
 
-  #defaultName() {
-    const { functions } = this.#description;
-    return functions.length === 1 ? functions[0].name : "main";
-  }
-
-  /** @param {string} name */
+  /** With no name, that of the only function or of `main`. @param {string} [name] */
   #indexOf(name) {
-    return find("function", this.#description.functions, name);
+    const { functions } = this.#parts.description;
+    return find("function", functions, name ?? (functions.length === 1 ? functions[0].name : "main"));
   }
 
   /** @param {number} index */
   #startEmpty(index) {
-    this.#loaded.set(index, Array(this.#description.functions[index].states.length).fill(0));
+    const { name, states } = this.#parts.description.functions[index];
+    this.#loaded.set(index, { name, lengths: states.map(() => 0) });
   }
 
   /** Call `work` after all earlier calls, or at once if there are none. @template T @param {(endTurn: () => void) => Promise<T>} work */
@@ -162,30 +163,32 @@ export class Model {
       return await work(endTurn);
     } finally {
       endTurn();
-      if (this.#life.signal.aborted) this.#executor.buffers.dispose();
+      if (this.#life.signal.aborted) this.#parts.buffers.dispose();
       this.#life.signal.throwIfAborted();
     }
   }
 
-  /** Run a list and those that follow it. @param {CommandList} list @param {Call} call @param {() => void} [endTurn] */
-  async #follow(list, call, endsEarly = false, endTurn = undefined) {
-    const wanted = call.outputs.filter(Boolean);
-    const staysOnGpu = wanted.length > 0 && wanted.every((output) => output?.keep);
+  /** Run a first list and all that follow it. @param {CommandList} list @param {Call} call @param {() => void} [onSubmitted] Called once the GPU has the last. */
+  async #execute(list, call, onSubmitted) {
+    const { state, signal } = call;
     for (;;) {
-      const lacking = this.#executor.commands.lacking(list.commands);
+      const lacking = this.#executor.recordings.lacking(list.commands);
       if (lacking.length) {
         keepInputs(call);
-        await Promise.all(lacking.map((shader) => this.#shaders.compile(shader)));
+        await untilAborted(Promise.all(lacking.map((shader) => this.#parts.shaders.compile(shader))), signal);
       }
-      const isFree = list.complete && endsEarly;
-      const { outputs, words } = await this.#executor.submit(list, call, !(isFree && staysOnGpu));
-      if (isFree) endTurn?.();
+      const { outputs, words, isAwaited } = await this.#executor.submit(list, call);
+      if (list.complete) onSubmitted?.();
+      words.catch((error) => this.#recoverFrom(error, state));
       try {
-        const reads = await (isFree && staysOnGpu ? this.#runAhead(words, call) : words);
-        call.signal?.throwIfAborted();
+        const reads = await (isAwaited ? words : this.#runAhead(words, signal));
+        signal?.throwIfAborted();
         this.#life.signal.throwIfAborted();
-        if (list.complete) return { outputs, values: list.values };
-        list = this.#host.resume(reads ?? []);
+        if (list.complete) {
+          if (state) advance(state, list, isAwaited ? undefined : words);
+          return outputs;
+        }
+        list = this.#parts.host.resume(reads ?? []);
       } catch (error) {
         disposeAll(outputs);
         throw error;
@@ -193,39 +196,41 @@ export class Model {
     }
   }
 
-  /** Leave a run to the GPU, and wait only if too many are ahead of it. @param {Promise<unknown>} outcome @param {Call} call */
-  async #runAhead(outcome, { signal }) {
+  /** Leave a run to the GPU, and wait only if too many are ahead of it. @param {Promise<unknown>} outcome @param {AbortSignal} [signal] */
+  async #runAhead(outcome, signal) {
     /** @type {Promise<unknown>} */
-    const ended = outcome.catch((error) => this.#recoverFrom(error)).finally(() => this.#ahead.delete(ended));
+    const ended = outcome.catch(() => {}).then(() => this.#ahead.delete(ended));
     const due = [...this.#ahead].at(signal ? -1 : -MOST_RUNS_AHEAD); // what is queued can no longer be aborted
     this.#ahead.add(ended);
     if (due) await hurried(this.device, due);
   }
 
-  /** A buffer whose allocation failed stays invalid, so start afresh. @param {unknown} error */
-  #recoverFrom(error) {
-    if (error instanceof DeviceError) this.#inTurn(async () => this.#sweep()).catch(() => {});
+  /** A buffer whose allocation failed stays invalid, so start afresh. @param {unknown} error @param {State} [state] */
+  #recoverFrom(error, state) {
+    if (!(error instanceof DeviceError)) return;
+    if (state) lose(state, error);
+    this.#inTurn(async () => this.#sweep()).catch(() => {});
   }
 
   /** Free the activations, and all that no loaded function needs. */
   #sweep() {
-    const { functions, buffers } = this.#description;
+    const { functions, buffers } = this.#parts.description;
     const needed = new Set(
-      [...this.#loaded].flatMap(([index, lengths]) =>
-        functions[index].buffers.filter((buffer) => lengths || buffers[buffer].kind !== "state"),
+      [...this.#loaded].flatMap(([index, { lost }]) =>
+        functions[index].buffers.filter((buffer) => !lost || buffers[buffer].kind !== "state"),
       ),
     );
-    this.#executor.buffers.keepOnly((buffer) => needed.has(buffer));
+    this.#parts.buffers.keepOnly((buffer) => needed.has(buffer));
   }
 
-  /** Load functions, then derive what their kernels need. @param {number[]} indices @param {boolean} forFirstRun @param {Transfer} options */
-  async #load(indices, forFirstRun, { onProgress, signal }) {
+  /** Load functions, then derive what their kernels need. @param {number[]} indices @param {LoadRequest} request */
+  async #load(indices, request) {
     try {
-      await this.#loader.load(indices, forFirstRun, onProgress, [this.#life.signal, ...(signal ? [signal] : [])]);
+      await loadFunctions(this.#parts, indices, request);
       for (const index of indices) {
         if (this.#loaded.has(index)) continue;
-        const list = this.#host.prepare(index);
-        if (list.sizes.some(Boolean)) await this.#follow(list, { inputs: [], outputs: [], signal });
+        const list = this.#parts.host.prepare(index);
+        if (list.sizes.some(Boolean)) await this.#execute(list, { inputs: [], outputs: [], signal: request.signal });
         this.#startEmpty(index);
       }
     } catch (error) {
@@ -233,6 +238,52 @@ export class Model {
       throw error;
     }
   }
+}
+
+/** @param {FunctionEntry} signature @param {Record<string, unknown>} inputs @param {number} [seed] */
+function checkInputs({ inputs: specs, states }, inputs, seed) {
+  const given = new Map(Object.entries(inputs ?? {}));
+  giveSeed(specs, given, seed);
+  for (const name of given.keys()) {
+    if (states.includes(name)) {
+      throw new InputError(
+        `input '${name}'`,
+        "it is a cache that stays on the GPU",
+        "leave it out; reset() empties it",
+      );
+    }
+    find("input", specs, name);
+  }
+  return specs.map((spec) => checkInput(spec, given.get(spec.name)));
+}
+
+/** The names to return, in order, and what becomes of each output. @param {FunctionEntry} signature @param {RunOptions} options */
+function chooseOutputs({ outputs: specs }, { outputs: asked, keepOnGpu }) {
+  const wanted = asked ? [asked].flat() : specs.map(({ name }) => name);
+  const kept = keepOnGpu === true ? wanted : [keepOnGpu || []].flat();
+  const names = [...wanted, ...kept];
+  for (const name of names) find("output", specs, name);
+  const outputs = specs.map(({ name, dtype, wide }) =>
+    names.includes(name) ? { name, dtype, wide, keep: kept.includes(name) } : undefined,
+  );
+  return { names, outputs, staysOnGpu: kept.length > 0 && wanted.every((name) => kept.includes(name)) };
+}
+
+/**
+ * Count a run's additions to the caches. If its `outcome` is still open, later runs will fail with it.
+ * @param {State} state @param {CommandList} last @param {Promise<unknown>} [outcome]
+ */
+function advance(state, last, outcome) {
+  state.lengths = [...last.values];
+  state.lastRun = outcome?.catch((error) => Promise.reject(lose(state, error)));
+  state.lastRun?.catch(() => {});
+}
+
+/** The error of every later run, until a reset. @param {State} state @param {Error} error */
+function lose(state, error) {
+  const Kind = error instanceof InputError ? InputError : DeviceError;
+  const reason = `its state was lost when a run failed: ${error.message}`;
+  return (state.lost ??= new Kind(`function '${state.name}'`, reason, "call reset()"));
 }
 
 /** The upload comes later, when the caller may have reused the arrays. @param {Call} call */

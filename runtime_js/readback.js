@@ -1,5 +1,5 @@
 // Brings ranges of GPU buffers to the host, through staging buffers of a bounded size.
-import { checkAlive, stagingBuffer, watched } from "./device.js";
+import { checkAlive, stagingBuffer, withErrorScopes } from "./device.js";
 import { DeviceError, messageOf } from "./errors.js";
 import { hurried } from "./waiting.js";
 /** @import { Range } from "./formats.js" */
@@ -38,9 +38,12 @@ export class StagingPool {
     if (this.#all.delete(set)) for (const buffer of set) buffer.destroy();
   }
 
-  /** Free the idle buffers, or all. */
-  clear(inUseToo = false) {
-    for (const set of [...this.#idle.splice(0), ...(inUseToo ? this.#all : [])]) this.destroy(set);
+  freeIdle() {
+    for (const set of this.#idle.splice(0)) this.destroy(set);
+  }
+
+  dispose() {
+    for (const set of this.#all) this.destroy(set);
   }
 }
 
@@ -71,7 +74,7 @@ export class Readback {
     this.#device = device;
     this.#ranges = ranges;
     this.#pool = pool;
-    this.#staging = (pool ?? new StagingPool()).borrow(device, sizes);
+    this.#staging = pool?.borrow(device, sizes) ?? sizes.map((size) => stagingBuffer(device, size));
     pages.forEach(({ parts }, page) => {
       for (const { range, from, to, bytes } of parts) {
         const { buffer, offset } = ranges[range];
@@ -81,10 +84,10 @@ export class Readback {
   }
 
   /**
-   * The words of each range, once the copies have been submitted. The verdict's error goes before any other.
-   * @param {Promise<unknown>} verdict @param {(work: Promise<unknown>) => Promise<unknown>} [wait] For the GPU's work.
+   * The words of each range, once the copies have been submitted. A rejection of `errors` goes before any other.
+   * @param {Promise<unknown>} errors @param {(work: Promise<unknown>) => Promise<unknown>} [wait] For the GPU's work.
    */
-  async read(verdict, wait = (work) => hurried(this.#device, work)) {
+  async read(errors, wait = (work) => hurried(this.#device, work)) {
     const [device, pages, staging] = [this.#device, this.#pages, this.#staging];
     /** @type {Promise<unknown>[]} */
     const mappings = [];
@@ -96,7 +99,7 @@ export class Readback {
     };
     try {
       if (pages.length) await mapNext();
-      const finished = wait(Promise.all([mappings[0] ?? device.queue.onSubmittedWorkDone(), verdict]));
+      const finished = wait(Promise.all([mappings[0] ?? device.queue.onSubmittedWorkDone(), errors]));
       finished.catch(() => {});
       // New memory is slow at its first touch, so that happens while the GPU works.
       const results = this.#ranges.map(({ bytes }) => new Uint32Array(bytes / 4));
@@ -112,18 +115,18 @@ export class Readback {
         staging[page].unmap();
       }
       if (this.#pool) this.#pool.giveBack(staging);
-      else this.discard();
+      else this.#discard();
       return results;
     } catch (error) {
-      this.discard();
-      await verdict;
+      this.#discard();
+      await errors;
       checkAlive(device);
       if (error instanceof RangeError) throw new DeviceError("outputs", "they do not fit in the host's memory");
       throw new DeviceError("GPU", `the device was lost while reading: ${messageOf(error)}`, "load the model again");
     }
   }
 
-  discard() {
+  #discard() {
     if (this.#pool) this.#pool.destroy(this.#staging);
     else for (const buffer of this.#staging) buffer.destroy();
   }
@@ -131,11 +134,11 @@ export class Readback {
 
 /** A whole buffer's words. @param {GPUDevice} device @param {GPUBuffer} buffer @param {number} bytes @param {Promise<unknown>} [earlier] What its content depends on. */
 export async function readBuffer(device, buffer, bytes, earlier) {
-  const [readback, verdict] = watched(device, "read()", () => {
+  const { result: readback, errors } = withErrorScopes(device, "read()", () => {
     const encoder = device.createCommandEncoder();
     const readback = new Readback(device, encoder, [{ buffer, offset: 0, bytes }]);
     device.queue.submit([encoder.finish()]);
     return readback;
   });
-  return (await readback.read(Promise.all([earlier, verdict])))[0];
+  return (await readback.read(Promise.all([earlier, errors])))[0];
 }

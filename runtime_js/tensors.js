@@ -1,5 +1,5 @@
 // Tensors as callers see them, and the 32-bit words that the GPU holds.
-import { release, retain } from "./device.js";
+import { checkAlive, release, retain } from "./device.js";
 import { InputError } from "./errors.js";
 import { readBuffer } from "./readback.js";
 import { hurried } from "./waiting.js";
@@ -21,24 +21,8 @@ export const ARRAYS = {
   uint64: BigUint64Array,
 };
 
-/** A run that returned before the GPU had finished it. Whoever takes its outcome must pass on its error. */
-export class Origin {
-  isTaken = false;
-  #outcome;
-
-  /** @param {Promise<unknown>} outcome */
-  constructor(outcome) {
-    this.#outcome = outcome;
-  }
-
-  take() {
-    this.isTaken = true;
-    return this.#outcome;
-  }
-}
-
 export class GpuTensor {
-  /** @type {Origin | undefined} */
+  /** @type {{ outcome: Promise<unknown>, isTaken?: boolean } | undefined} Its run, if that returned before the GPU had finished. */
   origin;
   #disposed = false;
 
@@ -59,8 +43,15 @@ export class GpuTensor {
     throw new InputError(where, "the tensor is on another device", "pass the same device to each load()");
   }
 
+  /** Whoever takes it must pass on its error. */
+  takeOutcome() {
+    if (this.origin) this.origin.isTaken = true;
+    return this.origin?.outcome;
+  }
+
   async ready() {
-    if (this.origin) await hurried(this.device, this.origin.take());
+    if (this.origin) await hurried(this.device, /** @type {Promise<unknown>} */ (this.takeOutcome()));
+    checkAlive(this.device); // waiting for a lost device succeeds
   }
 
   async read() {
@@ -68,7 +59,7 @@ export class GpuTensor {
     const source = this.bufferOn(device, "read()");
     retain(device);
     try {
-      const words = await readBuffer(device, source, (this.wide ? 8 : 4) * elementCount(shape), this.origin?.take());
+      const words = await readBuffer(device, source, (this.wide ? 8 : 4) * elementCount(shape), this.takeOutcome());
       return fromWords(words, [...shape], dtype, this.wide);
     } finally {
       release(device);
@@ -79,7 +70,7 @@ export class GpuTensor {
     if (this.#disposed) return;
     this.#disposed = true;
     // Only shaders of the caller's own can have used it, so no call is left to reject.
-    if (this.origin?.isTaken === false) this.origin.take().catch(console.error);
+    if (!this.origin?.isTaken) this.takeOutcome()?.catch(console.error);
     this.buffer.destroy();
     release(this.device);
   }
@@ -141,6 +132,19 @@ export function giveSeed(specs, given, seed) {
   if (name === undefined) return;
   if (!given.has(name)) given.set(name, { data: Uint32Array.of(seed ?? Math.random() * 2 ** 32), shape: [] });
   else if (seed !== undefined) throw new InputError("seed", "it is given twice", "give it as an input or as an option");
+}
+
+/** The elements of an input that steers shapes or branches, as the host program takes them. @param {Argument} input @param {number} count */
+export function hostValues(input, count) {
+  const { where, dtype, data = [] } = input;
+  if (data.length !== count)
+    throw new InputError(where, `it has ${data.length} elements, and the model needs ${count}`);
+  const numbers = /** @type {number[]} */ (data);
+  if (isFloat(dtype)) return dtype === "float64" ? Array.from(numbers, Number) : toWords(data, input);
+  const integers = Array.from(numbers, BigInt);
+  const large = integers.find((value) => value >= 2 ** 63);
+  if (large) throw new InputError(where, `its value ${large} is too large`, "keep it below 2**63");
+  return integers;
 }
 
 /** @param {Numbers} data @param {Argument} input */

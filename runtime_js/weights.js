@@ -1,5 +1,5 @@
 // Streams shards to the GPU, a few at a time.
-import { watched } from "./device.js";
+import { withErrorScopes } from "./device.js";
 import { Scratch } from "./scratch.js";
 import { Uploads } from "./uploads.js";
 import { hurried } from "./waiting.js";
@@ -11,11 +11,11 @@ const SHARDS_IN_FLIGHT = { least: 2, most: 6 };
 const PIECE_BYTES = 2 << 20;
 const PIECES_IN_FLIGHT = 4;
 
-/** Call `work` on each item, `width` at once. @template T @param {T[]} items @param {number} width @param {(item: T, lane: number) => Promise<void>} work */
-export function inLanes(items, width, work) {
+/** Call `work` on each item, `width` at once, each in a place from 0 to `width`. @template T @param {T[]} items @param {number} width @param {(item: T, place: number) => Promise<void>} work */
+export function fewAtATime(items, width, work) {
   const queue = items.values();
-  return Array.from({ length: width }, async (_, lane) => {
-    for (const item of queue) await work(item, lane);
+  return Array.from({ length: width }, async (_, place) => {
+    for (const item of queue) await work(item, place);
   });
 }
 
@@ -38,7 +38,7 @@ export function streamWeights(files, allShards, device, targets, onProgress, sig
   const scratches = shards.slice(0, width).map(() => new Scratch(largest, isLarge));
   const uploads = new Uploads(device, PIECES_IN_FLIGHT);
 
-  const lanes = inLanes(shards, scratches.length, async (shard, lane) => {
+  const streams = fewAtATime(shards, scratches.length, async (shard, place) => {
     let counted = 0;
     const onBytes = (/** @type {number} */ count) => {
       if (count <= counted) return; // a retry starts again, but progress never goes back
@@ -46,27 +46,27 @@ export function streamWeights(files, allShards, device, targets, onProgress, sig
       counted = count;
       onProgress({ loaded, total });
     };
-    const { caching } = await files.shard(shard, scratches[lane], onBytes, signal);
-    const verdicts = [];
-    for (const parts of piecesOf(shard, scratches[lane].bytes(shard.nbytes), targets)) {
+    const { caching } = await files.shard(shard, scratches[place], onBytes, signal);
+    const gpuErrors = [];
+    for (const parts of piecesOf(shard, scratches[place].bytes(shard.nbytes), targets)) {
       for (let busy; (busy = uploads.busy);) await busy;
       signal.throwIfAborted();
-      const [, verdict] = watched(device, shard.dataPath, () => {
+      const { errors } = withErrorScopes(device, shard.dataPath, () => {
         const encoder = device.createCommandEncoder();
         const isWhole = parts.reduce((sum, { data }) => sum + data.byteLength, 0) === PIECE_BYTES;
         uploads.write(() => encoder, parts, isLarge && isWhole);
         device.queue.submit([encoder.finish()]);
         uploads.recycle();
       });
-      verdicts.push(verdict);
+      gpuErrors.push(errors);
     }
-    await Promise.all([caching, hurried(device, Promise.all(verdicts))]);
+    await Promise.all([caching, hurried(device, Promise.all(gpuErrors))]);
   });
-  const ended = Promise.allSettled(lanes).then(() => {
+  const ended = Promise.allSettled(streams).then(() => {
     for (const scratch of scratches) scratch.close();
     uploads.clear();
   });
-  return [...lanes, ended];
+  return [...streams, ended];
 }
 
 /** A shard's wanted records, PIECE_BYTES at a time. @param {Shard} shard @param {Uint8Array<ArrayBuffer>} bytes @param {Map<unknown, GPUBuffer>} targets */

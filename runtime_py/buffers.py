@@ -1,27 +1,32 @@
-"""A loaded model's GPU buffers, pipelines and bind groups, under the numbers that commands use."""
+"""The one owner of a model's GPU buffers, and of the bind groups that hold them."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container
 
 import wgpu
 
 from .bundle import Description
-from .device import UNIFORM, Device, Pipeline
+from .device import UNIFORM, Device
 from .errors import DeviceError
+from .shaders import Shaders
 
 # Bindings at offsets that depend on the shapes would otherwise fill the cache without end.
 _MAX_BIND_GROUPS = 1 << 15
-_SMALL_BUFFER_BYTES = 1 << 20
+_GROWTH_BYTES = 16 << 20
 
 
-class Resources:
-    def __init__(self, device: Device, description: Description, on_change: Callable[[], None]) -> None:
+class TooLargeError(DeviceError):
+    """It comes before any buffer is touched."""
+
+
+class Buffers:
+    def __init__(
+        self, device: Device, description: Description, shaders: Shaders, on_change: Callable[[], None]
+    ) -> None:
         """`on_change` is called before a buffer or bind group goes away."""
         self.device = device
-        self.buffers: dict[int, wgpu.GPUBuffer] = {}
-        self.pipelines: dict[int, Pipeline] = {}
-        self._description = description
+        self.slots: dict[int, wgpu.GPUBuffer] = {}
+        self.shaders = shaders
+        self.description = description
         self._on_change = on_change
         self._largest = min(device.limits["maxBufferSize"], device.limits["maxStorageBufferBindingSize"]) & ~15
         self._uniforms = device.buffer(description.uniform_bytes, UNIFORM)
@@ -31,22 +36,21 @@ class Resources:
 
     def create(self, index: int, size: int) -> wgpu.GPUBuffer:
         self._check_size(size)
-        self.buffers[index] = self.device.buffer(size)
-        return self.buffers[index]
+        self.slots[index] = self.device.buffer(size)
+        return self.slots[index]
 
     def reserve(self, sizes: tuple[int, ...], *, keep: bool) -> None:
         """Replace each buffer that is smaller than its size. States keep their content, and with `keep` all do."""
         if len(self._bind_groups) > _MAX_BIND_GROUPS:
             self._on_change()
             self._bind_groups.clear()
-        if sizes == self._reserved:
+        if self.holds(sizes):
             return
         small = self._too_small(sizes)
-        if small:
-            self._check_size(max(small.values()))
-            self._forget(small.keys() & self.buffers.keys())
+        self._check_size(max(small.values()))
+        self._forget(small.keys() & self.slots.keys())
         for index, size in small.items():
-            self._grow(index, size, keep or self._description.buffers[index].kind == "state")
+            self._grow(index, size, keep or self.description.buffers[index].kind == "state")
         self._reserved = sizes
 
     def holds(self, sizes: tuple[int, ...]) -> bool:
@@ -56,15 +60,21 @@ class Resources:
         self._reserved = sizes
         return True
 
-    def release(self, indices: Iterable[int]) -> None:
-        present = self.buffers.keys() & indices
-        self._forget(present)
-        for index in present:
-            self.buffers.pop(index).destroy()
+    def keep_only(self, needed: Container[int]) -> None:
+        others = {index for index in self.slots if index not in needed}
+        self._forget(others)
+        for index in others:
+            self.slots.pop(index).destroy()
+
+    def sizes(self) -> dict[str, int]:
+        totals = {"weight": 0, "derived": 0, "activation": 0, "state": 0}
+        for index, buffer in self.slots.items():
+            totals[self.description.buffers[index].kind] += buffer.size
+        return totals
 
     def close(self) -> None:
-        self.release(list(self.buffers))
-        self.pipelines.clear()
+        self.keep_only(())
+        self.shaders.pipelines.clear()
         self._uniforms.destroy()
 
     def write_uniforms(self, uniforms: bytes) -> None:
@@ -77,35 +87,32 @@ class Resources:
         """`operands` holds a buffer, an offset and a size for each binding but the uniform one."""
         group = self._bind_groups.get((shader, operands))
         if group is None:
-            pipeline = self.pipelines[shader]
-            bindings = [
-                (self.buffers[operands[i]], operands[i + 1], operands[i + 2]) for i in range(0, len(operands), 3)
-            ]
+            pipeline = self.shaders.pipelines[shader]
+            bindings = [(self.slots[operands[i]], operands[i + 1], operands[i + 2]) for i in range(0, len(operands), 3)]
             if "uniform" in pipeline.bindings:
-                size = self._description.shaders[shader].uniform_bytes
+                size = self.description.shaders[shader].uniform_bytes
                 bindings.insert(pipeline.bindings.index("uniform"), (self._uniforms, 0, size))
             group = self._bind_groups[shader, operands] = self.device.bind_group(pipeline, bindings)
         return group
 
     def _too_small(self, sizes: tuple[int, ...]) -> dict[int, int]:
-        buffers = self.buffers
+        buffers = self.slots
         return {i: size for i, size in enumerate(sizes) if size and (i not in buffers or buffers[i].size < size)}
 
     def _grow(self, index: int, size: int, keep: bool) -> None:
-        old = self.buffers.get(index)
+        old = self.slots.get(index)
         if old is None:
             self.create(index, size)
             return
-        # A buffer that grew once tends to grow again, and each time costs bind groups.
-        roomy = 2 * old.size if old.size < _SMALL_BUFFER_BYTES else old.size + old.size // 4
+        roomy = old.size + min(old.size, _GROWTH_BYTES)  # docs/formats.md has the rule
         size = max(size, min(roomy, self._largest))
         if keep:
             new = self.device.buffer(size)
             self.device.run([(old, 0, new, 0, old.size)])
-            self.buffers[index] = new
+            self.slots[index] = new
             old.destroy()
         else:
-            self.buffers.pop(index).destroy()
+            self.slots.pop(index).destroy()
             self.create(index, size)
 
     def _forget(self, indices: set[int]) -> None:
@@ -118,7 +125,7 @@ class Resources:
 
     def _check_size(self, size: int) -> None:
         if size > self._largest:
-            raise DeviceError(
+            raise TooLargeError(
                 f"a tensor needs {size:,} bytes, but a buffer here holds at most {self._largest:,} "
                 "(maxStorageBufferBindingSize)",
                 where=f"adapter {self.device.adapter}",

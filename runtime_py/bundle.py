@@ -1,7 +1,5 @@
 """`model.json` and its checks. docs/formats.md is the specification."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeAlias, TypeVar

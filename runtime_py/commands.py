@@ -1,7 +1,5 @@
 """The command list that the host program writes. docs/formats.md is the specification."""
 
-from __future__ import annotations
-
 import enum
 import struct
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """A WebGPU device with no more than the limits asked for, and the few things that we make on it."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import threading
@@ -13,11 +11,9 @@ import numpy as np
 import wgpu
 
 from . import native
-from .adapters import Adapter, choose_adapter, list_adapters
+from .adapters import Adapter, choose_adapter
 from .bundle import DEFAULT_LIMITS
 from .errors import DeviceError
-
-__all__ = ["Adapter", "Binding", "Device", "Pipeline", "choose_adapter", "list_adapters", "open_device"]
 
 # A buffer, an offset and a size, where a size of 0 is the rest of the buffer.
 Binding: TypeAlias = tuple[wgpu.GPUBuffer, int, int]

@@ -1,7 +1,5 @@
 """Runs command lists on the GPU. It knows nothing about operators."""
 
-from __future__ import annotations
-
 import collections
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -9,16 +7,18 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from . import native, tensors
-from .buffers import Resources
+from .buffers import Buffers
 from .bundle import Description, Function
 from .commands import CommandList
 from .device import Device
 from .host import HostProgram
 from .profiling import DispatchTime, submit_timed
-from .recording import Recording, Span, Staging
+from .readback import Span, StagingPool
+from .recording import Recording
+from .shaders import Shaders
 from .tensors import GpuTensor
 
-_MAX_RECORDINGS = 32
+_CACHED_RECORDINGS = 32
 # A later submission is encoded while the earlier ones run, so only the first few gain from being ready.
 _SUBMISSIONS_ENCODED_AHEAD = 2
 # Lists that read nothing back are not waited for, but each holds memory until it has run.
@@ -26,7 +26,7 @@ _MOST_LISTS_IN_FLIGHT = 8
 
 
 @dataclass
-class Run:
+class Call:
     """One call of a function: what it takes, and what it has given so far."""
 
     function: Function
@@ -39,19 +39,19 @@ class Run:
 
 
 class Executor:
-    def __init__(self, device: Device, description: Description, host: HostProgram) -> None:
+    def __init__(self, device: Device, description: Description, host: HostProgram, shaders: Shaders) -> None:
         self._device = device
         self._host = host
-        self._staging = Staging(device)
+        self._staging = StagingPool(device)
         self._lists_in_flight = 0
         self._recordings = collections.OrderedDict[tuple[bytes, tuple[int, ...]], Recording]()
-        self.resources = Resources(device, description, self._recordings.clear)
+        self.buffers = Buffers(device, description, shaders, self._recordings.clear)
 
-    def execute(self, commands: CommandList, run: Run) -> CommandList:
+    def execute(self, commands: CommandList, call: Call) -> CommandList:
         """Run a first list and all that follow it, and return the last."""
         resumed = False
         while True:
-            words = self._execute_list(commands, run, resumed)
+            words = self._execute_list(commands, call, resumed)
             if commands.is_last:
                 return commands
             commands = self._host.resume(words)
@@ -64,60 +64,60 @@ class Executor:
     def close(self) -> None:
         self._recordings.clear()
         self._staging.clear()
-        self.resources.close()
+        self.buffers.close()
 
-    def _execute_list(self, commands: CommandList, run: Run, resumed: bool) -> bytes:
+    def _execute_list(self, commands: CommandList, call: Call, resumed: bool) -> bytes:
         try:
-            self.resources.reserve(commands.sizes, keep=resumed)
-            recording = self._recording(commands.commands, run.to_host)
-            before = self._upload(recording, run)
-            after = self._keep_outputs(recording, run) if commands.is_last else []
+            self.buffers.reserve(commands.sizes, keep=resumed)
+            recording = self._recording(commands.commands, call.to_host)
+            before = self._upload(recording, call)
+            after = self._keep_outputs(recording, call) if commands.is_last else []
         except (LookupError, ValueError, TypeError) as error:
             raise self._host.damaged(f"a command is invalid ({error!r})") from error
-        self.resources.write_uniforms(commands.uniforms)
-        if run.profile is None:
+        self.buffers.write_uniforms(commands.uniforms)
+        if call.profile is None:
             self._submit(recording, before, after)
         else:
             self._device.run(before)
-            run.profile += submit_timed(self._device, recording)
+            call.profile += submit_timed(self._device, recording)
             self._device.run(after)
-        return self._collect(recording, run, commands.is_last)
+        return self._collect(recording, call, commands.is_last)
 
     def _recording(self, commands: bytes, to_host: tuple[int, ...]) -> Recording:
         key = (commands, to_host)
         recording = self._recordings.get(key)
         if recording is None:
-            recording = self._recordings[key] = Recording(commands, self.resources, self._staging, to_host)
-            if len(self._recordings) > _MAX_RECORDINGS:
+            recording = self._recordings[key] = Recording(commands, self.buffers, self._staging, to_host)
+            if len(self._recordings) > _CACHED_RECORDINGS:
                 self._recordings.popitem(last=False)
         else:
             self._recordings.move_to_end(key)
         recording.uses += 1
         return recording
 
-    def _upload(self, recording: Recording, run: Run) -> list[native.Work]:
+    def _upload(self, recording: Recording, call: Call) -> list[native.Work]:
         """Write the inputs that are on the host, and return the copies of those on the GPU."""
         copies: list[native.Work] = []
         for index, buffer, offset in recording.inputs:
-            value = run.inputs[index]
+            value = call.inputs[index]
             if not isinstance(value, GpuTensor):
                 if value.size:
-                    self._device.queue.write(buffer, offset, tensors.to_words(value, run.function.inputs[index]))
+                    self._device.queue.write(buffer, offset, tensors.to_words(value, call.function.inputs[index]))
             elif size := tensors.bytes_of(value):
                 copies.append((tensors.buffer_of(value), 0, buffer, offset, size))
         return copies
 
-    def _keep_outputs(self, recording: Recording, run: Run) -> list[native.Work]:
-        is_prepare = not (recording.outputs or run.to_host or run.to_keep)
-        if not is_prepare and recording.outputs.keys() != set(range(len(run.function.outputs))):
+    def _keep_outputs(self, recording: Recording, call: Call) -> list[native.Work]:
+        is_prepare = not (recording.outputs or call.to_host or call.to_keep)
+        if not is_prepare and recording.outputs.keys() != set(range(len(call.function.outputs))):
             raise ValueError("the outputs differ")
         copies: list[native.Work] = []
-        for index in run.to_keep:
+        for index in call.to_keep:
             output = recording.outputs[index]
-            stated = run.function.outputs[index]
-            kept = run.outputs[index] = GpuTensor(self._device, output.shape, stated.dtype, stated.wide)
+            stated = call.function.outputs[index]
+            kept = call.outputs[index] = GpuTensor(self._device, output.shape, stated.dtype, stated.wide)
             if size := tensors.word_bytes(output.shape):
-                copies.append((self.resources.buffers[output.buffer], output.offset, tensors.buffer_of(kept), 0, size))
+                copies.append((self.buffers.slots[output.buffer], output.offset, tensors.buffer_of(kept), 0, size))
         return copies
 
     def _submit(self, recording: Recording, before: list[native.Work], after: list[native.Work]) -> None:
@@ -132,8 +132,8 @@ class Executor:
                 command_buffers.append(queue.encode(after))
             queue.submit(command_buffers)
 
-    def _collect(self, recording: Recording, run: Run, is_last: bool) -> bytes:
-        """Wait for what the list reads back. Store its outputs in `run`, and return the words for `resume`."""
+    def _collect(self, recording: Recording, call: Call, is_last: bool) -> bytes:
+        """Wait for what the list reads back. Store its outputs in `call`, and return the words for `resume`."""
         words: list[bytes] = []
 
         def consume(pages: list[memoryview]) -> None:
@@ -144,23 +144,23 @@ class Executor:
                 if status := int.from_bytes(view(span), "little"):
                     raise self._host.fault(status - 1)
             words.extend(bytes(view(span)) for span in recording.reads)
-            for index in run.to_host if is_last else ():
-                output, stated = recording.outputs[index], run.function.outputs[index]
-                run.outputs[index] = tensors.from_words(view(output.span), output.shape, stated.dtype, stated.wide)
+            for index in call.to_host if is_last else ():
+                output, stated = recording.outputs[index], call.function.outputs[index]
+                call.outputs[index] = tensors.from_words(view(output.span), output.shape, stated.dtype, stated.wide)
 
         self._lists_in_flight += 1
         if recording.pages or self._lists_in_flight >= _MOST_LISTS_IN_FLIGHT:
             self._lists_in_flight = 0
-            self._device.queue.read(recording.pages, consume, lambda: self._encode_ahead(recording, run, is_last))
+            self._device.queue.read(recording.pages, consume, lambda: self._encode_ahead(recording, call, is_last))
         else:
             consume([])
         return b"".join(words)
 
-    def _encode_ahead(self, recording: Recording, run: Run, is_last: bool) -> None:
+    def _encode_ahead(self, recording: Recording, call: Call, is_last: bool) -> None:
         """While the GPU works, encode what will likely run next. A command buffer runs only once."""
-        guess = run.guess_next() if run.guess_next and is_last else None
-        if guess is not None and self.resources.holds(guess.sizes):
-            recording = self._recording(guess.commands, run.to_host)
+        guess = call.guess_next() if call.guess_next and is_last else None
+        if guess is not None and self.buffers.holds(guess.sizes):
+            recording = self._recording(guess.commands, call.to_host)
         elif recording.uses < 2:
             return
         if not recording.encoded:

@@ -1,7 +1,5 @@
 """Runs `model.wasm`, the host program. It needs no GPU."""
 
-from __future__ import annotations
-
 import functools
 import struct
 from collections.abc import Callable, Sequence
@@ -14,12 +12,15 @@ from .commands import HEADER, CommandList, Ending
 from .errors import BundleError, InputError
 from .files import read_checked
 
+_CACHED_STARTS = 32
+
 
 class HostProgram:
     def __init__(
         self, folder: Path, description: Description, has_trait: Callable[[str], bool] = lambda trait: False
     ) -> None:
         self._faults = description.faults
+        self._whole_runs: dict[tuple[int, bytes], CommandList] = {}
         self._where = str(folder / description.wasm.path)
         code = read_checked(folder, description.wasm.path, description.wasm.sha256, REBUILD)
         self._store = wasmtime.Store(_engine())
@@ -40,7 +41,14 @@ class HostProgram:
         return self._list_at(self._call("prepare", b"", function))
 
     def start(self, function: int, arguments: bytes) -> CommandList:
-        return self._list_at(self._call("start", arguments, function))
+        commands = self._whole_runs.get((function, arguments))
+        if commands is None:
+            commands = self._list_at(self._call("start", arguments, function))
+            if commands.is_last:  # otherwise `resume` needs the program to have really started
+                self._whole_runs[function, arguments] = commands
+            if len(self._whole_runs) > _CACHED_STARTS:
+                del self._whole_runs[next(iter(self._whole_runs))]
+        return commands
 
     def resume(self, words: bytes) -> CommandList:
         return self._list_at(self._call("resume", words))
@@ -67,7 +75,7 @@ class HostProgram:
             ending, fault, *spans = HEADER.unpack_from(memory, address)
             commands, uniforms, sizes, values = (memory[spans[i] : spans[i] + spans[i + 1]] for i in (0, 2, 4, 6))
             numbers = struct.unpack(f"<{len(values) // 8}d", values)
-            if ending == Ending.FAULT:
+            if Ending(ending) == Ending.FAULT:
                 raise self.fault(fault, numbers)
             return CommandList(
                 ending == Ending.COMPLETE,
@@ -76,7 +84,7 @@ class HostProgram:
                 struct.unpack(f"<{len(sizes) // 4}I", sizes),
                 tuple(map(int, numbers)),
             )
-        except struct.error as error:
+        except (struct.error, ValueError, OverflowError) as error:
             raise self.damaged("its command list is malformed") from error
 
 

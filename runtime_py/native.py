@@ -4,8 +4,6 @@ Its Python wrappers cost several times what the calls do, and wait for a mapping
 alone uses its private names, which is why the wgpu version is pinned.
 """
 
-from __future__ import annotations
-
 import re
 import time
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """Times each dispatch with timestamp queries."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Tensors as callers see them, and their conversion to and from the GPU's 32-bit words."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Reads the weight manifest, and streams its shards into GPU buffers."""
 
-from __future__ import annotations
-
 import collections
 import logging
 from collections.abc import Iterator, Mapping, Sequence

@@ -7,9 +7,10 @@ from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from typing import Any
 
+import minify_html
+
 SIGNATURE_FILE = "signature.d.ts"
-JSDOC = re.compile(rb" */\*\*.*?\*/", re.DOTALL)
-INDENT_OR_COMMENT = re.compile(rb"^ *(// (?!@ts-).*)?", re.MULTILINE)
+COMMENT = re.compile(rb"/\*\*(?s:.*?)\*/|(^ *|(?<=[;{,]) )// (?!@ts-).*", re.MULTILINE)
 IMPORT = re.compile(rb'^import \{[^}]*\} from "\./([\w-]+\.js)";$', re.MULTILINE)
 MODULE_NAME = re.compile(rb'(?<=from "\./)[\w-]+\.js(?=";)')
 ENTRY, CORE = "index.js", "core.js"
@@ -27,7 +28,7 @@ def linked_runtime() -> dict[str, bytes]:
 
     The joined modules share a scope, so their top-level names differ, and they import names as they are.
     """
-    sources = {name: _shortened(code) if name.endswith(".js") else code for name, code in runtime_sources().items()}
+    sources = runtime_sources()
     joined: dict[str, bytes] = {}
 
     def join_imports_of(name: str) -> None:
@@ -40,9 +41,8 @@ def linked_runtime() -> dict[str, bytes]:
         return MODULE_NAME.sub(lambda name: CORE.encode() if name[0].decode() in joined else name[0], code)
 
     join_imports_of(ENTRY)
-    others = {name: code for name, code in sources.items() if name not in joined}
-    core = re.sub(rb"\n+", b"\n", b"".join(joined.values()))
-    return {CORE: core} | {name: relinked(code) if name.endswith(".js") else code for name, code in others.items()}
+    kept = {name: code for name, code in sources.items() if name not in joined} | {CORE: b"".join(joined.values())}
+    return {name: _minified(relinked(code)) if name.endswith(".js") else code for name, code in kept.items()}
 
 
 def runtime_files(description: Mapping[str, Any]) -> dict[str, bytes]:
@@ -51,9 +51,10 @@ def runtime_files(description: Mapping[str, Any]) -> dict[str, bytes]:
     return {f"runtime/{name}": code for name, code in runtime.items()}
 
 
-def _shortened(code: bytes) -> bytes:
-    """Visitors need no types or comments, and editors find the types in the declarations."""
-    return INDENT_OR_COMMENT.sub(b"", JSDOC.sub(b"", code))
+def _minified(code: bytes) -> bytes:
+    """The minifier keeps comments, but visitors need none, and editors find the types in the declarations."""
+    page = minify_html.minify(f"<script type=module>{COMMENT.sub(b'', code).decode()}</script>", minify_js=True)
+    return page.partition(">")[2].removesuffix("</script>").encode()
 
 
 def _declarations(functions: Sequence[Mapping[str, Any]]) -> str:

@@ -1,1 +1,1 @@
-"""model.wasm: shape arithmetic, checks, the choice of variants, the buffer plan and control flow."""
+"""model.wasm: shape arithmetic, checks, the choice of variants, the buffer slots and control flow."""

@@ -14,7 +14,7 @@ from ..ir.expr import Term
 from ..ir.parameter_sizes import parameter_bytes
 from ..ir.program import Copy, Function, Launch, Program, ReadBack, walk, word_shape
 from ..kernels.family import UNKNOWN_SIZE, Plan, Variant
-from .buffer_plan import BufferPlan, plan_buffers
+from .slots import Slots, assign_slots
 
 Variants: TypeAlias = Sequence[Sequence[Variant]]  # for each kernel of a program
 
@@ -30,9 +30,9 @@ class FunctionBuffers:
 
 class BufferTable:
     def __init__(self, program: Program, variants: Variants) -> None:
-        plans = {name: plan_function(program, function, variants) for name, function in program.functions.items()}
-        # Every plan has its largest slots first, so functions that share slots by number waste little.
-        self.entries = [Buffer("activation")] * (1 + max(len(plan.slot_words) for plan in plans.values()))
+        slots = {name: function_slots(program, function, variants) for name, function in program.functions.items()}
+        # Every function has its largest slots first, so functions that share slots by number waste little.
+        self.entries = [Buffer("activation")] * (1 + max(len(each.slot_words) for each in slots.values()))
         lasting: dict[str, dict[Hashable, int]] = {name: {} for name in program.functions}
         shared: dict[Hashable, int] = {}
 
@@ -53,7 +53,7 @@ class BufferTable:
 
         self.functions = {
             name: FunctionBuffers(
-                {key: 1 + slot for key, slot in plans[name].slots.items()} | lasting[name],
+                {key: 1 + slot for key, slot in slots[name].slots.items()} | lasting[name],
                 frozenset(state.buffer for state in function.states),
                 tuple(sorted(lasting[name].values())),
             )
@@ -65,10 +65,10 @@ class BufferTable:
         return len(self.entries) - 1
 
 
-def plan_function(
+def function_slots(
     program: Program, function: Function, variants: Variants, sizes: Mapping[str, int] | None = None
-) -> BufferPlan:
-    """The plan at `sizes`, or at the function's typical ones."""
+) -> Slots:
+    """The slots at `sizes`, or at the function's typical ones."""
     states = {state.buffer for state in function.states}
     known: dict[Term, int] = {}
 
@@ -81,7 +81,7 @@ def plan_function(
         each = [[typical(words) for words in variant.plan.scratch.values()] for variant in variants[launch.kernel]]
         return [max(words[i] for words in each if i < len(words)) for i in range(max(map(len, each)))]
 
-    return plan_buffers(
+    return assign_slots(
         function.steps,
         {item.buffer: expr.product(word_shape(item)) for item in function.inputs},
         [output.buffer for output in function.outputs],

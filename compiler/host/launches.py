@@ -17,10 +17,10 @@ from ..ir.expr import Term
 from ..ir.program import Fault, Kernel, Launch
 from ..kernels.family import FIRST_FAULT, STATUS, Dispatch, Variant
 from .arithmetic import constant, word
-from .buffer_plan import Scratch
 from .buffers import FunctionBuffers, Variants, derived_key
 from .module import STATUS_BUFFER, UNIFORM_ALIGNMENT, Block, Module
 from .shaders import ShaderTable, uniform_bytes
+from .slots import Scratch
 from .work import operations
 
 _MOST_WORKGROUPS = 65535
@@ -76,7 +76,7 @@ class Launcher:
             *(Scratch(number - self._first_launch, i) for i in range(self._scratch_count(kernel))),
             *derived,
         ]
-        earlier = [Fault(" and ".join(step.sources[:3]), *_CUT_SHORT)] * self._is_watched(kernel)
+        earlier = [Fault(" and ".join(step.sources[:3]), *_CUT_SHORT)] if self._is_watched(kernel) else []
         first_fault = self._module.fault(*earlier, *step.faults) + len(earlier) + 1
         table = self._module.table([number, first_fault, *(self._buffers.numbers[key] for key in keys)])
 
@@ -101,7 +101,7 @@ class Launcher:
 
     def _run_routine(self, kernel: int) -> _Routine:
         body = Block(self._module.symbols, -1)
-        body.add(f"(call $spend {body.value(operations(self._kernels[kernel]))})")
+        body.add(f"(call $count_work {body.value(operations(self._kernels[kernel]))})")
         body.command_words += 1
         for variant, fields, on_device in self._choices(kernel):
             with body.when(f"(i32.and {on_device} {body.value(expr.cast(variant.when, 'bool'))})"):

@@ -116,8 +116,8 @@
   (call $command (global.get $CLEAR) (i32.const 3))
   (call $word (local.get $buffer)) (call $word (i32.const 0)) (call $word (call $bytes (local.get $words))))
 
-;; Ends the submission first if this much more work would make it too long.
-(func $spend (param $operations i64)
+;; Adds to the submission's work, but ends the submission first if that would make it too long.
+(func $count_work (param $operations i64)
   (if (i32.and (i64.gt_s (global.get $work) (i64.const 0))
                (i64.gt_s (call $add (global.get $work) (local.get $operations)) (global.get $SUBMISSION_WORK))) (then
     (call $command (global.get $SUBMIT) (i32.const 0))

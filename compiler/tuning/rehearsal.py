@@ -1,6 +1,6 @@
 """Runs a whole model on a trial device, to see what a choice of kernels does to its time.
 
-The launches come in the model's order, on its buffer plan and on seeded weights of its sizes, so each kernel meets the
+The launches come in the model's order, in its buffer slots and on seeded weights of its sizes, so each kernel meets the
 caches as it will in use. A loop's body runs once, and so does each side of a branch.
 """
 
@@ -14,9 +14,9 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from ..devices.trial_device import Call, Job, Pass, TrialDevice
-from ..host.buffer_plan import Scratch
-from ..host.buffers import derived_key, plan_function
+from ..host.buffers import derived_key, function_slots
 from ..host.module import SUBMISSION_OPERATIONS
+from ..host.slots import Scratch
 from ..ir.evaluate import evaluate
 from ..ir.program import Function, Program
 from ..kernels import registry
@@ -117,7 +117,7 @@ class Rehearsal:
         """Each launch's operations and calls. What they need is added to `run`."""
         program = self._program
         variants = [[Variant("", {}, plans.get(kernel, Plan(())))] for kernel in range(len(program.kernels))]
-        slots = plan_function(program, function, variants, self._at).slots
+        slots = function_slots(program, function, variants, self._at).slots
         inputs = {each.buffer for each in function.inputs}
 
         def place(buffer: Hashable) -> str:

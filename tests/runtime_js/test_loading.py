@@ -135,6 +135,24 @@ def test_abort_stops_a_stalled_download(chromium, site, bundle):
     finished.set()
 
 
+def test_a_failed_load_ends_its_prefetches(chromium, site, bundle):
+    finished = threading.Event()
+    site.faults[next(bundle.glob("shaders/*")).name] = [lambda *_: finished.wait(60)]
+    site.faults[SHARD] = [lambda handler, _: handler.answer(b"", status=404)]
+    body = """const [signals, { fetch }] = [[], globalThis];
+        globalThis.fetch = (url, options) => (/wgsl/.test(url) && signals.push(options.signal), fetch(url, options));
+        return load(url).catch((error) => [error.where, [...new Set(signals.map((signal) => signal?.aborted))]]);"""
+    assert chromium.call(script(body), site.url(bundle)) == [SHARD, [True]]
+    finished.set()
+
+
+def test_progress_covers_the_shaders_of_a_model_without_weights(deno):
+    body = "const seen = []; (await load(url, { onProgress: (step) => seen.push(step) })).dispose(); return seen;"
+    seen = deno.call(script(body), deno.url(bundles.hostile()))
+    assert (seen[0]["fraction"], seen[-1]["fraction"], seen[-1]["total"]) == (0, 1, 0)
+    assert seen[-1]["compiled"] == seen[-1]["shaders"] > 0
+
+
 def test_a_function_downloads_only_its_own_shards(chromium, site):
     bundle = bundles.layers()
     body = "globalThis.model = await load(url, { functions: ['first'], cache: false });"

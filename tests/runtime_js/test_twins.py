@@ -3,6 +3,7 @@
 import functools
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from tests.host.programs import build_steps
 from tests.support import assert_close, model_from_text, random_array, reference_outputs
 from tests.support.web import bundles
 from webgpu_compile.compiler.ir import expr
-from webgpu_compile.compiler.ir.program import Allocate, Assign, Copy, Input, Loop, Output
+from webgpu_compile.compiler.ir.program import Allocate, Assign, Copy, Input, Loop, Output, State
 from webgpu_compile.runtime import BundleError, DeviceError, InputError
 
 TYPES = {
@@ -20,6 +21,32 @@ TYPES = {
     "int64": [-(2**31), 2**31 - 1, 0], "uint8": [0, 255, 1], "uint16": [0, 65535, 1], "uint32": [0, 2**32 - 1, 1],
     "uint64": [0, 2**32 - 1, 1],
 }  # fmt: skip
+
+
+# The files that one runtime alone has, each with what makes its platform need it.
+ONLY_IN_PYTHON = {
+    "adapters": "a browser chooses the adapter itself",
+    "native": "wgpu-py's wrappers are slow",
+    "profiling": "a page's profiler is the device page's, so that visitors do not download it",
+}
+ONLY_IN_JAVASCRIPT = {
+    "benchmark": "a page has no `bench` command",
+    "hash-worker": "Chromium hashes on the page's thread",
+    "image": "pictures come from the page, and go to its canvas",
+    "image-shaders": "as image",
+    "random": "there is no numpy",
+    "scratch": "shards come as streams",
+    "signature": "it carries a bundle's TypeScript types",
+    "uploads": "a browser's writeBuffer copies twice",
+    "waiting": "browsers notice late that the GPU has finished",
+}
+
+
+def test_the_runtimes_have_the_same_files():
+    root = Path(__file__).parents[2]
+    python = {path.stem.replace("__init__", "index") for path in root.glob("runtime_py/*.py")}
+    javascript = {path.stem for path in root.glob("runtime_js/*.js")}
+    assert (python - javascript, javascript - python) == (ONLY_IN_PYTHON.keys(), ONLY_IN_JAVASCRIPT.keys())
 
 
 def floats(*shape):
@@ -149,6 +176,46 @@ def test_state_grows_survives_a_failed_run_and_resets(load_anywhere):
         assert model.run({"x": np.int32([])})["y"].tolist() == list(range(24))
         model.reset()
         assert model.run({"x": np.int32([7])})["y"].tolist() == [7]
+
+
+def test_buffers_grow_and_are_freed_by_one_rule(load_anywhere):
+    with load_anywhere(bundles.layers()) as model:
+        held = []
+        for rows in (4, 5, 8, 9, 40, 1):
+            assert list(model.run({"x": floats(rows, 64)}, outputs=["y", "h"])) == ["y", "h"]
+            held.append(model.memory()["activation"])
+        assert [4 * size / held[0] for size in held] == [4, 8, 8, 16, 40, 40]
+        model.release_function("embed")
+        assert model.memory() == {"weight": 2 * bundles.W.nbytes, "derived": 0, "activation": 0, "state": 0}
+
+
+def test_a_cache_doubles_and_outlasts_a_run_that_is_too_large(load_anywhere, tmp_path):
+    n, past, spare = expr.symbol("n"), expr.symbol("past"), expr.symbol("spare")
+    inputs = [Input("x", "int32", (n,), "x"), Input("spare", "int64", (), "spare", values=(spare,))]
+    steps = [Allocate("scratch", spare), Allocate("cache", past + n, keep=True), Copy("x", "cache", n, 0, past)]
+    outputs, states = [Output("y", "int32", (past + n,), "cache")], [State("past", "cache", past, past + n)]
+    build_steps(tmp_path, inputs, outputs, steps, states=states)
+    with load_anywhere(tmp_path) as model:
+        held = set()
+        for step in range(20):
+            model.run({"x": np.int32([step]), "spare": np.int64(1)})
+            held.add(model.memory()["state"])
+        assert held == {16, 32, 64, 128}
+        with pytest.raises(DeviceError, match="a tensor needs"):
+            model.run({"x": np.int32([0]), "spare": np.int64(2**30 - 4)})
+        assert model.run({"x": np.int32([20]), "spare": np.int64(1)})["y"].tolist() == list(range(21))
+
+
+def test_values_and_seeds_that_the_host_program_cannot_take_are_refused(load_anywhere, tmp_path):
+    count = expr.symbol("count")
+    inputs = [Input("x", "int32", (2,), "x"), Input("count", "uint64", (), "count", values=(count,))]
+    build_steps(tmp_path, inputs, [Output("y", "int32", (expr.select(count < 2, 1, 2),), "x")], [])
+    with load_anywhere(tmp_path) as model:
+        with pytest.raises(InputError, match="its value 9223372036854775808 is too large"):
+            model.run({"x": np.int32([4, 5]), "count": np.uint64(2**63)})
+        for seed in (True, -1, 2**32, 0.5):
+            with pytest.raises(InputError, match=r"seed: .* is not a whole number"):
+                model.run({"x": np.int32([4, 5]), "count": np.uint64(1)}, seed=seed)
 
 
 def test_a_long_loop_pauses_and_its_result_grows(load_anywhere, tmp_path):

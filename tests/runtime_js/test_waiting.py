@@ -1,5 +1,6 @@
 """When the runtime waits for the GPU, when it asks the browser to look, and how errors travel without a wait."""
 
+import functools
 import json
 
 import numpy as np
@@ -102,6 +103,7 @@ def test_a_chain_on_the_gpu_waits_only_for_its_read(js):
     assert_close(with_model(js, bundles.layers(), body, X), X * W**5)
 
 
+@functools.cache
 def lookup():
     text = "(int64[n] ids, float[n] more) => (y) { rows = Gather(table, ids) y = Add(rows, more) }"
     return bundles.build(model_from_text(text, table=np.float32([10, 20, 30])))
@@ -119,11 +121,57 @@ def test_an_error_reaches_every_read_that_depends_on_it_and_no_other(js):
     assert (ready, good.tolist()) == ("resolved", [31])
 
 
+@functools.cache
+def lookup_with_cache():
+    text = """(int64[n] ids, float[p] past) => (float[q] present, float[q] y) {
+        rows = Gather(table, ids)  present = Concat<axis=0>(past, rows)  y = Neg(present) }"""
+    return bundles.build(model_from_text(text, table=np.float32([10, 20, 30])), state=True)
+
+
+def test_steps_with_state_wait_only_for_their_read(js):
+    body = """const { queue } = spy.device;
+        let open;
+        const [gate, done] = [new Promise((resolve) => (open = resolve)), queue.onSubmittedWorkDone.bind(queue)];
+        queue.onSubmittedWorkDone = () => gate.then(done);
+        const step = (value) => model.run({ x: { data: [value], shape: [1] } }, { keepOnGpu: true });
+        for (let value = 0; value < 9; value++) await step(value);
+        const [, { y }] = await Promise.all([step(9), step(10)]);
+        open();
+        return y.read();"""
+    assert with_model(js, bundles.history(), body).tolist() == list(range(11))
+
+
+def test_a_step_that_fails_after_it_returned_fails_every_later_one_until_a_reset(js):
+    body = """const step = (id, options) => model.run({ ids: { data: [id], shape: [1] } }, options);
+        const kept = { keepOnGpu: true };
+        const good = await step(0, kept);
+        const read = (running) => outcome(running.then(({ y }) => y.read()));
+        const [, ahead, waited] = await Promise.all([step(7, kept), read(step(1, kept)), outcome(step(1))]);
+        const later = await outcome(step(2, kept));
+        await model.reset();
+        await Promise.all([step(7, kept), model.reset(), step(2, kept), outcome(step(7))]);
+        return [ahead, waited, later, await good.y.read(), (await step(1)).y];"""
+    *failed, good, afresh = with_model(js, lookup_with_cache(), body)
+    assert all(each.startswith("InputError") and "Gather" in each and "reset()" in each for each in failed), failed
+    assert (good.tolist(), afresh.tolist()) == ([-10], [-30, -20])
+
+
+def test_ready_reports_a_lost_device(js):
+    body = """const { y } = await model.run(rows(1), { keepOnGpu: true });
+        await y.ready();
+        spy.device.destroy();
+        await spy.device.lost;
+        return outcome(y.ready());"""
+    assert with_model(js, bundles.layers(), body).startswith("DeviceError: GPU: the device was lost")
+
+
 def test_an_error_that_nobody_read_is_logged(deno):
     body = """const tensor = (value) => ({ data: [value], shape: [1] });
         const { error } = console;
         const logged = new Promise((resolve) => (console.error = resolve)).finally(() => (console.error = error));
-        (await model.run({ ids: tensor(7), more: tensor(0) }, { keepOnGpu: true })).y.dispose();
+        const { y } = await model.run({ ids: tensor(7), more: tensor(0) }, { keepOnGpu: true });
+        await outcome(model.run({ ids: tensor(2 ** 40), more: y })); // it fails before it takes `y`
+        y.dispose();
         return (await logged).message;"""
     assert "Gather" in with_model(deno, lookup(), body)
 
@@ -148,7 +196,7 @@ def test_a_load_compiles_what_the_first_run_needs_and_reports_it(chromium):
       const { load } = await import(url + "runtime/index.js");
       const { createComputePipelineAsync: create } = GPUDevice.prototype;
       let started = 0, finished = 0, open;
-      const gate = new Promise((resolve) => (open = resolve)); // compilation outlasts the download
+      let gate = new Promise((resolve) => (open = resolve)); // compilation outlasts the download
       GPUDevice.prototype.createComputePipelineAsync = async function (needs) {
         started++;
         const [pipeline] = await Promise.all([create.call(this, needs), gate]);
@@ -165,16 +213,21 @@ def test_a_load_compiles_what_the_first_run_needs_and_reports_it(chromium):
       const results = [await run(typical)];
       counts.push(started);
       const reused = new Float32Array(1500 * 256).fill(1);
+      gate = new Promise((resolve) => (open = resolve));
+      const signal = AbortSignal.timeout(50);
+      const aborted = await model.run({ x: { data: reused, shape: [1500, 256] } }, { signal }).catch((e) => e.name);
+      open();
       const running = model.run({ x: { data: reused, shape: [1500, 256] } });
       reused.fill(0);
       results.push((await running).y);
       await model.loadFunction("main");
       const least = results.map(({ data }) => data.reduce((a, b) => Math.min(a, b)));
-      return { seen, counts: [...counts, started], least };
+      return { seen, counts: [...counts, started], least, aborted };
     }"""
     outcome = chromium.call(script, chromium.url(bundle), description["functions"][0]["dimensions"][0]["typical"])
     at_load, after_first_run, in_all = outcome["counts"]
     assert at_load == after_first_run < in_all == len(description["shaders"])
+    assert outcome["aborted"] == "TimeoutError"
     assert outcome["least"] == [256, 256]
     fractions = [step["fraction"] for step in outcome["seen"]]
     assert fractions == sorted(fractions)

@@ -7,6 +7,7 @@ import pytest
 import wgpu
 
 from tests.support import compiled, model_from_text, random_array
+from tests.support.web import bundles
 from webgpu_compile.compiler import compile_model
 from webgpu_compile.compiler.host import module
 from webgpu_compile.runtime import DeviceError, Error, GpuTensor, InputError, adapters, load, native
@@ -136,6 +137,21 @@ def test_an_interrupted_wait_leaves_the_model_usable(model, monkeypatch):
         patch.setattr(native.Queue, "wait", interrupt)
         model.run({"x": x})
     close(model.run({"x": -x})["y"], -x @ W @ V)
+
+
+def test_a_state_lost_to_an_error_of_the_gpu_is_not_used(monkeypatch):
+    def fail(*_):
+        raise native.failure("out of memory")
+
+    with load(bundles.history()) as model:
+        model.run({"x": [1]})
+        with monkeypatch.context() as patch, pytest.raises(DeviceError, match="ran out of memory"):
+            patch.setattr(native.Queue, "encode", fail)
+            model.run({"x": [2]})
+        with pytest.raises(DeviceError, match=r"call reset\(\)"):
+            model.run({"x": [3]})
+        model.reset()
+        assert model.run({"x": [4]})["y"].tolist() == [4]
 
 
 @pytest.mark.parametrize("spin", [False, True])  # only hardware adapters spin by themselves

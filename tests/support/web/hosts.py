@@ -76,6 +76,9 @@ class JavaScriptModel:
     def run(self, inputs, **options):
         return self._method("run", {name: np.asarray(value) for name, value in inputs.items()}, options)
 
+    def memory(self):
+        return self._method("memory")
+
     def reset(self):
         self._method("reset")
 

@@ -1,8 +1,10 @@
 // Runs the tuner's jobs, as compiler/devices/trial_device.py defines them.
-import { stagingBuffer, watched } from "../../../../runtime_js/device.js";
+import { stagingBuffer, withErrorScopes } from "../../../../runtime_js/device.js";
 import { DeviceError, messageOf } from "../../../../runtime_js/errors.js";
 import { readBuffer } from "../../../../runtime_js/readback.js";
+import { compileShader } from "../../../../runtime_js/shaders.js";
 import { hurried } from "../../../../runtime_js/waiting.js";
+/** @import { Pipeline } from "../../../../runtime_js/formats.js" */
 
 /** @typedef {{ number: number, code: string, bindings: GPUBufferBindingType[], features: string[] }} Shader */
 /** @typedef {{ repeats: number, calls: [number, string[], [number, number, number]][] }} Pass */
@@ -41,7 +43,7 @@ export class Trials {
   #device;
   /** @type {Map<number, Shader>} */
   #shaders = new Map();
-  /** @type {Map<number, Promise<GPUComputePipeline>>} */
+  /** @type {Map<number, Promise<Pipeline>>} */
   #pipelines = new Map();
   /** @type {Map<string, GPUBuffer>} */
   #buffers = new Map();
@@ -87,7 +89,9 @@ export class Trials {
 
   /** @param {GPUDevice} device @param {number} number */
   #pipeline(device, number) {
-    const pipeline = this.#pipelines.get(number) ?? compile(device, /** @type {Shader} */ (this.#shaders.get(number)));
+    const { code, bindings, features } = /** @type {Shader} */ (this.#shaders.get(number));
+    const layout = bindings.map((type) => ({ type }));
+    const pipeline = this.#pipelines.get(number) ?? compileShader(device, "shader", code, layout, features);
     this.#pipelines.set(number, pipeline);
     return pipeline;
   }
@@ -106,55 +110,35 @@ export class Trials {
       this.#buffers.delete(name);
     }
     const { STORAGE, UNIFORM, COPY_SRC, COPY_DST } = GPUBufferUsage;
-    await watched(device, "buffers", () => {
+    await withErrorScopes(device, "buffers", () => {
       for (const [name, content] of create) {
         const size = typeof content === "number" ? content : content.byteLength;
         const buffer = device.createBuffer({ size, usage: STORAGE | UNIFORM | COPY_SRC | COPY_DST });
         this.#buffers.set(name, buffer);
         if (typeof content !== "number") device.queue.writeBuffer(buffer, 0, content);
       }
-    })[1];
+    }).errors;
 
-    /** @type {Map<number, GPUComputePipeline>} */
+    /** @type {Map<number, Pipeline>} */
     const pipelines = new Map();
     for (const [number] of passes.flatMap(({ calls }) => calls))
       pipelines.set(number, await this.#pipeline(device, number));
-    const [work, verdict] = watched(device, "bindings", () =>
+    const { result: work, errors } = withErrorScopes(device, "bindings", () =>
       passes.map(({ calls, repeats }) => ({
         repeats,
         dispatches: calls.map(([number, names, grid]) => {
-          const pipeline = /** @type {GPUComputePipeline} */ (pipelines.get(number));
+          const { pipeline, layout } = /** @type {Pipeline} */ (pipelines.get(number));
           const entries = names.map((name, binding) => ({ binding, resource: { buffer: this.#buffer(name) } }));
-          return { pipeline, grid, group: device.createBindGroup({ layout: pipeline.getBindGroupLayout(0), entries }) };
+          return { pipeline, grid, group: device.createBindGroup({ layout, entries }) };
         }),
       })),
     );
-    await verdict;
+    await errors;
     const time = device.features.has("timestamp-query") ? timeByTimestamps : timeByWallClock;
     const passMs = work.length ? await time(device, work) : [];
     const data = await Promise.all(read.map(async (name) => new Uint8Array(await readAll(device, this.#buffer(name)))));
     return { passMs, data };
   }
-}
-
-/** @param {GPUDevice} device @param {Shader} shader */
-async function compile(device, { code, bindings, features }) {
-  const [pipeline, verdict] = watched(device, "shader", () => {
-    const entries = bindings.map((type, binding) => ({
-      binding,
-      visibility: GPUShaderStage.COMPUTE,
-      buffer: { type },
-    }));
-    const layout = device.createPipelineLayout({ bindGroupLayouts: [device.createBindGroupLayout({ entries })] });
-    const enable =
-      (features.includes("subgroups") ? "enable subgroups;\n" : "") +
-      (features.includes("shader-f16") ? "enable f16;\n" : "");
-    const module = device.createShaderModule({ code: enable + code });
-    return device.createComputePipelineAsync({ layout, compute: { module, entryPoint: "main" } });
-  });
-  pipeline.catch(() => {});
-  await verdict;
-  return pipeline;
 }
 
 /** @typedef {{ repeats: number, dispatches: Dispatch[] }} Work */
@@ -183,7 +167,7 @@ async function timeByTimestamps(device, passes) {
     usage: GPUBufferUsage.QUERY_RESOLVE | GPUBufferUsage.COPY_SRC,
   });
   try {
-    await watched(device, "calls", () => {
+    await withErrorScopes(device, "calls", () => {
       passes.forEach((work, i) => {
         const stamps = { querySet, beginningOfPassWriteIndex: 2 * i, endOfPassWriteIndex: 2 * i + 1 };
         device.queue.submit([encode(device, work, stamps)]);
@@ -191,7 +175,7 @@ async function timeByTimestamps(device, passes) {
       const encoder = device.createCommandEncoder();
       encoder.resolveQuerySet(querySet, 0, count, results, 0);
       device.queue.submit([encoder.finish()]);
-    })[1];
+    }).errors;
     const stamps = new BigInt64Array(await readAll(device, results));
     return passes.map((_, i) => Math.max(Number(stamps[2 * i + 1] - stamps[2 * i]), 0) / 1e6);
   } finally {
@@ -204,13 +188,13 @@ async function timeByTimestamps(device, passes) {
 async function timeByWallClock(device, passes) {
   const times = [];
   for (const work of passes) {
-    const [commands, verdict] = watched(device, "calls", () => encode(device, work));
-    await Promise.all([verdict, device.queue.onSubmittedWorkDone()]);
+    const { result: commands, errors } = withErrorScopes(device, "calls", () => encode(device, work));
+    await Promise.all([errors, device.queue.onSubmittedWorkDone()]);
     const start = performance.now();
-    const [, submitted] = watched(device, "calls", () => device.queue.submit([commands]));
+    const submitted = withErrorScopes(device, "calls", () => device.queue.submit([commands]));
     await hurried(device, device.queue.onSubmittedWorkDone());
     times.push(performance.now() - start);
-    await submitted;
+    await submitted.errors;
   }
   if (!(await answers(device))) throw new Error("the device was lost");
   return times;

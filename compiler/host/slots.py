@@ -30,13 +30,13 @@ class Lifetime:
 
 
 @dataclass(frozen=True)
-class BufferPlan:
+class Slots:
     slots: dict[Hashable, int]  # a buffer's name, or a Scratch -> its slot; the largest slots come first
     slot_words: tuple[int, ...]
-    peak_words: int  # the most that is alive at once, which no plan can beat
+    peak_words: int  # the most that is alive at once, which no assignment can beat
 
 
-def plan_buffers(
+def assign_slots(
     steps: Sequence[Step],
     inputs: Mapping[str, Term],
     outputs: Iterable[str],
@@ -44,7 +44,7 @@ def plan_buffers(
     fixed: Callable[[str], bool],
     scratch: Callable[[Launch], Sequence[int]],
     typical: Callable[[Term], int],
-) -> BufferPlan:
+) -> Slots:
     """`inputs` gives each input buffer's words. Buffers that are `fixed` and inputs that nothing reads get no slot."""
     lives = _Liveness(fixed, scratch, typical)
     lives.visit(steps, ())
@@ -56,7 +56,7 @@ def plan_buffers(
         if name in lives.lifetimes:
             lives.lifetimes[name].first = 0
             lives.lifetimes[name].words = typical(words)
-    return _assign_slots(lives.lifetimes)
+    return _fill_slots(lives.lifetimes)
 
 
 class _Liveness:
@@ -119,7 +119,7 @@ class _Liveness:
                 life.first, life.last = min(life.first, first), max(life.last, last)
 
 
-def _assign_slots(lifetimes: Mapping[Hashable, Lifetime]) -> BufferPlan:
+def _fill_slots(lifetimes: Mapping[Hashable, Lifetime]) -> Slots:
     """Greedy by size: each buffer takes the smallest slot that is free for its whole life, and no slot ever grows."""
     slots: dict[Hashable, int] = {}
     slot_words: list[int] = []
@@ -131,7 +131,7 @@ def _assign_slots(lifetimes: Mapping[Hashable, Lifetime]) -> BufferPlan:
             slot_words.append(life.words)
         bisect.insort(taken[slot], (life.first, life.last))
         slots[name] = slot
-    return BufferPlan(slots, tuple(slot_words), _peak(lifetimes.values()))
+    return Slots(slots, tuple(slot_words), _peak(lifetimes.values()))
 
 
 def _is_free(taken: list[tuple[int, int]], life: Lifetime) -> bool:

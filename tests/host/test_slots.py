@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from webgpu_compile.compiler.host.buffer_plan import Scratch, plan_buffers
+from webgpu_compile.compiler.host.slots import Scratch, assign_slots
 from webgpu_compile.compiler.ir.program import Allocate, Branch, Launch, Loop
 
 
@@ -12,27 +12,27 @@ def compute(target, *sources, words=8):
     return Allocate(target, words), Launch(0, {name: name for name in (target, *sources)}, ())
 
 
-def plan(steps, outputs, scratch=()):
-    return plan_buffers(
+def assigned(steps, outputs, scratch=()):
+    return assign_slots(
         steps, {"x": 8}, outputs, fixed=lambda name: name == "w", scratch=lambda launch: scratch, typical=int
     )
 
 
 def test_a_chain_needs_two_slots():
     names = ["x", *"abcdefg"]
-    result = plan([step for old, new in itertools.pairwise(names) for step in compute(new, old, "w")], ["g"])
+    result = assigned([step for old, new in itertools.pairwise(names) for step in compute(new, old, "w")], ["g"])
     assert (result.slot_words, result.peak_words) == ((8, 8), 16)
     assert "w" not in result.slots
 
 
 def test_scratch_is_shared_between_launches():
-    result = plan([*compute("a", "x"), *compute("b", "a")], ["b"], scratch=[100])
+    result = assigned([*compute("a", "x"), *compute("b", "a")], ["b"], scratch=[100])
     assert result.slots[Scratch(0, 0)] == result.slots[Scratch(1, 0)]
     assert result.slot_words == (100, 8, 8)
 
 
 def test_an_unread_input_gets_no_slot():
-    assert set(plan(compute("a", "w"), ["a"]).slots) == {"a"}
+    assert set(assigned(compute("a", "w"), ["a"]).slots) == {"a"}
 
 
 @pytest.mark.parametrize(
@@ -47,13 +47,13 @@ def test_an_unread_input_gets_no_slot():
     ],
 )
 def test_what_crosses_rounds_has_its_own_slot(body, apart):
-    slots = plan([Loop(True, tuple(body))], [apart[1]] if apart[1] == "last" else []).slots
+    slots = assigned([Loop(True, tuple(body))], [apart[1]] if apart[1] == "last" else []).slots
     assert slots[apart[0]] != slots[apart[1]]
 
 
 def test_temporaries_of_a_loop_share_slots():
     body = (*compute("a", "x"), *compute("b", "a"), *compute("c", "b"), *compute("d", "c"))
-    assert len(plan([Loop(True, body)], []).slot_words) == 3
+    assert len(assigned([Loop(True, body)], []).slot_words) == 3
 
 
 @settings(max_examples=150, deadline=None, derandomize=True)
@@ -88,6 +88,6 @@ def test_no_value_is_overwritten_before_it_is_read(data):
                 assert [holds[slots[name]] for name in sources] == sources
 
     steps = block(["x"], 0)
-    slots = plan(steps, []).slots
+    slots = assigned(steps, []).slots
     holds = {slots["x"]: "x"}
     play(steps)
