@@ -13,9 +13,9 @@ from rich.table import Table
 
 from webgpu_compile.compiler.devices.browser.options import BROWSERS, BrowserOptions
 
-from .browser import browser_flag_option, browser_options
+from .browser import device_options
 from .display import first_few, summary, table, text
-from .options import at_option, device_option, function_option, input_option
+from .options import at_option, function_option, input_option
 from .session import Session
 
 if TYPE_CHECKING:
@@ -36,7 +36,6 @@ SHOWN_KERNELS = 25
 @function_option
 @input_option
 @at_option
-@device_option
 @click.option(
     "--time", "seconds", type=click.FloatRange(0, 3600), default=2, metavar="SECONDS", show_default=True,
     help="How long to time each runtime, in 3 runs or more.",
@@ -52,8 +51,7 @@ SHOWN_KERNELS = 25
     "--trace", type=click.Path(dir_okay=False, path_type=Path), metavar="FILE",
     help="Where --profile writes it.  [default: trace.json in the work folder]",
 )  # fmt: skip
-@browser_flag_option
-@browser_options
+@device_options
 @click.pass_obj
 def command(session: Session, /, against: str | None, browser: BrowserOptions, **options: Any) -> None:
     """Time the bundle, from host arrays to host arrays."""

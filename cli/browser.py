@@ -1,6 +1,4 @@
-"""The options of the local server and of a headless browser."""
-
-from __future__ import annotations
+"""The options that choose a device, and those of the local server."""
 
 import functools
 from collections.abc import Callable
@@ -13,10 +11,6 @@ import click
 from webgpu_compile.compiler.devices.browser.options import HEADLESS_BROWSERS, BrowserOptions
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
-
-browser_flag_option: Callable[[Callable[..., Any]], Callable[..., Any]] = click.option(
-    "--browser-flag", "flags", multiple=True, metavar="FLAG", help="One more flag for a headless browser. Repeat it."
-)
 
 
 def browser_options(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -39,3 +33,17 @@ def browser_options(command: Callable[..., Any]) -> Callable[..., Any]:
         return command(*arguments, browser=options, **keywords)
 
     return with_browser
+
+
+def device_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Give the command the keywords `device` and `browser`, which `open_device` takes."""
+    names = "A number or part of a name from `devices`, or `chromium`, `firefox` or `browser`.  [default: 0]"
+    device = click.option("--device", metavar="D", help=names)
+    flags = click.option(
+        "--browser-flag",
+        "flags",
+        multiple=True,
+        metavar="FLAG",
+        help="One more flag for a headless browser. Repeat it.",
+    )
+    return device(flags(browser_options(command)))

@@ -1,7 +1,5 @@
 """The `build` command."""
 
-from __future__ import annotations
-
 import click
 
 from webgpu_compile.compiler.tools.wording import count

@@ -1,7 +1,5 @@
 """The `devices` command."""
 
-from __future__ import annotations
-
 import click
 
 from .display import table

@@ -1,7 +1,5 @@
 """The `export-params` command."""
 
-from __future__ import annotations
-
 from typing import get_args
 
 import click

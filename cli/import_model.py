@@ -1,7 +1,5 @@
 """The `import` command."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any, get_args
 
@@ -26,30 +24,15 @@ Examples:
 @click.argument("model", type=click.Path(readable=False))
 @click.option("--function", default="main", metavar="NAME", help="The name to run it by.")
 @click.option("--add", is_flag=True, help="Keep the functions that were imported before.")
-@click.option(
+@assignments(
     "--dim",
     "dims",
-    multiple=True,
-    metavar="NAME=N|MIN..MAX",
-    callback=assignments(parse_size_or_range),
-    help="Fix or bound a dynamic dimension. An unnamed one is called INPUT:AXIS.",
+    "NAME=N|MIN..MAX",
+    parse_size_or_range,
+    "Fix or bound a dynamic dimension. An unnamed one is called INPUT:AXIS.",
 )
-@click.option(
-    "--shape",
-    "shapes",
-    multiple=True,
-    metavar="INPUT=1x3x224x224",
-    callback=assignments(parse_shape),
-    help="Fix an input's whole shape.",
-)
-@click.option(
-    "--const",
-    "consts",
-    multiple=True,
-    metavar="INPUT=FILE",
-    callback=assignments(Path, value_is_path=True),
-    help="Make an input a constant, from .npy, .npz, .pb or .json.",
-)
+@assignments("--shape", "shapes", "INPUT=1x3x224x224", parse_shape, "Fix an input's whole shape.")
+@assignments("--const", "consts", "INPUT=FILE", Path, "Make an input a constant, from .npy, .npz, .pb or .json.")
 @click.option(
     "--keep-output",
     "keep_outputs",

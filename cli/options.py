@@ -1,14 +1,14 @@
 """Options that several commands take, and the forms of their values."""
 
-from __future__ import annotations
-
+import math
 import re
 from collections.abc import Callable
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Any
 
 import click
 
-ValueT = TypeVar("ValueT")
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 LARGEST_SIZE = 2**31 - 1
 
 
@@ -33,17 +33,25 @@ def parse_shape(text: str) -> tuple[int, ...]:
     return tuple(map(parse_size, re.split(r"\s*[xX×,]\s*|\s+", sizes.strip()))) if sizes else ()
 
 
-def assignments(
-    parse: Callable[[str], ValueT], *, value_is_path: bool = False
-) -> Callable[[click.Context, click.Parameter, tuple[str, ...]], dict[str, ValueT]]:
-    """A callback that makes a dict of a repeated `NAME=VALUE` option."""
+def parse_levels(_: click.Context, parameter: click.Parameter, text: str) -> tuple[float, ...]:
+    try:
+        values = tuple(float(part) for part in text.split(","))
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not a number, or numbers with commas between") from None
+    if not all(map(math.isfinite, values)) or (parameter.name == "std" and 0 in values):
+        raise click.BadParameter(f"{text!r} has a number that is not finite, or a deviation of zero")
+    return values
 
-    def convert(_: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]) -> dict[str, ValueT]:
-        values: dict[str, ValueT] = {}
+
+def assignments(flag: str, keyword: str, form: str, parse: Callable[[str], object], help: str) -> Decorator:
+    """A repeated `NAME=VALUE` option, which the command gets as a dict. `=` may be in a name, or else in a path."""
+
+    def convert(_: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]) -> dict[str, object]:
+        values: dict[str, object] = {}
         for pair in pairs:
-            name, equals, value = pair.partition("=") if value_is_path else pair.rpartition("=")
+            name, equals, value = pair.partition("=") if parse is Path else pair.rpartition("=")
             if not (name and equals):
-                raise click.BadParameter(f"{pair!r} is not of the form {parameter.metavar}")
+                raise click.BadParameter(f"{pair!r} is not of the form {form}")
             if name in values:
                 raise click.BadParameter(f"{name!r} is given twice")
             try:
@@ -52,22 +60,11 @@ def assignments(
                 raise click.BadParameter(str(error)) from None
         return values
 
-    return convert
+    return click.option(flag, keyword, multiple=True, metavar=form, callback=convert, help=help)
 
 
-Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
-
-at_option: Decorator = click.option(
-    "--at",
-    multiple=True,
-    metavar="DIM=N",
-    callback=assignments(parse_size),
-    help="The size of a dynamic dimension. The sizes in use are printed.",
-)
-device_option: Decorator = click.option(
-    "--device",
-    metavar="D",
-    help="A number or part of a name from `devices`, or `chromium`, `firefox` or `browser`.  [default: 0]",
+at_option = assignments(
+    "--at", "at", "DIM=N", parse_size, "The size of a dynamic dimension. The sizes in use are printed."
 )
 function_option: Decorator = click.option(
     "--function", metavar="NAME", help="The bundle's function.  [default: main, or the only one]"

@@ -14,10 +14,9 @@ from rich.table import Table
 from webgpu_compile.compiler.tools.wording import tensor_type
 from webgpu_compile.runtime.errors import Error
 
-from .browser import browser_flag_option, browser_options
+from .browser import device_options
 from .display import first_few, summary, table
-from .options import at_option, device_option, function_option, input_option
-from .pictures import picture_options
+from .options import at_option, function_option, input_option, parse_levels
 from .session import Session
 
 if TYPE_CHECKING:
@@ -44,7 +43,6 @@ log = logging.getLogger(__name__)
 @click.option(
     "--output", type=click.Path(path_type=Path), metavar="FILE", help="Write .npz, or one output as a picture."
 )
-@device_option
 @click.option(
     "--seed", type=click.IntRange(0, 2**32 - 1), metavar="N", help="Repeat the model's random draws.  [default: fresh]"
 )
@@ -55,15 +53,23 @@ log = logging.getLogger(__name__)
 @click.option(
     "--save-case", type=click.Path(path_type=Path), metavar="DIR", help="Write the node that differs as a model."
 )
-@picture_options
-@browser_flag_option
-@browser_options
+@click.option(
+    "--resize",
+    type=click.Choice(["stretch", "crop"]),
+    default="stretch",
+    help="Fit a picture to its input by stretching it, or by cropping it to its centre.",
+)
+@click.option("--mean", default="0", metavar="R,G,B", callback=parse_levels, help="Taken from levels of 0 to 1.")
+@click.option("--std", default="1", metavar="R,G,B", callback=parse_levels, help="The levels are then divided by this.")
+@device_options
 @click.pass_obj
 def command(session: Session, /, **options: Any) -> None:
     """Run the bundle on the GPU."""
     from webgpu_compile.compiler.tools.run import run
+    from webgpu_compile.compiler.tools.tensors.pictures import PictureOptions
 
-    result = run(session.workspace, **options)
+    picture = PictureOptions(options.pop("resize"), options.pop("mean"), options.pop("std"))
+    result = run(session.workspace, picture=picture, **options)
     fields = {
         "function": result.function,
         "adapter": result.adapter.name,

@@ -58,15 +58,13 @@ class Session:
     def progress(self, description: str) -> Iterator[Callable[..., None]]:
         """A bar on a terminal, and a line now and then in a log. Call the result with (done, total[, status])."""
         if self.console.is_terminal and not self.quiet:
-            from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+            from rich.progress import Progress, TextColumn, TimeElapsedColumn
 
-            title, detail = (
-                TextColumn("{task.description}", markup=False),
-                TextColumn("{task.fields[status]}", markup=False),
-            )
-            with Progress(title, BarColumn(), TimeElapsedColumn(), detail, console=self.console, transient=True) as bar:
+            detail = TextColumn("{task.fields[status]}", markup=False)
+            columns = (*Progress.get_default_columns()[:3], TimeElapsedColumn(), detail)
+            with Progress(*columns, console=self.console, transient=True) as bar:
                 line = bar.add_task(printable(description), total=None, status="")
-                yield lambda *state: bar.update(line, completed=state[0], total=state[1], status=_status(*state))
+                yield lambda done, total, status="": bar.update(line, completed=done, total=total, status=status)
             return
         last_line = time.monotonic()
 
@@ -74,7 +72,7 @@ class Session:
             nonlocal last_line
             if time.monotonic() - last_line > PLAIN_PROGRESS_SECONDS:
                 last_line = time.monotonic()
-                log.info("%s: %s", description, _status(done, total, status))
+                log.info("%s: %s", description, status or f"{done / max(total, 1):.0%}")
 
         yield advance
 
@@ -119,10 +117,6 @@ class Session:
             message.append("\n  help: ", "bold cyan").append(printable(error.remedy, lines=True))
         self.console.print(message, soft_wrap=True)
         raise click.exceptions.Exit(status)
-
-
-def _status(done: float, total: float, status: str = "") -> str:
-    return status or f"{done / max(total, 1):.0%}"
 
 
 def _console(*, stderr: bool) -> Console:

@@ -11,9 +11,9 @@ from rich.console import RenderableType
 
 from webgpu_compile.compiler.tools.wording import count
 
-from .browser import browser_flag_option, browser_options
+from .browser import device_options
 from .display import summary, table
-from .options import at_option, device_option
+from .options import at_option
 from .session import Session
 
 if TYPE_CHECKING:
@@ -47,9 +47,7 @@ def _parse_shard(_context: click.Context, _parameter: click.Parameter, text: str
 )  # fmt: skip
 @at_option
 @click.option("--shard", default="1/1", callback=_parse_shard, metavar="I/N", help="Take the I-th of N shares.")
-@device_option
-@browser_flag_option
-@browser_options
+@device_options
 @click.pass_obj
 def command(
     session: Session, /, seconds: float, max_trials: int | None, max_trials_per_task: int | None, **options: Any

@@ -4,12 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from webgpu_compile.runtime.errors import InputError
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 Precision = Literal["f32", "f16"]
 Quantization = Literal["q8", "q4"]
@@ -25,7 +22,7 @@ class ImportOptions:
 
     dims: dict[str, int | tuple[int, int]] = field(default_factory=dict)  # a fixed size, or an inclusive range
     shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
-    consts: dict[str, NDArray[Any]] = field(default_factory=dict)  # inputs that become constants
+    consts: dict[str, Any] = field(default_factory=dict)  # numpy arrays, for the inputs that become constants
     keep_outputs: tuple[str, ...] = ()  # any values of the main graph; none means the model's own outputs
     params: Path | None = None  # a Relax module's detached weights
     precision: Precision = "f32"

@@ -11,7 +11,7 @@ from ..ir.evaluate import evaluate
 from ..ir.graph import Graph
 from ..ir.program import Input, Output
 from ..options import ImportOptions
-from ..sources.skeleton import reader, store_array
+from ..sources.stored import reader, store_array
 from .builder import Builder
 from .builder.branches import follow
 from .builder.signature import BoundInput, SourceModel, apply_options, bind_input, check_type, constant_for

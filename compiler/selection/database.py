@@ -16,6 +16,7 @@ import msgspec
 
 from webgpu_compile.runtime.errors import BundleError
 
+from ..files import replace_file
 from ..files.locks import lock_on
 
 VERSION = 1
@@ -73,9 +74,8 @@ def open_database(path: Path) -> Iterator[tuple[list[Record], Callable[[Record],
         records = _records(path, content)
         path.parent.mkdir(parents=True, exist_ok=True)
         if content.startswith(_UTF16_MARKS):
-            partial = path.with_name(f".{path.name}.partial")
-            partial.write_bytes(content := _in_utf8(content))
-            partial.replace(path.resolve())
+            content = _in_utf8(content)
+            replace_file(path.resolve(), content)
         with path.open("ab") as file:
             if content and not content.endswith(b"\n"):  # a cut-off line must not swallow the next
                 file.write(b"\n")

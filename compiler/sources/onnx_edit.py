@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
+from copy import deepcopy
 
 import numpy as np
 import onnx
@@ -48,15 +49,9 @@ def names_read(node: onnx.NodeProto) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def copy_of(model: onnx.ModelProto) -> onnx.ModelProto:
-    copy = onnx.ModelProto()
-    copy.CopyFrom(model)
-    return copy
-
-
 def with_outputs(model: onnx.ModelProto, names: Iterable[str]) -> onnx.ModelProto:
     """A copy that computes the values `names`, and nothing that they do not need."""
-    result = copy_of(model)
+    result = deepcopy(model)
     graph = result.graph
     declared = {value.name: value for value in model.graph.output}
     graph.ClearField("output")
@@ -76,7 +71,7 @@ def with_outputs(model: onnx.ModelProto, names: Iterable[str]) -> onnx.ModelProt
 
 def with_constants(model: onnx.ModelProto, values: Mapping[str, Array]) -> onnx.ModelProto:
     """A copy in which the inputs named in `values` are initializers of the types that they had."""
-    result = copy_of(model)
+    result = deepcopy(model)
     graph = result.graph
     graph.ClearField("input")
     graph.ClearField("initializer")

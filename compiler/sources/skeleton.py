@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import mmap
 from collections.abc import Iterable, Iterator
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,20 +19,7 @@ from ..ir import bits, recipes
 from ..ir.recipes import Array, Recipe
 from . import wire
 from .input_files import check_model_file, confined, data_file
-from .param_files import open_params
-from .stored import Place, Source, Sources, describe, is_inline, read_source, reader, spill_array, stand_in, store_array
-
-__all__ = [
-    "OpenedModel",
-    "Source",
-    "Sources",
-    "external_files",
-    "open_model",
-    "open_params",
-    "reader",
-    "rebuild_model",
-    "store_array",
-]
+from .stored import Place, Sources, describe, is_inline, read_source, spill_array, stand_in
 
 _DAMAGED = "download or export the model again"
 _PAGE = 65536  # onnxruntime maps external data into memory only from offsets that are multiples of this
@@ -56,8 +44,7 @@ class OpenedModel:
 def open_model(model: Path | str | onnx.ModelProto, spill: Path) -> OpenedModel:
     """Read a model, one weight in memory at a time. Weights that lie in no file as plain bytes are put in `spill`."""
     if isinstance(model, onnx.ModelProto):
-        path, skeleton = None, onnx.ModelProto()
-        skeleton.CopyFrom(model)
+        path, skeleton = None, deepcopy(model)
     else:
         path = Path(model)
         skeleton = _parse(path)
@@ -80,8 +67,7 @@ def open_model(model: Path | str | onnx.ModelProto, spill: Path) -> OpenedModel:
 
 def rebuild_model(skeleton: onnx.ModelProto, sources: Sources, folder: Path, stand_ins: bool = False) -> Path:
     """Write a whole model into `folder`, with the weights or stand-ins that `export-params` takes."""
-    model = onnx.ModelProto()
-    model.CopyFrom(skeleton)
+    model = deepcopy(skeleton)
     folder.mkdir(parents=True, exist_ok=True)
     offsets: dict[str, int] = {}
     with (folder / "model.data").open("wb") as data:

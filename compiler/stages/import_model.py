@@ -33,7 +33,7 @@ from .workspace import SCRATCH, Workspace, write_record
 if TYPE_CHECKING:
     from ..ir.graph import Graph
     from ..ir.program import Input, Output, Program
-    from ..sources.skeleton import Sources
+    from ..sources.stored import Sources
     from ..target import Target
 
 # A path, an `hf://` address, an `onnx.ModelProto` or a Relax `IRModule`.
@@ -146,12 +146,7 @@ def _compile(
         launches=sum(isinstance(step, Launch) for step in walk(function.steps)),
         original_bytes=original_bytes(program.parameters),
         stored_bytes=stored_bytes(program.parameters),
-        dims=options.dims,
-        shapes=options.shapes,
-        precision=options.precision,
-        quantize=options.quantize,
-        sample=options.sample,
-        float64_as_float32=options.float64_as_float32,
+        options=dataclasses.replace(options, consts={}, dump_ir=None),
         needs=_limits_used(program, workspace.target),
     )
 

@@ -10,7 +10,7 @@ function is compiled alone and merged when read, so a chain of imports skips eve
 from __future__ import annotations
 
 import importlib.metadata
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,13 +18,13 @@ import msgspec
 
 from webgpu_compile.runtime.errors import BundleError
 
-from ..options import Precision, Quantization
+from ..options import ImportOptions
 from .fingerprints import WatchedFile, digest
 from .workspace import Workspace, read_record
 
 if TYPE_CHECKING:
     from ..ir.program import Program
-    from ..sources.skeleton import Sources
+    from ..sources.stored import Sources
 
 PROGRAM, SOURCES, SKELETON = "program.json", "sources.json", "skeleton.onnx"
 IMPORT_AGAIN = "run `import` again"
@@ -50,13 +50,8 @@ class ImportedFunction:
     launches: int
     original_bytes: int
     stored_bytes: int
-    dims: dict[str, int | tuple[int, int]]
-    shapes: dict[str, tuple[int, ...]]
-    precision: Precision
-    quantize: Quantization | None
-    sample: str | None
-    float64_as_float32: bool = False
-    needs: dict[str, int] = field(default_factory=dict)  # how much it uses of the limits that it was imported for
+    options: ImportOptions  # but for the constants and the folder of dumps
+    needs: dict[str, int]  # how much it uses of the limits that it was imported for
     follows_hub: bool = False  # it came from a branch or a tag
 
 
@@ -128,7 +123,7 @@ def load_program(workspace: Workspace) -> Program:
 
 def load_sources(workspace: Workspace) -> Sources:
     """Where the weights of all functions lie."""
-    from ..sources.skeleton import Source
+    from ..sources.stored import Source
 
     sources: Sources = {}
     for function in current_functions(workspace).values():

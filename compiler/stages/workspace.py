@@ -13,7 +13,7 @@ import msgspec
 
 from webgpu_compile.runtime.errors import BundleError
 
-from ..files import StrPath
+from ..files import StrPath, replace_file
 from ..files.locks import holding, lock_on
 from . import depfiles
 
@@ -80,7 +80,7 @@ class Workspace:
         self.work.mkdir(parents=True, exist_ok=True)
         stamp = self.work / f"{stage}.done"
         if files is not None:
-            _replace(stamp.with_suffix(".d"), depfiles.rules(stamp, files, always=always))
+            replace_file(stamp.with_suffix(".d"), depfiles.rules(stamp, files, always=always))
         stamp.touch()
 
 
@@ -93,12 +93,4 @@ def read_record(path: Path, kind: type[RecordT]) -> RecordT | None:
 
 
 def write_record(path: Path, record: object) -> None:
-    _replace(path, msgspec.json.encode(record, enc_hook=os.fspath))
-
-
-def _replace(path: Path, content: bytes) -> None:
-    """Replace `path` in one step, so that a kill leaves the old record or the new."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_suffix(".partial")
-    partial.write_bytes(content)
-    partial.replace(path)
+    replace_file(path, msgspec.json.encode(record, enc_hook=os.fspath))

@@ -184,7 +184,7 @@ class Trials:
                 content = Pattern.INTEGERS, seed, 0.0, 2.0 if local in steering else 16.0
             else:
                 content = pattern_for(kernel.buffers[local]), seed, low, span
-            calls.append(job.fill(name, task.words[local], *content))
+            calls.append(fill(job.create, name, task.words[local], *content))
         return calls
 
 
@@ -200,10 +200,7 @@ class _JobDraft:
         for name, words in plan.temporaries.items():
             if self.temporaries.get(name) != words:
                 self.create[name], self.temporaries[name] = padded_bytes(words), words
-            self.poisons.append(self.fill(name, words, Pattern.WORD, POISON, 0.0, 0.0))
-
-    def fill(self, name: str, words: int, pattern: Pattern, seed: int, low: float, span: float) -> Call:
-        return fill(self.create, name, words, pattern, seed, low, span)
+            self.poisons.append(fill(self.create, name, words, Pattern.WORD, POISON, 0.0, 0.0))
 
     def add_comparisons(self, task: Task, role: str) -> list[str]:
         """A pass that compares each output in `role` with the reference's. Returns the buffers of its findings."""

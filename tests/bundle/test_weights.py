@@ -10,7 +10,7 @@ import pytest
 from webgpu_compile.compiler.bundle.weights import export_params, weights_digest
 from webgpu_compile.compiler.ir import recipes
 from webgpu_compile.compiler.ir.program import Parameter
-from webgpu_compile.compiler.sources.skeleton import store_array
+from webgpu_compile.compiler.sources.stored import store_array
 from webgpu_compile.runtime.errors import Error, ModelError
 
 RNG = np.random.default_rng(0)

@@ -1,19 +1,10 @@
 """Start a headless Firefox with WebGPU."""
 
 import json
-import subprocess
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from pathlib import Path
 
-from .programs import Program, running, throwaway_profile
+from .programs import Program
 
-FIREFOX = Program(
-    "Firefox",
-    "WEBGPU_COMPILE_FIREFOX",
-    commands=("firefox", "firefox-esr"),
-    on_macos=("Firefox.app/Contents/MacOS/firefox",),
-    on_windows=("Mozilla Firefox/firefox.exe",),
-)
 PREFERENCES = {
     "dom.webgpu.enabled": True,
     "gfx.webgpu.ignore-blocklist": True,
@@ -36,12 +27,17 @@ PREFERENCES = {
 }
 
 
-@contextmanager
-def headless_firefox(url: str, extra_flags: Sequence[str]) -> Iterator[subprocess.Popen[bytes]]:
-    """Show `url` in a throwaway profile until the block ends."""
-    command = [FIREFOX.find(), "--headless", "--no-remote", "--wait-for-browser"]
-    with throwaway_profile() as profile:
-        lines = [f"user_pref({json.dumps(name)}, {json.dumps(value)});\n" for name, value in PREFERENCES.items()]
-        (profile / "user.js").write_text("".join(lines), encoding="utf-8")
-        with running([*command, "--profile", str(profile), *extra_flags, url]) as process:
-            yield process
+def _set_up(profile: Path) -> list[str]:
+    lines = [f"user_pref({json.dumps(name)}, {json.dumps(value)});\n" for name, value in PREFERENCES.items()]
+    (profile / "user.js").write_text("".join(lines), encoding="utf-8")
+    return ["--no-remote", "--wait-for-browser", "--profile", str(profile)]
+
+
+FIREFOX = Program(
+    "Firefox",
+    "WEBGPU_COMPILE_FIREFOX",
+    commands=("firefox", "firefox-esr"),
+    on_macos=("Firefox.app/Contents/MacOS/firefox",),
+    on_windows=("Mozilla Firefox/firefox.exe",),
+    set_up=_set_up,
+)

@@ -5,7 +5,7 @@ import os
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,6 +25,7 @@ class Program:
     commands: tuple[str, ...]  # on the PATH
     on_macos: tuple[str, ...]  # under an Applications folder
     on_windows: tuple[str, ...]  # under Program Files, or the user's own equivalent
+    set_up: Callable[[Path], list[str]]  # prepares a new profile, and gives the flags that WebGPU needs
 
     def find(self) -> str:
         installed = [
@@ -44,27 +45,28 @@ class Program:
 
 
 @contextlib.contextmanager
-def throwaway_profile() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="webgpu-compile-", ignore_cleanup_errors=True) as folder:
-        yield Path(folder)
+def running(program: Program, arguments: Sequence[str]) -> Iterator[subprocess.Popen[bytes]]:
+    """Headless, in a throwaway profile."""
+    executable, quiet = program.find(), subprocess.DEVNULL
+    with tempfile.TemporaryDirectory(prefix="webgpu-compile-", ignore_cleanup_errors=True) as profile:
+        command = [executable, "--headless", *program.set_up(Path(profile)), *arguments]
+        process = subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet)
+        try:
+            yield process
+        finally:
+            _end(process)
 
 
-@contextlib.contextmanager
-def running(command: Sequence[str]) -> Iterator[subprocess.Popen[bytes]]:
-    quiet = subprocess.DEVNULL
-    process = subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet)
-    try:
-        yield process
-    finally:
-        # A launcher's script, or Firefox on Windows, runs the browser as a child that would outlive it.
-        members = _family(process)
-        process.terminate()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(EXIT_TIMEOUT_S)
-        for member in members:
-            with contextlib.suppress(psutil.Error):
-                member.kill()
-        process.wait()
+def _end(process: subprocess.Popen[bytes]) -> None:
+    # A launcher's script, or Firefox on Windows, runs the browser as a child that would outlive it.
+    members = _family(process)
+    process.terminate()
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        process.wait(EXIT_TIMEOUT_S)
+    for member in members:
+        with contextlib.suppress(psutil.Error):
+            member.kill()
+    process.wait()
 
 
 def cpu_seconds(process: subprocess.Popen[bytes]) -> float:

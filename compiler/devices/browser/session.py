@@ -17,13 +17,13 @@ from webgpu_compile.runtime.errors import BundleError, DeviceError, Error, Input
 
 from ..trial_device import Adapter, DeviceResetError, JobFailedError
 from . import wire
-from .chromium import headless_chromium
-from .firefox import headless_firefox
+from .chromium import CHROMIUM
+from .firefox import FIREFOX
 from .options import BrowserOptions
-from .programs import cpu_seconds
+from .programs import cpu_seconds, running
 from .server import Server
 
-LAUNCHERS = {"chromium": headless_chromium, "firefox": headless_firefox}
+PROGRAMS = {"chromium": CHROMIUM, "firefox": FIREFOX}
 START_S = 120
 HEARTBEAT_S = 60  # a phone that leaves the network closes nothing
 POLL_S = 0.2
@@ -67,7 +67,7 @@ class BrowserSession:
             pass  # the answer to a call that Ctrl-C cut short
         return _result(answer)
 
-    def await_page(self, while_waiting: Callable[[], None]) -> None:
+    def await_page(self, while_waiting: Callable[[], None] = lambda: None) -> None:
         """The page speaks first, with its adapter."""
         self.adapter = msgspec.convert(_result(self._receive(while_waiting)), Adapter)
 
@@ -130,13 +130,13 @@ def open_session(device: str, options: BrowserOptions) -> Iterator[BrowserSessio
     session = BrowserSession(options, has_fine_clock=device == "chromium")
     with contextlib.ExitStack() as stack:
         url = stack.enter_context(session.server).url
-        if device in LAUNCHERS:
-            process = stack.enter_context(LAUNCHERS[device](f"{url}#headless", options.flags))
+        if device in PROGRAMS:
+            process = stack.enter_context(running(PROGRAMS[device], [*options.flags, f"{url}#headless"]))
             session.cpu_seconds = functools.partial(cpu_seconds, process)
             session.await_page(_start_watch(device, process))
         else:
             options.show_url(url)
-            session.await_page(lambda: None)
+            session.await_page()
         logger, handler = logging.getLogger("webgpu_compile"), _PageLog(session)
         logger.addHandler(handler)
         stack.callback(logger.removeHandler, handler)

@@ -19,7 +19,7 @@ from ...ir.expr import Expr
 from ...ir.namesakes import namesake, stated_name
 from ...ir.recipes import Array
 from ...options import ImportOptions
-from ...sources.skeleton import Sources
+from ...sources.stored import Sources
 from . import folding
 from .core import Builder
 from .dimensions import Dimensions

@@ -18,7 +18,8 @@ from ...ir.expr import Term
 from ...ir.graph import Map
 from ...ir.recipes import Recipe
 from ...options import ImportOptions
-from ...sources.skeleton import Sources, open_params, store_array
+from ...sources.param_files import open_params
+from ...sources.stored import Sources, store_array
 from ...target import Target
 from ..builder import Builder, Value
 from ..builder.branches import branch, likeliest

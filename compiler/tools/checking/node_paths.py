@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable
+from copy import deepcopy
 
 import onnx
 import onnx.inliner
 
 from ...ir.program import NodePath
-from ...sources.onnx_edit import copy_of, first_output, subgraphs
+from ...sources.onnx_edit import first_output, subgraphs
 
 
 def with_paths(model: onnx.ModelProto) -> onnx.ModelProto:
     """A copy with its functions inlined, in which `path_of` knows every node."""
-    result = copy_of(model)
+    result = deepcopy(model)
     functions = {(each.domain, each.name, each.overload): each for each in model.functions}
     result.ClearField("functions")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -14,7 +15,7 @@ from onnx import numpy_helper
 from webgpu_compile.runtime.errors import ModelError
 
 from ...ir.recipes import Array
-from ...sources.onnx_edit import all_nodes, all_weights, copy_of
+from ...sources.onnx_edit import all_nodes, all_weights
 from .comparison import Comparison, compare
 from .reference import Reference
 from .tolerance import Tolerance, rounds_activations
@@ -87,7 +88,7 @@ def nudge(array: Array, ulps: int) -> Array:
 
 
 def _with_nudged_weights(reference: Reference, ulps: int) -> Reference:
-    model = copy_of(reference.model)
+    model = deepcopy(reference.model)
     scales = {name for node in all_nodes(model.graph.node) if rounds_activations(node) for name in node.input}
     with reference.new_weights() as store:
         for tensor in all_weights(model.graph):

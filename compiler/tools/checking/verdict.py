@@ -17,7 +17,7 @@ from ...devices.device import Device
 from ...ir.recipes import Array
 from ...options import ImportOptions
 from ...sources.onnx_edit import node_label
-from ...sources.skeleton import reader
+from ...sources.stored import reader
 from ...stages.build import allows_derived_weights, build
 from ...stages.export_params import export_params, exported_weights
 from ...stages.import_model import import_model
@@ -61,7 +61,7 @@ class Check:
 
     def judge(self, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> Verdict:
         """`inputs` are those of the run that gave `outputs`, with its seed."""
-        if self._imported and self._imported.sample:
+        if self._imported and self._imported.options.sample:
             raise InputError("a drawn token has no reference", where="--check", remedy="import without --sample")
         seeds = {each.name: int(inputs[each.name]) for each in self.function.inputs if each.is_seed}
         inputs = {name: value for name, value in inputs.items() if name not in seeds}
@@ -100,7 +100,7 @@ class Check:
                 reference = with_rounded_weights(reference, compiled.roundings, read)
             except (UntraceableError, BundleError):
                 log.warning("the reference cannot be given the rounded weights, so the check allows for their rounding")
-                forms += [like.precision, like.quantize]
+                forms += [like.options.precision, like.options.quantize]
         ulps = max(_WEIGHT_ULPS.get(form or "", ROUNDING_ULPS) for form in forms)
         tolerance = tolerance_for(reference.model)
         if self.rtol is not None or self.atol is not None:
@@ -139,17 +139,8 @@ class Check:
     ) -> dict[str, Comparison]:
         """Judge the values `names` of a bundle that is made from `own` like the one under test."""
         scratch = Workspace.at(own.path.with_name("probe"), None, self.workspace.database, self.workspace.target_name)
-        options = ImportOptions(keep_outputs=tuple(names))
-        if like := self._imported:
-            options = replace(
-                options,
-                dims=like.dims,
-                shapes=like.shapes,
-                precision=like.precision,
-                quantize=like.quantize,
-                float64_as_float32=like.float64_as_float32,
-            )
-        import_model(scratch, own.path, options)
+        like = self._imported.options if self._imported else ImportOptions()
+        import_model(scratch, own.path, replace(like, keep_outputs=tuple(names), state=False, params=None))
         build(scratch, derived_weights=allows_derived_weights(self.workspace))
         export_params(scratch, encoding=exported_weights(self.workspace).encoding)
         function, feed = read_description(scratch.output).function(None), own.feed(inputs)
