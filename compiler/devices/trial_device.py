@@ -86,8 +86,7 @@ class DeviceResetError(JobFailedError):
 class TrialDevice(Protocol):
     """A GPU that runs jobs. One that is gone for good raises `DeviceError`."""
 
-    @property
-    def adapter(self) -> Adapter: ...
+    adapter: Adapter
 
     @property
     def shortest_pass_ms(self) -> float:

@@ -147,7 +147,7 @@ def _records(path: Path, content: bytes) -> list[Record]:
 
 def _in_utf8(content: bytes) -> bytes:
     """PowerShell's `>` writes UTF-16, and its `>>` adds lines of UTF-16 to any file."""
-    if content.startswith(_UTF16_MARKS):
+    if content.startswith(_UTF16_MARKS) and _RECORD_START not in content:
         content = content.decode("utf-16", "replace").encode()
     content = _UTF16_LINE.sub(lambda line: line[0].decode("utf-16-le", "replace").encode(), content)
     return content.replace(codecs.BOM_UTF8, b"")

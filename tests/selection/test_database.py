@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tests.tuning.toys import record
@@ -64,6 +64,7 @@ def test_another_kind_of_file_is_refused_and_left_alone(path, content):
 
 @settings(max_examples=200, deadline=None, derandomize=True, database=None)
 @given(start=st.integers(0, len(ONE)), length=st.integers(0, 8), junk=st.binary(max_size=8))
+@example(start=0, length=0, junk=b"\xff\xfe")  # not the mark of a file in UTF-16
 def test_damage_never_reaches_another_line(tmp_path_factory, start, length, junk):
     path = tmp_path_factory.getbasetemp() / "damaged.jsonl"
     path.write_bytes(ONE[:start] + junk + ONE[start + length :] + b"\n" + TWO)
