@@ -235,10 +235,8 @@ class Builder:
         attrs: dict[str, Attribute] | None = None,
         computations: Callable[[], list[Computation]] | None = None,
     ) -> Node:
-        inputs = tuple(map(self.tensor, operands))
-        node = Node(
-            op, inputs, tuple(map(self.tensor, outputs)), attrs or {}, computations=computations, sources=(self.place,)
-        )
+        inputs, results = tuple(map(self.tensor, operands)), tuple(map(self.tensor, outputs))
+        node = Node(op, inputs, results, attrs or {}, computations=computations, sources=(self.place,))
         self.scope.nodes.append(node)
         self.producers |= {output.name: node for output in outputs}
         return node

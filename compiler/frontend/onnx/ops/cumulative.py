@@ -13,7 +13,6 @@ from ...builder.rows import as_rows, flipped_if, from_rows
 from ...builder.value import HOST_ELEMENTS, Value, fits
 from ..registry import converts
 from .arranging import pad
-from .elements import total
 from .primitives import running
 
 
@@ -26,7 +25,7 @@ def _accumulated(g: Builder, combiner: str, rows: Value) -> Value:
     if combiner == "sum" and rows.is_known and fits(rows.shape, HOST_ELEMENTS):  # offsets, in a shape sub-graph
 
         def element(row: Term, end: Term) -> Term:
-            return total(expr.select(k <= end, rows[row, k], 0) for k in range(rows.shape[1]))  # type: ignore[arg-type]
+            return expr.combine("sum", [expr.select(k <= end, rows[row, k], 0) for k in range(rows.shape[1])])  # type: ignore[arg-type]
 
         return g.compute(rows.shape, rows.dtype, element) if rows.size else rows
     totals = running(g, combiner, rows)

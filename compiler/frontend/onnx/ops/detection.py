@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 from collections.abc import Callable
@@ -12,7 +11,7 @@ from ....ir.expr import Term
 from ....ir.indexing import Lambda, unflatten
 from ...builder import Builder, Value
 from ..registry import converts
-from .elements import Ints, check_choice, check_rank, real, total, whole
+from .elements import Ints, check_choice, check_rank, real, whole
 from .primitives import sorted_positions, true_positions
 
 
@@ -129,7 +128,7 @@ def roi_align(
         def sample(*at: Term) -> Term:
             corners = itertools.product(neighbours(0, at[0]), neighbours(1, at[1]))
             parts = [a * b * x[image, channel, row, column] for (row, a), (column, b) in corners]
-            value = total(parts) if mode == "avg" else functools.reduce(expr.maximum, parts)
+            value = expr.combine("sum" if mode == "avg" else "max", parts)
             return expr.select((at[0] < counts[0]) & (at[1] < counts[1]), value, 0.0 if mode == "avg" else -math.inf)
 
         if mode == "avg":

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
@@ -29,10 +28,6 @@ def inside(index: Sequence[Term], shape: Sequence[Term]) -> Term:
     return expr.all_of((at >= 0) & (at < size) for at, size in zip(index, shape, strict=True))
 
 
-def total(terms: Iterable[Term]) -> Term:
-    return functools.reduce(functools.partial(expr.apply, "add"), terms)
-
-
 def check_choice(g: Builder, attribute: str, given: object, choices: Iterable[object]) -> None:
     if given not in (allowed := tuple(choices)):
         g.refuse(f"{attribute} is {given!r}, which is none of {', '.join(map(str, allowed))}")
@@ -48,6 +43,12 @@ def refuse_given(g: Builder, **features: object) -> None:
 def check_rank(g: Builder, value: Value, what: str, *ranks: int) -> None:
     if value.rank not in ranks:
         g.refuse(f"{what} has rank {value.rank}, but must have rank {' or '.join(map(str, ranks))}")
+
+
+def fixed_size(g: Builder, size: Term, what: str) -> int:
+    if not isinstance(size, int):
+        g.refuse(f"{what} is known only at run time", "fix it with import --dim or --shape")
+    return size
 
 
 def check_integers(g: Builder, value: Value, what: str) -> None:

@@ -9,9 +9,9 @@ from ....ir import expr
 from ....ir.expr import Term
 from ....ir.program import Attribute
 from ...builder import Builder
-from ...builder.value import Value, static
+from ...builder.value import Value
 from ..registry import converts
-from .elements import Ints, check_choice
+from .elements import Ints, check_choice, fixed_size, refuse_given
 
 AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 
@@ -64,8 +64,10 @@ def conv_geometry(
     kernel_shape: Ints = (),
     pads: Ints = (),
     strides: Ints = (),
+    **others: Any,
 ) -> tuple[Value, Value, list[Term], dict[str, Attribute]]:
     """The checked operands, the result's shape, and the attributes of a `conv` node."""
+    refuse_given(g, **dict.fromkeys(others, True))
     w, strides, dilations, spans = _window(g, x, w, kernel_shape, strides, dilations, auto_pad, group)
     x = g.conform(x, (x.shape[0], w.shape[1] * group, *x.shape[2:]), "the channels of the input and of the weights")
     g.require(expr.eq(w.shape[0] % group, 0), "{} output channels do not make {} groups", w.shape[0], group)
@@ -136,10 +138,7 @@ def _window(
 
 def fixed_kernel(g: Builder, w: Value, kernel_shape: Ints) -> tuple[Value, Ints]:
     w = g.conform(w, (*w.shape[:2], *kernel_shape), "kernel_shape and the weights' sizes") if kernel_shape else w
-    kernel = static(w.shape[2:])
-    if kernel is None:
-        g.refuse("the size of its window is known only at run time", "fix it with import --dim or --shape")
-    return w, kernel
+    return w, tuple(fixed_size(g, size, "the size of its window") for size in w.shape[2:])
 
 
 def _explicit(g: Builder, pads: Ints, rank: int) -> tuple[Term, ...]:

@@ -10,7 +10,7 @@ from ....ir.expr import Term
 from ...builder import Builder, Value
 from ...builder.loops import loop
 from ..registry import converts_microsoft
-from .elements import check_choice, check_rank, real, refuse_given, total
+from .elements import check_choice, check_rank, fixed_size, real, refuse_given
 from .linear import with_bias
 
 
@@ -40,9 +40,7 @@ def causal_conv_with_state(
     check_choice(g, "activation", activation, ("none", "silu", "swish"))
     check_rank(g, weights, "its weight", 3)
     g.require(dilation > 0, "its dilation is {}", dilation)
-    channels, _, taps = weights.shape
-    if not isinstance(taps, int):
-        g.refuse("the size of its kernel is known only at run time", "fix it with import --dim or --shape")
+    channels, taps = weights.shape[0], fixed_size(g, weights.shape[2], "the size of its kernel")
     kernel = g.conform(weights, (channels, 1, taps))
 
     def to_channels_first(value: Value) -> Value:
@@ -61,7 +59,7 @@ def causal_conv_with_state(
     joined = g.concat([before, new], 2)
 
     def element(n: Term, c: Term, t: Term) -> Term:
-        return total(joined[n, c, t + tap * dilation] * kernel[c, 0, tap] for tap in range(taps))
+        return expr.combine("sum", [joined[n, c, t + tap * dilation] * kernel[c, 0, tap] for tap in range(taps)])
 
     y = with_bias(g, g.compute(new.shape, x.dtype, element), bias)
     y = y if activation == "none" else g.map(lambda v: v * expr.apply("sigmoid", v), y)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from ....ir import expr
 from ....ir.expr import Term
@@ -10,7 +11,7 @@ from ....ir.program import Attribute
 from ...builder import Builder, Value
 from ..registry import converts_microsoft
 from .attention import attend, extended, merge_heads, rotated, split_heads, table_row, visibility
-from .elements import Ints, check_rank, refuse_given
+from .elements import Ints, check_rank, fixed_size, refuse_given
 from .qlinear import matmul_integer_to_float
 from .selection import split_into
 
@@ -34,9 +35,7 @@ def rotary_embedding(
     if rotary_embedding_dim:
         g.same(cos.shape[1], rotary_embedding_dim // 2, "the columns of its tables and the pairs that it turns")
     count = num_heads or x.shape[-1] // (2 * cos.shape[1])
-    if x.rank == 3 and not isinstance(count, int):
-        g.refuse("its number of heads is known only at run time", "fix the width with import --dim or --shape")
-    heads = split_heads(g, x, count if isinstance(count, int) else 0)
+    heads = split_heads(g, x, fixed_size(g, count, "its number of heads") if x.rank == 3 else 0)
     y = rotated(g, heads, cos, sin, _rows_at(g, positions, heads, cos), interleaved)
     return merge_heads(g, y) if x.rank == 3 else y
 
@@ -76,7 +75,9 @@ def _masked_attention(
     mask_filter_value: float = -10000.0,
     scale: float = 0.0,
     unidirectional: int = 0,
+    **others: Any,
 ) -> Value:
+    refuse_given(g, **dict.fromkeys(others, True))
     q, k, v = operands
     biases = [] if bias is None else [bias]
     if mask is not None:
@@ -108,9 +109,8 @@ def multi_head_attention(
     cache_indirection: Value | None = None,
     *,
     num_heads: int,
-    mask_filter_value: float = -10000.0,
-    scale: float = 0.0,
     unidirectional: int = 0,
+    **options: Any,
 ) -> tuple[Value, ...]:
     refuse_given(g, past_sequence_length=past_sequence_length, cache_indirection=cache_indirection)
     if key is None:
@@ -128,7 +128,6 @@ def multi_head_attention(
         cause = "it is unidirectional with {} queries and {} new keys, and its schema does not say how those line up"
         g.require(is_clear, cause, q.shape[2], k.shape[2], remedy="give it an attention_bias instead")
     k, v = extended(g, past_key, k), extended(g, past_value, v)
-    options = {"mask_filter_value": mask_filter_value, "scale": scale}
     return _masked_attention(g, (q, k, v), mask, bias, unidirectional=unidirectional, **options), k, v
 
 
@@ -145,19 +144,16 @@ def projecting_attention(
     *,
     num_heads: int,
     do_rotary: int = 0,
-    mask_filter_value: float = -10000.0,
     past_present_share_buffer: int = 0,
     qkv_hidden_sizes: Ints = (),
-    scale: float = 0.0,
-    unidirectional: int = 0,
+    **options: Any,
 ) -> tuple[Value, Value | None]:
     shares = past_present_share_buffer or past_sequence_length
     refuse_given(g, do_rotary=do_rotary, past_present_share_buffer=shares)
     check_rank(g, x, "its input", 3)
     projected = x @ weights if input_bias is None else x @ weights + input_bias
-    options = {"mask_filter_value": mask_filter_value, "scale": scale}
     operands = (mask, past, bias)
-    return _self_attention(g, projected, qkv_hidden_sizes, operands, num_heads, unidirectional, **options)
+    return _self_attention(g, projected, qkv_hidden_sizes, operands, num_heads, **options)
 
 
 @converts_microsoft("QAttention")
@@ -175,26 +171,17 @@ def quantized_attention(
     *,
     num_heads: int,
     do_rotary: int = 0,
-    mask_filter_value: float = -10000.0,
     past_present_share_buffer: int = 0,
-    scale: float = 0.0,
-    unidirectional: int = 0,
+    **options: Any,
 ) -> tuple[Value, Value | None]:
     refuse_given(g, do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
     check_rank(g, x, "its input", 3)
     projected = matmul_integer_to_float(g, x, weights, x_scale, weight_scale, x_zero, weight_zero, input_bias)
-    options = {"mask_filter_value": mask_filter_value, "scale": scale}
-    return _self_attention(g, projected, (), (mask, past, None), num_heads, unidirectional, **options)
+    return _self_attention(g, projected, (), (mask, past, None), num_heads, **options)
 
 
 def _self_attention(
-    g: Builder,
-    projected: Value,
-    widths: Ints,
-    operands: Sequence[Value | None],
-    heads: int,
-    unidirectional: int,
-    **options: float,
+    g: Builder, projected: Value, widths: Ints, operands: Sequence[Value | None], heads: int, **options: Any
 ) -> tuple[Value, Value | None]:
     """The output and the present, from queries, keys and values side by side."""
     mask, past, bias = operands
@@ -203,5 +190,5 @@ def _self_attention(
     if past is not None:
         past_key, past_value = (g.reshape(half, past.shape[1:]) for half in split_into(g, past, 0, [1, 1]))
         k, v = extended(g, past_key, k), extended(g, past_value, v)
-    y = _masked_attention(g, (q, k, v), mask, bias, unidirectional=unidirectional, **options)
+    y = _masked_attention(g, (q, k, v), mask, bias, **options)
     return y, g.concat([g.unsqueeze(half, [0]) for half in (k, v)], 0) if g.wants(1) else None

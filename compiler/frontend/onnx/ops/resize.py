@@ -14,7 +14,7 @@ from ....ir.expr import Expr, Term
 from ....ir.indexing import replaced
 from ...builder import Builder, Value
 from ..registry import converts
-from .elements import Index, Ints, check_choice, inside, real, total, whole
+from .elements import Index, Ints, check_choice, inside, real, whole
 from .resize_axes import ROUNDINGS, TRANSFORMS, ResizedAxis
 
 _AXES_IN_ONE_PASS = 2
@@ -47,7 +47,7 @@ class _Filter:
 
         def summed(term: Callable[[Term], Term]) -> Term:
             if reach == self.radius:
-                return total(term(offset) for offset in range(1 - self.radius, 1 + self.radius))
+                return expr.combine("sum", [term(offset) for offset in range(1 - self.radius, 1 + self.radius)])
             return expr.reduce("sum", [2 * expr.maximum(reach, 1)], lambda tap: term(tap + 1 - reach))
 
         def weight(offset: Term) -> Term:

@@ -11,7 +11,7 @@ from ....ir.indexing import flatten, unflatten
 from ...builder import Builder
 from ...builder.value import Value
 from ..registry import converts
-from .elements import Index, Ints, check_choice, check_rank, inside, real, total, whole
+from .elements import Index, Ints, check_choice, check_rank, inside, real, whole
 from .linear import fixed_kernel, with_bias
 from .pooling import windows
 from .resize import cubic_weight
@@ -33,7 +33,9 @@ def _interpolated(mode: str, places: Sequence[Term], read: Callable[[Index], Ter
     else:
         weights = {offset: cubic_weight(fraction - offset, -0.75) for offset in range(-1, 3)}
     low = whole("floor", place)
-    return total(weight * _interpolated(mode, places, read, (*chosen, low + at)) for at, weight in weights.items())
+    return expr.combine(
+        "sum", [weight * _interpolated(mode, places, read, (*chosen, low + at)) for at, weight in weights.items()]
+    )
 
 
 def _zero_outside(x: Value, leading: Index, at: Index) -> Term:
@@ -89,7 +91,9 @@ def affine_grid(g: Builder, theta: Value, size: Value, *, align_corners: int = 0
 
     def element(n: Term, *index: Term) -> Term:
         point = [*list(map(normalized, index, sizes))[::-1], real(1.0)]
-        return total(theta[n, index[-1], column] * coordinate for column, coordinate in enumerate(point))
+        return expr.combine(
+            "sum", [theta[n, index[-1], column] * coordinate for column, coordinate in enumerate(point)]
+        )
 
     return g.compute((batch, *sizes, rank), theta.dtype, element)
 

@@ -9,7 +9,7 @@ from ....ir.expr import Term
 from ....ir.indexing import flatten, replaced
 from ...builder import Builder, Value, narrowing
 from ..registry import converts
-from .elements import Index, Ints, check_choice, check_integers, real
+from .elements import Index, Ints, check_choice, check_integers, fixed_size, real
 from .primitives import last_writers, scatter
 
 _COMBINERS: dict[str, expr.Combiner] = {"add": "sum", "mean": "sum", "mul": "prod", "max": "max", "min": "min"}
@@ -29,9 +29,7 @@ def _tuple_addresses(g: Builder, sizes: Sequence[Term], indices: Value) -> tuple
     """The length of an index tuple, and the checked tuple at a position."""
     check_integers(g, indices, "its indices")
     g.require(indices.rank > 0, "its indices must have at least one axis")
-    length = indices.shape[-1]
-    if not isinstance(length, int):
-        g.refuse("the last size of its indices is known only at run time", "fix it with import --dim or --shape")
+    length = fixed_size(g, indices.shape[-1], "the last size of its indices")
     g.require(length <= len(sizes), "it has index tuples of {} for {} axes", length, len(sizes))
     _check_not_empty(g, expr.product(sizes[:length]), indices)
     return length, lambda index: tuple(g.position(indices[(*index, at)], sizes[at]) for at in range(length))
