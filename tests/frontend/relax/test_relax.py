@@ -170,3 +170,12 @@ def test_elementwise_operators_on_integers():
     outputs = run(module_of(body, at=[4], at2=[4]), {"at": a, "at2": b})
     expected = [np.logical_and(a, b), np.logical_not(a), a, abs(a), a**b]
     assert [each.tolist() for each in outputs.values()] == [each.tolist() for each in expected]
+
+
+def test_operators_that_an_onnx_converter_defines():
+    def body(_, x):
+        return relax.Tuple([op.cumsum(x), op.squeeze(op.expand_dims(x, 0)), op.argmin(x), op.asinh(x)])
+
+    outputs = run(module_of(body, x=[3, 4]), {"x": X})
+    for actual, expected in zip(outputs.values(), [X.cumsum(), X, X.argmin(), np.arcsinh(X)], strict=True):
+        assert_close(actual, expected)
