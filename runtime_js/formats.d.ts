@@ -1,15 +1,10 @@
 // The bundle's files and the command list, as docs/formats.md specifies them. Private to the runtime.
 import type { DType, GpuTensor, InputTensor, Signature, TensorSpec, Transfer } from "./index.js";
 
-export type Binding = "read" | "read_write" | "uniform";
-
-export interface FileEntry {
+export interface Shader {
   path: string;
   sha256: string;
-}
-
-export interface Shader extends FileEntry {
-  bindings: Binding[];
+  bindings: ("read" | "read_write" | "uniform")[];
   uniformBytes: number;
   features: string[];
 }
@@ -20,7 +15,7 @@ export interface FunctionEntry extends Signature {
 }
 
 export interface Description {
-  wasm: FileEntry;
+  wasm: { path: string; sha256: string };
   weightsDigest: string;
   limits: Record<string, number>;
   unbounded: boolean;
@@ -137,9 +132,7 @@ export interface Parts {
   manifest?: Manifest;
 }
 
-export interface LoadRequest extends Transfer {
-  allShaders?: boolean;
-}
+export type LoadRequest = Transfer & { allShaders?: boolean };
 
 /** What a loaded function remembers between runs. A reset replaces it. */
 export interface State {

@@ -9,7 +9,7 @@ import { loadFunctions, prefetchFunctions } from "./loading.js";
 import { Shaders } from "./shaders.js";
 import { checkInput, giveSeed } from "./tensors.js";
 import { hurried } from "./waiting.js";
-/** @import { RunOptions, Transfer } from "./index.js" */
+/** @import { RunOptions } from "./index.js" */
 /** @import { Call, CommandList, Description, FunctionEntry, LoadRequest, Probe, State } from "./formats.js" */
 
 // Each run that the GPU has not reached yet holds memory.
@@ -34,7 +34,7 @@ export async function load(folder, options = {}) {
     starting.catch(() => {}); // a failure of the device comes first
     device = await opening;
     model = new Model(files, description, device, await starting);
-    await Model.loadForFirstRun(model, names, options);
+    await model.loadFunction(names, { ...options, allShaders: false });
     return /** @type {import("./index.js").Model} */ (/** @type {unknown} */ (model));
   } catch (error) {
     failure.abort(error);
@@ -64,12 +64,6 @@ export class Model {
     const shaders = new Shaders(files, device, description);
     const { buffers } = (this.#executor = new Executor(device, description, shaders));
     this.#parts = { files, description, device, host, shaders, buffers, disposal: this.#life.signal };
-  }
-
-  /** What `load` does. @param {Model} model @param {readonly string[]} names @param {Transfer} options */
-  static loadForFirstRun(model, names, options) {
-    const indices = [names].flat().map((name) => model.#indexOf(name));
-    return model.#inTurn(() => model.#load(indices, options));
   }
 
   /** For profiles. @param {Model} model @param {Probe | undefined} probe */
@@ -118,10 +112,10 @@ export class Model {
     });
   }
 
-  /** @param {string | readonly string[]} names @param {Transfer} [options] */
+  /** @param {string | readonly string[]} names @param {LoadRequest} [options] */
   async loadFunction(names, options = {}) {
     const indices = [names].flat().map((name) => this.#indexOf(name));
-    await this.#inTurn(() => this.#load(indices, { ...options, allShaders: true }));
+    await this.#inTurn(() => this.#load(indices, { allShaders: true, ...options }));
   }
 
   /** @param {string} name */

@@ -35,14 +35,13 @@ export class Shaders {
 
   /** @param {number} index */
   async compile(index) {
-    const compiling = this.#compiling;
     try {
       const { path, bindings, features } = entry(this.#description.shaders, index);
       const layout = bindings.map((kind) => ({ type: BINDING_TYPES[kind], hasDynamicOffset: kind === "uniform" }));
-      compiling[index] ??= compileShader(this.#device, path, entry(this.sources, index), layout, features);
-      this.pipelines[index] = await compiling[index];
+      this.#compiling[index] ??= compileShader(this.#device, path, entry(this.sources, index), layout, features);
+      this.pipelines[index] = await this.#compiling[index];
     } catch (error) {
-      delete compiling[index];
+      delete this.#compiling[index];
       throw error;
     }
   }

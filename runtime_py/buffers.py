@@ -101,19 +101,16 @@ class Buffers:
 
     def _grow(self, index: int, size: int, keep: bool) -> None:
         old = self.slots.get(index)
-        if old is None:
-            self.create(index, size)
-            return
-        roomy = old.size + min(old.size, _GROWTH_BYTES)  # docs/formats.md has the rule
-        size = max(size, min(roomy, self._largest))
-        if keep:
-            new = self.device.buffer(size)
-            self.device.run([(old, 0, new, 0, old.size)])
-            self.slots[index] = new
-            old.destroy()
-        else:
+        if old is not None:  # docs/formats.md has the rule
+            size = max(size, min(old.size + min(old.size, _GROWTH_BYTES), self._largest))
+            if keep:
+                new = self.device.buffer(size)
+                self.device.run([(old, 0, new, 0, old.size)])
+                self.slots[index] = new  # only now, so that an interruption loses nothing
+                old.destroy()
+                return
             self.slots.pop(index).destroy()
-            self.create(index, size)
+        self.create(index, size)
 
     def _forget(self, indices: set[int]) -> None:
         self._reserved = ()

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
 import msgspec
 
-from .errors import BundleError, InputError, suggest
+from .errors import BundleError, find
 from .files import read_json_file
 
 FORMAT = "webgpu-compile"
@@ -153,11 +153,8 @@ class Description(Record, frozen=True):
     def function_index(self, name: str | None) -> int:
         """With no name, that of the only function or of `main`."""
         names = [function.name for function in self.functions]
-        if name is None:
-            name = names[0] if len(names) == 1 else "main"
-        if name not in names:
-            raise InputError(f"the model has no function {name!r}", remedy=suggest("function", name, names))
-        return names.index(name)
+        default = names[0] if len(names) == 1 else "main"
+        return find("function", default if name is None else name, names)
 
     def function(self, name: str | None) -> Function:
         return self.functions[self.function_index(name)]

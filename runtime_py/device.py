@@ -71,15 +71,15 @@ class Device:
             if whole < len(view):
                 self.queue.write(buffer, offset + whole, view[whole:].tobytes().ljust(4, b"\0"))
 
-    def read(self, buffer: wgpu.GPUBuffer, size: int | None = None, offset: int = 0) -> bytes:
-        size = buffer.size - offset if size is None else size
+    def read(self, buffer: wgpu.GPUBuffer, size: int | None = None) -> bytes:
+        size = buffer.size if size is None else size
         if size == 0:
             return b""
         padded = size + -size % 4
         staging = self.buffer(padded, STAGING)
         results: list[bytes] = []
         with self.lock:
-            self.run([(buffer, offset, staging, 0, padded)])
+            self.run([(buffer, 0, staging, 0, padded)])
             self.queue.read([(staging, padded)], lambda pages: results.append(bytes(pages[0][:size])))
         staging.destroy()
         return results[0]

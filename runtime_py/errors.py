@@ -47,3 +47,9 @@ def suggest(kind: str, name: str, names: Iterable[str]) -> str:
     names = list(names)
     close = difflib.get_close_matches(str(name), names, n=1)
     return (f"did you mean {close[0]!r}? " if close else "") + f"its {kind}s are: {listed(names)}"
+
+
+def find(kind: str, name: str, names: list[str]) -> int:
+    if name not in names:
+        raise InputError(f"the model has no {kind} {name!r}", remedy=suggest(kind, name, names))
+    return names.index(name)

@@ -49,13 +49,11 @@ class Executor:
 
     def execute(self, commands: CommandList, call: Call) -> CommandList:
         """Run a first list and all that follow it, and return the last."""
-        resumed = False
-        while True:
-            words = self._execute_list(commands, call, resumed)
-            if commands.is_last:
-                return commands
+        words = self._execute_list(commands, call, resumed=False)
+        while not commands.is_last:
             commands = self._host.resume(words)
-            resumed = True
+            words = self._execute_list(commands, call, resumed=True)
+        return commands
 
     def warm_up(self) -> None:
         """A device's first mappable buffer takes about 25 ms, which can pass while shaders compile."""
@@ -90,8 +88,7 @@ class Executor:
             recording = self._recordings[key] = Recording(commands, self.buffers, self._staging, to_host)
             if len(self._recordings) > _CACHED_RECORDINGS:
                 self._recordings.popitem(last=False)
-        else:
-            self._recordings.move_to_end(key)
+        self._recordings.move_to_end(key)
         recording.uses += 1
         return recording
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import wasmtime
 
-from .bundle import REBUILD, Description, Fault
+from .bundle import REBUILD, Description
 from .commands import HEADER, CommandList, Ending
 from .errors import BundleError, InputError
 from .files import read_checked
@@ -56,7 +56,9 @@ class HostProgram:
     def fault(self, index: int, values: Sequence[float] = ()) -> BundleError | InputError:
         if index >= len(self._faults):
             return self.damaged(f"there is no fault {index}")
-        return _error(self._faults[index], values)
+        fault = self._faults[index]
+        cause = functools.reduce(lambda text, value: text.replace("{}", f"{value:.0f}", 1), values, fault.cause)
+        return InputError(cause, where=fault.where or None, remedy=fault.remedy or None)
 
     def damaged(self, detail: str) -> BundleError:
         return BundleError(f"it does not match model.json: {detail}", where=self._where, remedy=REBUILD)
@@ -90,13 +92,6 @@ class HostProgram:
 
 def pack_integers(values: Sequence[int]) -> bytes:
     return struct.pack(f"<{len(values)}q", *values)
-
-
-def _error(fault: Fault, values: Sequence[float]) -> InputError:
-    cause = fault.cause
-    for value in values:
-        cause = cause.replace("{}", str(int(value)) if value.is_integer() else f"{value:g}", 1)
-    return InputError(cause, where=fault.where or None, remedy=fault.remedy or None)
 
 
 @functools.cache

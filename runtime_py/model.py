@@ -18,7 +18,7 @@ from .buffers import TooLargeError
 from .bundle import LARGEST_BUFFER_BYTES, Description, Function, read_description
 from .commands import CommandList
 from .device import Device, open_device
-from .errors import DeviceError, InputError, listed, suggest
+from .errors import DeviceError, InputError, find, listed
 from .executor import Call, Executor
 from .host import HostProgram, pack_integers
 from .loading import load_function
@@ -248,23 +248,15 @@ def _check_input_names(function: Function, inputs: Inputs) -> None:
         if name in function.states:
             cause = "it is a cache that stays on the GPU between runs"
             raise InputError(cause, where=f"input {name!r}", remedy="leave it out; reset() empties it")
-        if name not in names:
-            raise InputError(f"the model has no input {name!r}", remedy=suggest("input", name, names))
+        find("input", name, names)
     if len(inputs) < len(names):
-        missing = [name for name in names if name not in inputs]
-        cause = (
-            f"the input {missing[0]!r} is missing" if len(missing) == 1 else f"the inputs {listed(missing)} are missing"
-        )
-        raise InputError(cause, remedy=f"give an array for each of: {listed(names)}")
+        missing = next(name for name in names if name not in inputs)
+        raise InputError(f"the input {missing!r} is missing", remedy=f"give an array for each of: {listed(names)}")
 
 
 def _output_indices(function: Function, wanted: Iterable[str]) -> tuple[int, ...]:
     names = [output.name for output in function.outputs]
-    wanted = _names(wanted)
-    for name in wanted:
-        if name not in names:
-            raise InputError(f"the model has no output {name!r}", remedy=suggest("output", name, names))
-    return tuple(names.index(name) for name in wanted)
+    return tuple(find("output", name, names) for name in _names(wanted))
 
 
 def _names(names: Iterable[str]) -> list[str]:

@@ -25,10 +25,9 @@ class StagingPool:
 
     def page(self, number: int, size: int) -> wgpu.GPUBuffer:
         # A replaced page is not destroyed: it lives for as long as a recording still uses it.
-        if number not in self._pages or self._pages[number].size < size:
-            roomy = (
-                min(2 * self._pages[number].size, self._device.limits["maxBufferSize"]) if number in self._pages else 0
-            )
+        old = self._pages[number].size if number in self._pages else 0
+        if old < size or not old:
+            roomy = min(2 * old, self._device.limits["maxBufferSize"])
             self._pages[number] = self._device.buffer(max(size, roomy), STAGING)
         return self._pages[number]
 

@@ -68,8 +68,7 @@ def accept(value: ArrayLike | GpuTensor, signature: Input, device: Device) -> np
     if isinstance(value, GpuTensor):
         buffer_of(value, _place(signature))
         is_alike = (value.dtype, value._wide) == (_TYPES[signature.dtype], signature.wide)
-        if value._device is device and is_alike and not signature.values:
-            _check_rank(value.shape, signature)
+        if value._device is device and is_alike and not signature.values and len(value.shape) == len(signature.shape):
             return value
         value = value.read()
     return accept_array(value, signature)
@@ -80,25 +79,24 @@ def accept_array(value: ArrayLike, signature: Input) -> np.ndarray:
     try:
         array = np.asarray(value)
     except (ValueError, TypeError) as error:
-        raise InputError(f"it is not an array: {error}", where=_place(signature), remedy=_give(signature)) from error
+        raise _refusal(signature, f"it is not an array: {error}") from error
     if array.dtype.kind not in "biuf":
-        cause = f"it has the type {array.dtype}, but the model takes {dtype}"
-        raise InputError(cause, where=_place(signature), remedy=_give(signature))
-    _check_rank(array.shape, signature)
+        raise _refusal(signature, f"it has the type {array.dtype}, but the model takes {dtype}")
+    if array.ndim != len(signature.shape):
+        raise _wrong_shape(signature, array.shape)
     if array.dtype == dtype:
         return array
     converted, lost = _convert(array, dtype)
     if lost is not None:
         cause = f"it has the type {array.dtype.name}, but the model takes {dtype}, which cannot hold its value {lost}"
-        raise InputError(cause, where=_place(signature), remedy=_give(signature))
+        raise _refusal(signature, cause)
     return converted
 
 
 def host_values(array: np.ndarray, signature: Input) -> bytes:
     """The elements of an input that steers shapes or branches, as the host program takes them."""
     if array.size != signature.values:
-        cause = f"it has the shape {list(array.shape)}, but the model takes {_shape_text(signature)}"
-        raise InputError(cause, where=_place(signature), remedy=_give(signature))
+        raise _wrong_shape(signature, array.shape)
     converted, lost = _convert(array, _TYPES["float64" if array.dtype.kind == "f" else "int64"])
     if lost is not None:
         raise InputError(f"its value {lost} is too large", where=_place(signature), remedy="keep it below 2**63")
@@ -145,10 +143,8 @@ def _convert(array: np.ndarray, dtype: np.dtype) -> tuple[np.ndarray, object]:
     return converted, array[lost].flat[0] if lost.any() else None
 
 
-def _check_rank(shape: tuple[int, ...], signature: Input) -> None:
-    if len(shape) != len(signature.shape):
-        cause = f"it has the shape {list(shape)}, but the model takes {_shape_text(signature)}"
-        raise InputError(cause, where=_place(signature), remedy=_give(signature))
+def _wrong_shape(signature: Input, shape: tuple[int, ...]) -> InputError:
+    return _refusal(signature, f"it has the shape {list(shape)}, but the model takes {_shape_text(signature)}")
 
 
 def _place(signature: Input) -> str:
@@ -159,5 +155,6 @@ def _shape_text(signature: Input) -> str:
     return f"[{', '.join(map(str, signature.shape))}]"
 
 
-def _give(signature: Input) -> str:
-    return f"give an array of {signature.dtype} with the shape {_shape_text(signature)}"
+def _refusal(signature: Input, cause: str) -> InputError:
+    remedy = f"give an array of {signature.dtype} with the shape {_shape_text(signature)}"
+    return InputError(cause, where=_place(signature), remedy=remedy)

@@ -36,10 +36,6 @@ class Piece(Record, frozen=True):
     tensor: str
     tensor_offset: Count
 
-    @property
-    def decoded_bytes(self) -> int:
-        return self.nbytes if self.format == "raw" else 2 * self.nbytes
-
 
 class Shard(Record, frozen=True):
     data_path: str
@@ -118,7 +114,7 @@ def _problems(manifest: Manifest, sizes: Mapping[str, int]) -> Iterator[str]:
             if piece.format != "raw" and (piece.dtype != "float32" or piece.nbytes % 2):
                 yield f"a record of {piece.tensor!r} is {piece.format}, but does not hold float32"
             end = piece.byte_offset + piece.nbytes
-            pieces[piece.tensor].append((piece.tensor_offset, piece.decoded_bytes))
+            pieces[piece.tensor].append((piece.tensor_offset, piece.nbytes * (1 if piece.format == "raw" else 2)))
     for name, size in sizes.items():
         end = 0
         for offset, length in sorted(pieces[name]):

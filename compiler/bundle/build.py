@@ -152,10 +152,8 @@ def _earlier_files(folder: Path) -> set[str]:
     """What an earlier build wrote here. If its model.json is damaged or gone, the other files show it by content."""
     with contextlib.suppress(BundleError):
         paths = bundle.read_description(folder).paths
-        return {path for path in paths if path.startswith(("shaders/", "runtime/"))} | {
-            _WASM_FILE,
-            bundle.DESCRIPTION_FILE,
-        }
+        in_folders = (path for path in paths if path.startswith(("shaders/", "runtime/")))
+        return {_WASM_FILE, bundle.DESCRIPTION_FILE, *in_folders}
     found = {
         f"shaders/{path.name}" for path in folder.glob("shaders/*.wgsl") if is_our_shader(path.name, _content(path))
     }

@@ -12,14 +12,12 @@ from typing import Any
 from webgpu_compile.runtime.errors import ModelError
 
 from ..ir import bits, recipes
-from ..ir.parameter_sizes import original_bytes, parameter_bytes, stored_bytes, weights_digest
+from ..ir.parameter_sizes import parameter_bytes, stored_bytes, weights_digest
 from ..ir.program import STORAGE_BITS, Parameter
 from ..ir.recipes import Array
 from ..sources.stored import Sources, reader
 from .encoding import DoesNotFitError, Encoding, narrow, to_bfloat16
 from .publish import publish
-
-__all__ = ["ExportReport", "export_params", "original_bytes", "parameter_bytes", "stored_bytes", "weights_digest"]
 
 MANIFESTS = ("tensor-cache.json", "ndarray-cache.json")  # the runtimes read the last, so it is written last
 FORMAT = "webgpu-compile-weights"
@@ -31,7 +29,6 @@ class ExportReport:
     tensors: int
     shards: int
     bytes: int  # of all shards
-    source_bytes: int  # of the model's own weights
 
 
 @dataclass
@@ -76,8 +73,7 @@ def export_params(
         yield from ((name, manifest) for name in MANIFESTS)
 
     publish(output, files(), _owned_files(output))
-    total = sum(shard["nbytes"] for shard in listed)
-    return ExportReport(len(parameters), len(listed), total, original_bytes(parameters))
+    return ExportReport(len(parameters), len(listed), sum(shard["nbytes"] for shard in listed))
 
 
 def _evaluated(

@@ -170,12 +170,8 @@ class Launcher:
                 for size in dispatch.grid
             ]  # fmt: skip
             offset = self._write_uniforms(body, dispatch) if dispatch.uniforms else word(0)
-            operands = [
-                word(self.shaders.number(dispatch, variant.plan.features)),
-                _field(_LAUNCH_FIELD),
-                *grid,
-                offset,
-            ]
+            shader = word(self.shaders.number(dispatch, variant.plan.features))
+            operands = [shader, _field(_LAUNCH_FIELD), *grid, offset]
             count = len(operands) + 3 * len(dispatch.bindings)
             body.add(f"(call $command {word(Opcode.DISPATCH)} {word(count)})")
             body.add(*(f"(call $word {operand})" for operand in operands))

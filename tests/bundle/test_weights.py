@@ -7,8 +7,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from webgpu_compile.compiler.bundle.weights import export_params, weights_digest
+from webgpu_compile.compiler.bundle.weights import export_params
 from webgpu_compile.compiler.ir import recipes
+from webgpu_compile.compiler.ir.parameter_sizes import weights_digest
 from webgpu_compile.compiler.ir.program import Parameter
 from webgpu_compile.compiler.sources.stored import store_array
 from webgpu_compile.runtime.errors import Error, ModelError
@@ -76,7 +77,7 @@ def test_the_manifest_describes_its_shards(encoding, offsets, tmp_path):
         data = files[shard["dataPath"]]
         assert shard["nbytes"] == len(data) <= 2**20
         assert (shard["md5sum"], shard["sha256"]) == (hashlib.md5(data).hexdigest(), hashlib.sha256(data).hexdigest())
-    assert (report.bytes, report.source_bytes) == (sum(shard["nbytes"] for shard in shards), LARGE.nbytes)
+    assert report.bytes == sum(shard["nbytes"] for shard in shards)
 
 
 def test_bf16_keeps_a_mask_finite(tmp_path):
