@@ -100,6 +100,9 @@ def _describe_function(name: str, function: Function, buffers: tuple[int, ...]) 
         | {"likelyValue": _weighted_sum(item.likely_value, function)}
         for item in function.inputs
     ]
+    named: dict[str, Expr] = {}  # of namesakes, the first has the bounds that count
+    for symbol in symbols(*(size for item in function.inputs for size in shape(item))):
+        named.setdefault(symbol.name, symbol)
     dimensions = [
         bundle.Dimension(
             symbol.name,
@@ -108,7 +111,7 @@ def _describe_function(name: str, function: Function, buffers: tuple[int, ...]) 
             evaluate(symbol, function.typical, UNKNOWN_SIZE),
             _weighted_sum(function.likely_sizes.get(symbol.name), function),
         )
-        for symbol in symbols(*(size for item in function.inputs for size in shape(item)))
+        for symbol in named.values()
     ]
     return bundle.Function(
         name,

@@ -14,7 +14,15 @@ from ..options import ImportOptions
 from ..sources.stored import reader, store_array
 from .builder import Builder
 from .builder.branches import follow
-from .builder.signature import BoundInput, SourceModel, apply_options, bind_input, check_type, constant_for
+from .builder.signature import (
+    BoundInput,
+    SourceModel,
+    apply_options,
+    bind_input,
+    check_type,
+    constant_for,
+    has_unlike_caches,
+)
 from .builder.typical import typical_sizes
 from .builder.value import Choice, Value, options_of
 from .builder.wide.tensors import to_buffer
@@ -23,9 +31,8 @@ from .relax.legalizer import legalize
 _WALKS = 6  # each starts from what the last learned; whatever is still unlearned is checked at run time
 
 
-def build_graph(model: SourceModel, options: ImportOptions, spill: Path) -> Graph:
-    declared, dimensions = apply_options(model.inputs, options)
-    dimensions.has_attention, dimensions.has_convolution = model.has_attention, model.has_convolution
+def build_graph(model: SourceModel, options: ImportOptions, spill: Path, *, shares_caches: bool = True) -> Graph:
+    declared, dimensions = apply_options(model, options, shares_caches=shares_caches)
     constants = {}
     for each in declared:
         if each.name in options.consts:
@@ -49,6 +56,8 @@ def build_graph(model: SourceModel, options: ImportOptions, spill: Path) -> Grap
             break
         wide |= wider
     outputs = tuple(_output(g, name, value, is_sampled=name == options.sample) for name, value in results.items())
+    if shares_caches and has_unlike_caches(model, outputs, options):
+        return build_graph(model, options, spill, shares_caches=False)
     g.scope.close_region()
     typical = typical_sizes(g, list(values.values()))
     inputs = tuple(_input(g, name, each, typical) for name, each in bound.items())

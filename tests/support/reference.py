@@ -31,6 +31,7 @@ def compiled(model, **keywords):
 def reference_outputs(model, inputs):
     """What onnxruntime computes, by name, for a ModelProto or a file."""
     options = onnxruntime.SessionOptions()
+    options.enable_mem_reuse = False  # it would trust that sizes of one name are equal
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
     options.log_severity_level = 4

@@ -23,8 +23,9 @@ class Dimensions:
     places: dict[str, str] = field(default_factory=dict)  # name -> "axis 0 of input 'x'", in order of appearance
     facts: dict[Term, None] = field(default_factory=dict)  # what every successful run meets
     settled: dict[Term, Fault] = field(default_factory=dict)  # conditions whose other branch cannot run, and why
-    has_attention: bool = False  # it is one kernel only while its sizes are plain, so names are believed
+    has_attention: bool = False
     has_convolution: bool = False
+    leading: tuple[str, ...] = ()  # the dimensions that others of their name broadcast to, and never the reverse
     learned: int = 0
 
     def declare(self, name: str, place: str) -> Term:
@@ -49,18 +50,13 @@ class Dimensions:
             self.settled[condition] = fault
             self.learned += 1
 
-    def shared_batch(self, first: Term, second: Term) -> Term | None:
-        """Of two batch sizes of one name, that of the input that may serve the whole batch, as a mask often does."""
-        names = [size.name for size in (first, second) if isinstance(size, Expr) and size.op == "symbol"]
-        if len(names) < 2 or stated_name(names[0]) != stated_name(names[1]):
+    def follower(self, first: Term, second: Term) -> Term | None:
+        """Of two sizes that the model names alike, the one that is not the leading input's."""
+        leading = set(symbols(*map(self.size, self.leading)))
+        ours, theirs = (len(leading.intersection(symbols(size))) for size in (first, second))
+        if ours == theirs or as_stated(first) != as_stated(second):
             return None
-        if not all(self.places.get(name, "").startswith("axis 0 ") for name in names):
-            return None
-
-        def likelihood(name: str) -> tuple[bool, int]:
-            return any(word in self.places[name] for word in ("mask", "pos", "bias")), list(self.places).index(name)
-
-        return first if likelihood(names[0]) > likelihood(names[1]) else second
+        return first if ours < theirs else second
 
     def believe_names(self, first: Term, second: Term) -> bool:
         """Whether two sizes that meet are taken to be equal because the model names them alike."""

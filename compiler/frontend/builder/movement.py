@@ -67,7 +67,8 @@ def _broadcast_sizes(g: Builder, first: Term, second: Term) -> Term:
     cause = "the sizes {} and {} do not broadcast"
     if any(isinstance(size, Expr) and size not in stretching for size in (first, second)):
         cause += " to a size that the model takes"
-    g.require(equal | expr.any_of(expr.eq(size, 1) for size in stretching), cause, first, second)
+    remedy = "" if len(candidates) == 2 else "if these sizes are meant, give each input's with import --shape"
+    g.require(equal | expr.any_of(expr.eq(size, 1) for size in stretching), cause, first, second, remedy=remedy)
     if not stretching:
         g.dimensions.believe_names(first, second)
         return min(first, second, key=lambda size: sum(1 for _ in nodes(size)))
@@ -83,10 +84,9 @@ def _broadcast_sizes(g: Builder, first: Term, second: Term) -> Term:
 
 def _allowed_to_stretch(g: Builder, first: Term, second: Term) -> list[Term]:
     """Both, but for where that would undo the fusions of ordinary networks."""
-    if g.dimensions.has_attention and (batch := g.dimensions.shared_batch(first, second)) is not None:
-        return [batch]
-    is_meant_equal = g.dimensions.believe_names(first, second) or _is_skip_connection(g, first, second)
-    return [] if is_meant_equal else [first, second]
+    if (follower := g.dimensions.follower(first, second)) is not None:
+        return [follower]
+    return [] if _is_skip_connection(g, first, second) else [first, second]
 
 
 def _is_skip_connection(g: Builder, first: Term, second: Term) -> bool:

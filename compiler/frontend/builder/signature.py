@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, get_args
@@ -17,6 +17,7 @@ from webgpu_compile.runtime.errors import ModelError, suggest
 from ...ir import expr
 from ...ir.expr import Expr
 from ...ir.namesakes import namesake, stated_name
+from ...ir.program import Output
 from ...ir.recipes import Array
 from ...options import ImportOptions
 from ...sources.stored import Sources
@@ -46,8 +47,9 @@ class SourceModel:
     inputs: Sequence[Declared]
     convert: Callable[[Builder, dict[str, Value]], dict[str, Any]]  # the inputs by name -> the outputs by name
     sources: Sources  # where its weights are; importing adds to them
-    has_attention: bool
-    has_convolution: bool
+    has_attention: bool = False
+    has_convolution: bool = False
+    has_exact_names: bool = False  # axes of one name are equal
 
 
 @dataclass
@@ -63,14 +65,16 @@ def check_names(names: Iterable[str], known: Collection[str], flag: str, what: s
             raise ModelError(f"the model has no {what} {name!r}", where=flag, remedy=suggest(what, name, known))
 
 
-def apply_options(inputs: Sequence[Declared], options: ImportOptions) -> tuple[list[Declared], Dimensions]:
+def apply_options(
+    model: SourceModel, options: ImportOptions, *, shares_caches: bool
+) -> tuple[list[Declared], Dimensions]:
     """The inputs with every size a number or a unique name, and the bounds that the options put on those names."""
-    input_names = [each.name for each in inputs]
+    input_names = [each.name for each in model.inputs]
     check_names(options.shapes, input_names, "--shape", "input")
     check_names(options.consts, input_names, "--const", "input")
     fixed = {name: array.shape for name, array in options.consts.items()} | options.shapes
-    named = [_named(each, fixed.get(each.name)) for each in inputs]
-    dimensions = Dimensions()
+    named = [_named(each, fixed.get(each.name)) for each in model.inputs]
+    dimensions = Dimensions(has_attention=model.has_attention, has_convolution=model.has_convolution)
     check_names(
         options.dims,
         {size: None for each in named for size in each.shape or () if isinstance(size, str)},
@@ -82,7 +86,9 @@ def apply_options(inputs: Sequence[Declared], options: ImportOptions) -> tuple[l
         if not 0 <= low <= high < 2**31:
             raise ModelError(f"{low}..{high} is not a range of sizes", where=f"--dim {name}")
         dimensions.bounds[name] = (low, high)
-    named = _told_apart(named)
+    if not model.has_exact_names:
+        named = _told_apart(named, _caches(input_names, options) - fixed.keys() if shares_caches else ())
+        dimensions.leading = _leading(model, [each for each in named if each.name not in options.consts])
     names = [size for each in named for size in each.shape or () if isinstance(size, str)]
     dimensions.bounds |= {
         name: dimensions.bounds[stated_name(name)] for name in names if stated_name(name) in options.dims
@@ -98,7 +104,30 @@ def apply_options(inputs: Sequence[Declared], options: ImportOptions) -> tuple[l
     return named, dimensions
 
 
-def _told_apart(inputs: Sequence[Declared]) -> list[Declared]:
+def _leading(model: SourceModel, inputs: Sequence[Declared]) -> tuple[str, ...]:
+    """The dimensions of a transformer's tokens or picture. If those could broadcast, its first layer would need kernels
+    of its own."""
+    main = next((each for each in inputs if not re.search("mask|pos|bias", each.name)), None)
+    if main is None or not model.has_attention or not ("int" in main.dtype or model.has_convolution):
+        return ()
+    return tuple(size for size in main.shape or () if isinstance(size, str))
+
+
+def _caches(names: Sequence[str], options: ImportOptions) -> set[str]:
+    """The inputs that a model has one of for each layer, where those are many or stay on the GPU."""
+    counts = Counter(map(_family, names))
+    kept = {name for name in names if options.state and re.search("past|cache", name.lower())}
+    return kept | {name for name in names if counts[_family(name)] > _FEW_INPUTS}
+
+
+def has_unlike_caches(model: SourceModel, outputs: Sequence[Output], options: ImportOptions) -> bool:
+    """Whether layers return caches of different lengths, as with a sliding window, and so must take such caches."""
+    shapes = {(_family(each.name), tuple(size for size in each.shape if isinstance(size, Expr))) for each in outputs}
+    differ = len(shapes) > len({family for family, _ in shapes})
+    return differ and not options.state and bool(_caches([each.name for each in model.inputs], options))
+
+
+def _told_apart(inputs: Sequence[Declared], caches: Collection[str]) -> list[Declared]:
     """A dimension for each axis: exporters reuse a name for sizes that differ, and onnxruntime lets them."""
     owners: dict[str, dict[tuple[str, int], int]] = defaultdict(dict)
 
@@ -107,9 +136,7 @@ def _told_apart(inputs: Sequence[Declared]) -> list[Declared]:
 
     def told_apart(declared: Declared) -> Declared:
         # The caches of all layers stay alike, or no two layers could share a kernel.
-        alike = [each for each in inputs if _family(each.name) == _family(declared.name)]
-        is_cache = len(alike) > _FEW_INPUTS or any(word in declared.name.lower() for word in ("past", "cache"))
-        owner = _family(declared.name) if is_cache else declared.name
+        owner = _family(declared.name) if declared.name in caches else declared.name
         sizes = enumerate(declared.shape or ())
         return replace(declared, shape=tuple(own_name(s, (owner, at)) if isinstance(s, str) else s for at, s in sizes))
 

@@ -45,9 +45,10 @@ def typical_sizes(g: Builder, inputs: Sequence[Value]) -> dict[str, int]:
 
 
 def _follows_namesake(symbol: Expr, guesses: dict[Expr, int]) -> bool:
-    """Whether it has the bounds and size of the first dimension of its name, and so needs no entry of its own."""
-    first = expr.symbol(stated_name(symbol.name), *symbol.value[1:])
-    return first is not symbol and guesses.get(first) == guesses[symbol]
+    """Whether it takes each likely size that the first dimension of its name does, and so needs no entry of its own."""
+    first = next((each for each in guesses if each.name == stated_name(symbol.name)), symbol)
+    is_as_wide = all(_within(symbol, size) == size for size in (_within(first, 1), _within(first, _LARGEST)))
+    return first is not symbol and is_as_wide and guesses[first] == guesses[symbol]
 
 
 def _guess(name: str, axis: int, value: Value, has_cache: bool) -> int:

@@ -61,7 +61,7 @@ def read_relax(model: Any, options: ImportOptions, spill: Path, target: Target) 
         return {name: named[name] for name in options.keep_outputs or named}
 
     # A Relax module means what it says by a name, as a model with attention is taken to.
-    return SourceModel(inputs, convert, sources, has_attention=True, has_convolution=False)
+    return SourceModel(inputs, convert, sources, has_exact_names=True)
 
 
 def _load(path: Path) -> Any:

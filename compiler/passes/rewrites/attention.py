@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ...ir import expr
@@ -36,12 +36,13 @@ def recognize_attention(editor: Editor, node: Node) -> Tensor | NearMiss | None:
         return None
     missed = None
     for after in _paths(editor, node.inputs[0], "softmax", set()):
-        if expr.product(after[0].output.shape) != expr.product(node.inputs[0].shape):
+        counts = [(expr.product(a.output.shape), expr.product(b.output.shape), b) for a, b in itertools.pairwise(after)]
+        if any(count != next_count and not _stretches(each) for count, next_count, each in counts):
             continue  # a gate, which only scales something else
         for before in _paths(editor, after[0].inputs[0], "matmul", set()):
             scores = _parse(editor, before, after, node)
             if isinstance(scores, _Scores):
-                return _attention(editor, before[0], scores, after[0], node)
+                return _attention(editor, before, scores, after, node)
             keys = before[0].inputs[1]
             if keys.recipe is None and not editor.producer(keys, "dequantize"):  # or it is a classifier's last layer
                 missed = missed or near_miss("attention", *scores)
@@ -66,13 +67,13 @@ def _parse(editor: Editor, before: list[Node], after: list[Node], last: Node) ->
     if softmax.attrs["axis"] != len(softmax.output.shape) - 1:
         return softmax, "is not over the last axis"
     for earlier, node in itertools.pairwise(before):
-        if earlier.output.shape != node.output.shape and not _keeps_matrices(node):
+        if earlier.output.shape != node.output.shape and not (_keeps_matrices(node) or _stretches(node)):
             return node, "broadcasts the scores, or moves them across rows"
         if not _absorb(scores, node, node.inputs.index(earlier.output)):
             return node, "changes the scores, and is not a positive constant scale, an added bias or a mask of -inf"
     scores.zeroes = len(after) > 1 and _zeroes_nans(editor, after[1], softmax.output)
     for node in after[2:] if scores.zeroes else after[1:]:
-        if not _keeps_matrices(node):
+        if not (_keeps_matrices(node) or (_stretches(node) and node.inputs[0].shape[-1] == node.output.shape[-1])):
             return node, "changes the weights between the softmax and their product"
     for node in (*before, *(after[1:] if scores.zeroes else after)):
         if not editor.only_reader(node.output):
@@ -88,34 +89,55 @@ def _parse(editor: Editor, before: list[Node], after: list[Node], last: Node) ->
     return scores
 
 
-def _attention(editor: Editor, first: Node, scores: _Scores, softmax: Node, last: Node) -> Tensor:
-    (q, transposed_k), (weights, v) = first.inputs, last.inputs
+def _attention(editor: Editor, before: list[Node], scores: _Scores, after: list[Node], last: Node) -> Tensor:
+    (q, transposed_k), (weights, v) = before[0].inputs, last.inputs
     shape, leading = weights.shape, weights.shape[:-2]
     batch, heads = (
         (expr.product(leading[:1]), expr.product(leading[1:])) if len(leading) > 1 else (1, expr.product(leading))
     )
 
-    def as_heads(x: Tensor, among: Shape, *, transposed: bool = False) -> Tensor:
-        rows, columns = reversed(x.shape[-2:]) if transposed else x.shape[-2:]
+    def as_heads(x: Tensor, path: list[Node], sizes: Shape, *, transposed: bool = False) -> Tensor:
+        """An operand of `path[0]`, at the batches, queries and keys that the weights have by the end of the path."""
+        step = -1 if transposed else 1
 
         def element(b: Term, head: Term, *rest: Term) -> Term:
-            outer = broadcast_index(reshape_index((b, head), (batch, heads), among), x.shape[:-2])
-            return x.at(*outer, *(reversed(rest) if transposed else rest))
+            outer = broadcast_index(_traced((b, head), (batch, heads), path, slice(-2)), x.shape[:-2])
+            return x.at(*outer, *_unstretched(rest[::step], sizes, x.shape[-2:]))
 
-        return editor.compute("map", [x], Tensor("", (batch, heads, rows, columns), x.dtype), element)
+        return editor.compute("map", [x], Tensor("", (batch, heads, *sizes[::step]), x.dtype), element)
 
-    among = first.output.shape[:-2]
-    operands = [as_heads(q, among), as_heads(transposed_k, among, transposed=True), as_heads(v, leading)]
+    operands = [
+        as_heads(q, before + after, (shape[-2], q.shape[-1])),
+        as_heads(transposed_k, before + after, (transposed_k.shape[-2], shape[-1]), transposed=True),
+        as_heads(v, [last], v.shape[-2:]),
+    ]
     if (bias := scores.bias) is not None:
         like = Tensor("", (batch, heads, *shape[-2:]), "float32")
-        scored = softmax.output.shape
-        operands.append(
-            editor.compute("map", scores.operands, like, lambda *i: bias(reshape_index(i, like.shape, scored)))
-        )
+        operands.append(editor.compute("map", scores.operands, like, lambda *i: bias(_traced(i, like.shape, after))))
     out_shape = (batch, heads, shape[-2], v.shape[-1])
     return editor.add(
         "attention", operands, out_shape, scale=scores.scale, zero_masked_rows=scores.zeroes, masks=scores.masks
     )
+
+
+def _stretches(node: Node) -> bool:
+    """Whether the node only repeats along axes whose size may turn out to be 1."""
+    if node.op != "broadcast_to" or len(node.inputs) != 1 or len(node.inputs[0].shape) != len(node.output.shape):
+        return False
+    return all(size == full or size != 1 for size, full in zip(node.inputs[0].shape, node.output.shape, strict=True))
+
+
+def _unstretched(index: Sequence[Term], full: Shape, shape: Shape) -> Index:
+    axes = zip(index, full, shape, strict=True)
+    return tuple(at if size == wanted else expr.minimum(at, size - 1) for at, wanted, size in axes)
+
+
+def _traced(index: Index, shape: Shape, path: list[Node], axes: slice = slice(None)) -> Index:
+    """An index into `shape`, which regroups the last result of `path`, as one into its first."""
+    for node in filter(_stretches, reversed(path)):
+        full, own = node.output.shape[axes], node.inputs[0].shape[axes]
+        index, shape = _unstretched(reshape_index(index, shape, full), full, own), own
+    return reshape_index(index, shape, path[0].output.shape[axes])
 
 
 def _keeps_matrices(node: Node) -> bool:
@@ -150,6 +172,9 @@ def _absorb(scores: _Scores, node: Node, position: int) -> bool:
     if _keeps_matrices(node):
         if before:
             scores.bias = lambda index: earlier(reshape_index(index, shape, node.inputs[0].shape))
+    elif _stretches(node):
+        if before:
+            scores.bias = lambda index: earlier(_unstretched(index, shape, node.inputs[0].shape))
     elif number is not None and 1e-6 < number < 1e6 and (node.op == "multiply" or (node.op, position) == ("divide", 0)):
         factor = number if node.op == "multiply" else 1 / number
         scores.scale *= factor

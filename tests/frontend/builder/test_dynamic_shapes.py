@@ -120,6 +120,51 @@ def test_one_name_may_stand_for_unequal_sizes(text, runs):
     assert_matches_reference(model, *(dict(zip(names, map(random_array, shapes), strict=True)) for shapes in runs))
 
 
+SPELLED_OUT = """keys = Transpose<perm=[0,2,1]>(k)  scores = MatMul(q, keys)  biased = Add(scores, bias)
+    masked = Add(biased, mask)  p = Softmax(masked)  y = MatMul(p, v)"""
+
+
+def test_attention_stays_one_kernel_whichever_axis_broadcasts():
+    inputs = "float[b,s,8] q, float[b,s,8] k, float[b,s,8] v, float[b,s,s] bias, float[b,s,s] mask"
+    model = model_from_text(f"({inputs}) => (y) {{ {SPELLED_OUT} }}")
+    usual = {"q": (2, 3, 8), "k": (2, 5, 8), "v": (2, 5, 8), "bias": (2, 3, 5), "mask": (2, 3, 5)}
+    changes = [
+        {},
+        {"mask": (2, 1, 5), "bias": (1, 3, 1)},
+        {"q": (1, 3, 8)},
+        {"q": (2, 1, 8), "bias": (2, 1, 5)},
+        {"k": (2, 1, 8), "bias": (2, 3, 1)},
+        {name: (1, *shape[1:]) for name, shape in usual.items() if name != "v"},
+        {name: (1, *shape[1:]) for name, shape in usual.items() if name != "mask"},
+    ]
+    assert_matches_reference(model, *({k: random_array(s) for k, s in (usual | each).items()} for each in changes))
+    with compiled(model) as loaded:
+        assert [kernel.kind for kernel in loaded.description.kernels] == ["attention"]
+
+
+def test_what_goes_with_the_tokens_broadcasts_to_them():
+    text = f"""(int64[b,s] ids, float[b,s,8] types, float[b,1,s] mask) => (y) {{
+        words = Gather(table, ids)  q = Add(words, types)  k = Neg(q)  v = Abs(q)  {SPELLED_OUT} }}"""
+    model = model_from_text(text, table=random_array((9, 8)), bias=np.float32(1))
+    ids = np.arange(6).reshape(2, 3)
+    shapes = [((2, 3, 8), (2, 1, 3)), ((1, 1, 8), (2, 1, 3)), ((2, 1, 8), (1, 1, 1))]
+    feeds = [{"ids": ids, "types": random_array(types), "mask": random_array(mask)} for types, mask in shapes]
+    assert_matches_reference(model, *feeds)
+
+
+@pytest.mark.parametrize(("layers", "first"), [(2, "Identity(all0)"), (6, "Slice(all0, start, end)")])
+def test_the_caches_of_layers_may_differ_in_length(layers, first):
+    inputs = ", ".join(f"float[p,2] past{n}" for n in range(layers))
+    outputs = ", ".join(f"present{n}" for n in range(layers))
+    joins = " ".join(f"present{n} = Concat<axis=0>(past{n}, x)" for n in range(1, layers))
+    text = f"(float[s,2] x, {inputs}) => ({outputs}) {{ all0 = Concat<axis=0>(past0, x)  present0 = {first}  {joins} }}"
+    model = model_from_text(text, start=np.array([-2]), end=np.array([2**62]))
+    feed = random_inputs(model, s=1, p=5) | {"past0": random_array((2, 2))}
+    assert_matches_reference(model, feed)
+    feed["past1"] = random_array((3, 2))
+    assert_matches_reference(model, feed, shapes={name: each.shape for name, each in feed.items()})
+
+
 def test_users_see_one_name_and_attention_keeps_plain_sizes():
     model = model_from_text(ATTENTION)
     assert [each.shape[1] for each in imported(model, dims={"s": 7}).inputs[:2]] == [7, 7]
@@ -144,6 +189,9 @@ def test_a_skip_connection_keeps_plain_sizes():
     model = model_from_text(text, w=random_array((2, 2, 1, 1)))
     with compiled(model) as loaded:
         assert len(loaded.description.launches) == 2
+        with pytest.raises(Error, match="import --shape"):
+            loaded.run(random_inputs(model, h=1))
+    assert_matches_reference(model, random_inputs(model, h=1), shapes={"x": (1, 2, 1, 4)})
 
 
 def test_a_long_chain_of_shape_arithmetic():
