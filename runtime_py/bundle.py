@@ -29,7 +29,7 @@ DEFAULT_LIMITS = {
 }
 LARGEST_BUFFER_BYTES = (1 << 32) - 16  # sizes in a command list are words
 
-_PATH = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*", re.ASCII)
+is_bundle_path = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*", re.ASCII).fullmatch
 
 Count: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=1 << 53)]
 BindingKind: TypeAlias = Literal["read", "read_write", "uniform"]
@@ -194,10 +194,6 @@ def check_stamp(stamp: Stamp, expected: str, where: str, remedy: str) -> None:
             where=where,
             remedy="upgrade webgpu-compile",
         )
-
-
-def is_bundle_path(path: str) -> bool:
-    return _PATH.fullmatch(path) is not None
 
 
 def check_path(path: str, where: str, remedy: str) -> None:

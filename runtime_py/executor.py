@@ -100,8 +100,8 @@ class Executor:
             if not isinstance(value, GpuTensor):
                 if value.size:
                     self._device.queue.write(buffer, offset, tensors.to_words(value, call.function.inputs[index]))
-            elif size := tensors.bytes_of(value):
-                copies.append((tensors.buffer_of(value), 0, buffer, offset, size))
+            elif value.nbytes:
+                copies.append((tensors.buffer_of(value), 0, buffer, offset, value.nbytes))
         return copies
 
     def _keep_outputs(self, recording: Recording, call: Call) -> list[native.Work]:
@@ -113,7 +113,7 @@ class Executor:
             output = recording.outputs[index]
             stated = call.function.outputs[index]
             kept = call.outputs[index] = GpuTensor(self._device, output.shape, stated.dtype, stated.wide)
-            if size := tensors.word_bytes(output.shape):
+            if size := kept.nbytes:
                 copies.append((self.buffers.slots[output.buffer], output.offset, tensors.buffer_of(kept), 0, size))
         return copies
 

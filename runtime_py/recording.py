@@ -11,8 +11,6 @@ from .commands import Opcode, split_commands
 from .readback import Readback, Span, StagingPool
 from .tensors import word_bytes
 
-_DISPATCH = int(Opcode.DISPATCH)
-
 
 class Output(NamedTuple):
     shape: tuple[int, ...]
@@ -37,7 +35,7 @@ class Recording:
         self._readback = Readback(buffers.device)
 
         for opcode, operands in split_commands(commands):
-            if opcode == _DISPATCH:
+            if opcode == Opcode.DISPATCH:
                 self._add_dispatch(operands)
             else:
                 self._add_other(Opcode(opcode), operands, to_host)

@@ -54,3 +54,12 @@ def test_javascript_reads_the_bundle(js, tmp_path):
         with pytest.raises(JavaScriptError, match=message):
             js.run(bundle, INPUTS | {"x": np.array(x, "int64")})
     assert js.call(APPEND, js.url(bundle), np.array([1, 2]), np.arange(9)).tolist() == [1, 2, *range(9)]
+
+
+def test_its_cache_is_not_copied_at_every_step():
+    held = set()
+    with load(FIXTURES / "bundle") as model:
+        for step in range(30):
+            model.run({"x": [step]}, function="append")
+            held.add(model.memory()["state"])
+    assert held == {16, 32, 64, 128}
