@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import tempfile
 import weakref
 from collections.abc import Mapping, Sequence
@@ -16,7 +17,7 @@ from onnx import helper
 from onnx.backend.base import Backend, BackendRep, namedtupledict
 
 from webgpu_compile.runtime import Model, load
-from webgpu_compile.runtime.errors import InputError
+from webgpu_compile.runtime.errors import InputError, ModelError
 
 from .api import compile_model
 
@@ -26,6 +27,8 @@ __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device
 _FIXED_OPERANDS = frozenset({"axes", "axis", "block_shape"})
 _FIXED_OPERATORS = frozenset({"MelWeightMatrix"})
 _DEVICES = ("CPU", "WEBGPU")  # ONNX's test runner calls the default device CPU
+
+log = logging.getLogger(__name__)
 
 
 def _operands_to_fix(model: onnx.ModelProto) -> set[str]:
@@ -58,11 +61,20 @@ class PreparedModel(BackendRep):
         if self._loaded is None or self._loaded[0] != key:
             self.close()
             folder = Path(self._resources.enter_context(tempfile.TemporaryDirectory()))
-            keywords = {"db": folder / "tuning.jsonl", "float64_as_float32": True, **self._keywords}
-            loaded = load(compile_model(self._model, folder / "dist", consts=constants, **keywords))
+            loaded = load(self._compile(folder, constants))
             self._resources.callback(loaded.close)
             self._loaded = key, loaded
         return self._loaded[1]
+
+    def _compile(self, folder: Path, constants: Mapping[str, NDArray[Any]]) -> Path:
+        keywords = {"db": folder / "tuning.jsonl", "consts": constants, **self._keywords}
+        try:
+            return compile_model(self._model, folder / "dist", **keywords)
+        except ModelError as error:
+            if "float64_as_float32" in keywords or "--float64-as-float32" not in str(error):
+                raise
+        log.warning("the model has float64 that cannot be computed exactly, so it is computed as float32")
+        return compile_model(self._model, folder / "dist", float64_as_float32=True, **keywords)
 
     def run(
         self, inputs: Sequence[ArrayLike] | Mapping[str, ArrayLike] | NDArray[Any], seed: int | None = None, **_: Any
@@ -97,7 +109,7 @@ class WebGpuBackend(Backend):
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **keywords: Any) -> PreparedModel:
         """Compile `model` for the local WebGPU adapter. The keywords are those of `compile_model`.
 
-        `float64_as_float32` is on unless it is given, as ONNX's tests use float64 for all manner of operators.
+        Unless `float64_as_float32` is given, it is on only for a model that is refused without it, as ONNX's tests are.
         """
         if not cls.supports_device(device):
             raise InputError(f"{device!r} is not one of {', '.join(_DEVICES)}", where="device")

@@ -37,3 +37,8 @@ def test_refuses_an_operator_or_a_device_when_it_prepares():
     assert not onnx_backend.supports_device("CUDA")
     with pytest.raises(InputError, match="'CUDA' is not one of"):
         onnx_backend.prepare(model_from_text("(float[1] x) => (y) { y = Neg(x) }"), "CUDA")
+
+
+def test_float64_is_exact_where_it_can_be():
+    late, early = np.array([1700000050.0]), np.array([1700000000.0])
+    assert onnx_backend.run_node(helper.make_node("Sub", ["a", "b"], ["y"]), [late, early])[0] == [50]
