@@ -26,7 +26,7 @@ import numpy as np
 from webgpu_compile.compiler.devices.local import peer
 from webgpu_compile.compiler.devices.timing import Arrays, time_once
 from webgpu_compile.compiler.ir.recipes import Array
-from webgpu_compile.compiler.stages.build import build
+from webgpu_compile.compiler.stages.build import BuildOptions, build
 from webgpu_compile.compiler.stages.export_params import export_params
 from webgpu_compile.compiler.stages.workspace import Workspace
 from webgpu_compile.compiler.tools.checking.comparison import compare
@@ -129,7 +129,7 @@ def measure(workspace: Workspace, steps: int, rounds: int) -> bool:
     if not np.ptp(expected) > 0:
         raise click.ClickException("The peer's picture is blank or not a number, so a match would prove nothing.")
     for derived_weights in (False, True):
-        build(workspace, derived_weights=derived_weights)
+        build(workspace, BuildOptions(derived_weights))
         start = time.perf_counter()
         with load(workspace.output) as model:
             row, picture = timed(model, noise, steps, rounds, start)

@@ -12,6 +12,7 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from benchmarks.product_sweep import CASES
+from webgpu_compile.compiler.gpu_classes import DISCRETE
 from webgpu_compile.compiler.kernels.conv import winograd
 from webgpu_compile.compiler.kernels.family import Workload
 from webgpu_compile.compiler.kernels.matmul import cost
@@ -40,7 +41,7 @@ def read_rows(paths):
 
 def products(rows):
     """For each problem, a table of its measured tilings and their times."""
-    works = {repr(case): Workload(case.kernel(), DEFAULT) for case in CASES}
+    works = {repr(case): Workload(case.kernel(), DEFAULT).on(gpu=DISCRETE) for case in CASES}
     found = collections.defaultdict(list)
     for row in rows:
         work, knobs = works[row["case"]], row["knobs"]
@@ -60,7 +61,7 @@ def fit(measured):
     def errors(logarithms):
         constants, parts = cost.Constants(*np.exp(logarithms)), [0.05 * (logarithms - start)]
         for problem, (table, times) in measured.items():
-            error = np.log(cost.microseconds(problem, table, constants) / times)
+            error = np.log(cost.microseconds(problem, table, DISCRETE, constants) / times)
             # The order within a problem matters more than its level, and most of all among the fast settings.
             # A setting that is slower than estimated gets chosen, and so counts for more.
             error -= 0.6 * error.mean()
@@ -77,7 +78,7 @@ def fit(measured):
 def regret(measured, constants, tried=1):
     """The geometric mean of the time of the best of the first choices, over the best time measured."""
     ratios = [
-        times[np.argsort(cost.microseconds(problem, table, constants))[:tried]].min() / times.min()
+        times[np.argsort(cost.microseconds(problem, table, DISCRETE, constants))[:tried]].min() / times.min()
         for problem, (table, times) in measured.items()
         if len(times) >= 30
     ]
@@ -88,7 +89,7 @@ if __name__ == "__main__":
     measured = products(read_rows(sys.argv[1:]))
     fitted = fit(measured)
     for name, value in fitted._asdict().items():
-        print(f"    {name}: float = {float(f'{value:.3g}')}")
+        print(f"    {name}: float = {float(f'{value:.4g}')}")
     for label, constants in (("present", cost.FITTED), ("fitted", fitted)):
         print(
             f"{label}: first choice {regret(measured, constants):.3f}, best of 8 {regret(measured, constants, 8):.3f}"

@@ -2,6 +2,7 @@
 
 import click
 
+from webgpu_compile.compiler.gpu_classes import CLASSES
 from webgpu_compile.compiler.tools.wording import count
 
 from .display import summary
@@ -17,16 +18,20 @@ Examples:
 @click.command("build", epilog=EXAMPLES)
 @click.option(
     "--derived-weights/--no-derived-weights", default=True,
-    help="Let 3x3 convolutions keep transformed weights on the GPU: faster, for up to 7 times their memory.",
+    help="Let 3x3 convolutions keep transformed weights on the GPU, where a load's memory budget has room.",
+)  # fmt: skip
+@click.option(
+    "--gpu-class", "gpu_classes", multiple=True, type=click.Choice([each.name for each in CLASSES]),
+    help="Write kernels only for this class of GPU; may be repeated. Other GPUs then run these.",
 )  # fmt: skip
 @click.pass_obj
-def command(session: Session, derived_weights: bool) -> None:
+def command(session: Session, derived_weights: bool, gpu_classes: tuple[str, ...]) -> None:
     """Write model.wasm, model.json, shaders/ and runtime/, with the database's kernels where it has any."""
-    from webgpu_compile.compiler.stages.build import build
+    from webgpu_compile.compiler.stages.build import BuildOptions, build
 
     workspace = session.workspace
     with session.progress("Building"):
-        built, skipped = build(workspace, derived_weights=derived_weights)
+        built, skipped = build(workspace, BuildOptions(derived_weights, gpu_classes))
     state = "is up to date" if skipped else f"has {count(built.shaders, 'shader')}"
     session.report(
         {"skipped": skipped, "kernels": built.kernels, "tuned": built.tuned, "shaders": built.shaders},

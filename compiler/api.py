@@ -13,7 +13,7 @@ from webgpu_compile.runtime.errors import InputError
 
 from .files import StrPath
 from .options import ImportOptions, Precision, Quantization
-from .stages.build import build
+from .stages.build import BuildOptions, build
 from .stages.export_params import DEFAULT_SHARD_MB, Encoding, export_params
 from .stages.import_model import Model, import_model
 from .stages.workspace import Workspace
@@ -37,6 +37,7 @@ def compile_model(
     float64_as_float32: bool = False,
     dump_ir: StrPath | None = None,
     derived_weights: bool = True,
+    gpu_classes: Sequence[str] = (),
     encoding: Encoding = "raw",
     shard_mb: int = DEFAULT_SHARD_MB,
     work_dir: StrPath | None = None,
@@ -56,7 +57,7 @@ def compile_model(
         dims={name: _size_or_range(name, size) for name, size in (dims or {}).items()},
         shapes={name: tuple(_size(name, size) for size in shape) for name, shape in (shapes or {}).items()},
         consts={name: np.asarray(value) for name, value in (consts or {}).items()},
-        keep_outputs=(keep_outputs,) if isinstance(keep_outputs, str) else tuple(keep_outputs),
+        keep_outputs=_names(keep_outputs),
         params=Path(params) if params else None,
         precision=precision,
         quantize=quantize,
@@ -68,9 +69,13 @@ def compile_model(
     workspace = Workspace.at(output, work_dir, db, target)
     with workspace.locked():
         import_model(workspace, model, options, function=function, add=add)
-        build(workspace, derived_weights=derived_weights)
+        build(workspace, BuildOptions(derived_weights, _names(gpu_classes)))
         export_params(workspace, encoding=encoding, shard_mb=shard_mb)
     return workspace.output
+
+
+def _names(given: Sequence[str]) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given)
 
 
 def _check_choice(keyword: str, value: object, choices: tuple[object, ...]) -> None:

@@ -17,9 +17,11 @@ from onnx import helper
 from onnx.backend.base import Backend, BackendRep, namedtupledict
 
 from webgpu_compile.runtime import Model, load
+from webgpu_compile.runtime.adapters import choose_adapter
 from webgpu_compile.runtime.errors import InputError, ModelError
 
 from .api import compile_model
+from .gpu_classes import class_of
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
@@ -67,7 +69,8 @@ class PreparedModel(BackendRep):
         return self._loaded[1]
 
     def _compile(self, folder: Path, constants: Mapping[str, NDArray[Any]]) -> Path:
-        keywords = {"db": folder / "tuning.jsonl", "consts": constants, **self._keywords}
+        local = class_of(choose_adapter(None).key).name
+        keywords = {"db": folder / "tuning.jsonl", "consts": constants, "gpu_classes": local, **self._keywords}
         try:
             return compile_model(self._model, folder / "dist", **keywords)
         except ModelError as error:

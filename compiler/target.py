@@ -1,7 +1,8 @@
-"""The limits that kernels may use."""
+"""What kernels are chosen for: the limits that they may use, a class of GPU, and a share of its memory."""
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from webgpu_compile.runtime.bundle import DEFAULT_LIMITS
 from webgpu_compile.runtime.errors import InputError
 
 from .files.text import read_text
+from .gpu_classes import INTEGRATED, Gpu
 
 # What current desktop and laptop GPUs give a browser, Apple's included.
 _DESKTOP_LIMITS = {
@@ -27,6 +29,8 @@ _DESKTOP_LIMITS = {
 class Target:
     name: str
     limits: dict[str, int]  # by WebGPU's names, never below its defaults
+    gpu: Gpu = INTEGRATED
+    scratch_bytes: float = math.inf  # what one kernel may take beyond its operands, to be faster
     derived_weights: bool = True  # whether a kernel may keep a transformed copy of its weights on the GPU
 
     @property

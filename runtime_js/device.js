@@ -89,7 +89,7 @@ export async function openDevice(needs, { device, gpu = globalThis.navigator?.gp
   const held = [vendor, `${vendor}/${slug(info?.architecture)}`, ...features.map((f) => `feature:${f}`)];
   return {
     opening: opening.then((opened) => (retain(opened), opened)),
-    traits: needs.traits.map((trait) => held.includes(trait)),
+    traits: needs.traits.map((trait) => held.includes(trait) || trait.startsWith("memory:")),
   };
 }
 

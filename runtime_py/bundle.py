@@ -27,6 +27,8 @@ DEFAULT_LIMITS = {
     "maxComputeWorkgroupSizeZ": 64,
     "maxComputeWorkgroupsPerDimension": 65535,
 }
+MEMORY_PLANS = ("lean", "balanced", "hungry")  # each faster and larger than the one before
+DEFAULT_EXTRA_BYTES = 256_000_000  # what a load with no budget may take beyond the lean plan
 LARGEST_BUFFER_BYTES = (1 << 32) - 16  # sizes in a command list are words
 
 is_bundle_path = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*", re.ASCII).fullmatch
@@ -118,6 +120,9 @@ class Variant(Record, frozen=True):
     knobs: dict[str, Any]
     tuned: bool
     shaders: tuple[Count, ...]
+    offer: Count = 0
+    adapters: tuple[str, ...] = ()
+    traits: tuple[str, ...] = ()
 
 
 class Kernel(Record, frozen=True):

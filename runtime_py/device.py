@@ -52,6 +52,8 @@ class Device:
 
     def has_trait(self, trait: str) -> bool:
         kind, _, name = trait.partition(":")
+        if kind == "memory":
+            return True
         if kind == "feature":
             return name in self.features
         return kind == "adapter" and name in (self.adapter.key, self.adapter.key.partition("/")[0])

@@ -16,8 +16,8 @@ from webgpu_compile.runtime.bundle import Description
 from webgpu_compile.runtime.errors import BundleError
 
 from ..host.arguments import size_text
-from ..host.buffers import BufferTable, Variants
-from ..host.launches import Launcher
+from ..host.buffers import BufferTable
+from ..host.launches import Launcher, offer_number
 from ..host.module import SIGNATURE, Module
 from ..host.shaders import ShaderTable, is_our_shader
 from ..host.steps import StepCompiler
@@ -27,13 +27,12 @@ from ..ir.expr import Expr, Term
 from ..ir.namesakes import as_stated
 from ..ir.program import Function, Input, Output, Program
 from ..ir.rewrite import symbols
-from ..kernels.family import UNKNOWN_SIZE, Workload
+from ..kernels.family import UNKNOWN_SIZE, Variants, Workload
 from ..kernels.registry import families_for
 from ..target import Target
 from .limits import declared_limits
 from .publish import publish
 from .runtime_files import linked_runtime, runtime_files, runtime_sources
-from .sharing import share_shaders
 
 _WASM_FILE = "model.wasm"
 
@@ -42,7 +41,6 @@ def build_bundle(
     program: Program, variants: Variants, folder: Path, *, target: Target, weights_digest: str
 ) -> Description:
     """Write all of the bundle but its weights, in place of an earlier build."""
-    variants = share_shaders(variants)
     module = Module()
     buffers = BufferTable(program, variants)
     launcher = Launcher(module, program.kernels, variants)
@@ -51,7 +49,8 @@ def build_bundle(
         launcher.begin_function(buffers.functions[name], prepare)
         StepCompiler(module, launcher, buffers.functions[name]).compile(function, start)
         prepare.complete()
-    wasm = bytes(wasmtime.wat2wasm(module.text(traits=len(launcher.traits), sized_buffers=buffers.sized)))
+    code = module.text(traits=len(launcher.traits), kernels=len(variants), sized_buffers=buffers.sized)
+    wasm = bytes(wasmtime.wat2wasm(code))
 
     limits, unbounded = declared_limits(program, variants, target.limits)
     description = Description(
@@ -147,7 +146,17 @@ def _describe_kernels(
             numbers = [
                 shaders.number(each, variant.plan.features) for each in (*variant.plan.setup, *variant.plan.dispatches)
             ]
-            described.append(bundle.Variant(variant.family, dict(variant.knobs), variant.tuned, tuple(numbers)))
+            described.append(
+                bundle.Variant(
+                    variant.family,
+                    dict(variant.knobs),
+                    variant.tuned,
+                    tuple(numbers),
+                    offer=offer_number(choices, variant),
+                    adapters=variant.adapters,
+                    traits=variant.traits,
+                )
+            )
         yield bundle.Kernel(kernel.kind, tuple(described), tuple(declined))
 
 

@@ -9,13 +9,12 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from webgpu_compile.runtime.bundle import DEFAULT_LIMITS, LARGEST_BUFFER_BYTES
 
-from ..host.buffers import Variants
 from ..ir import expr
 from ..ir.bounds import interval
 from ..ir.expr import Term
 from ..ir.parameter_sizes import parameter_bytes
 from ..ir.program import Allocate, Launch, Program, walk, word_shape
-from ..kernels.family import Dispatch
+from ..kernels.family import Dispatch, Variants
 
 log = logging.getLogger(__name__)
 

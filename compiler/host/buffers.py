@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from typing import TypeAlias
 
 from webgpu_compile.runtime.bundle import Buffer
 
@@ -13,10 +12,8 @@ from ..ir.evaluate import evaluate
 from ..ir.expr import Term
 from ..ir.parameter_sizes import parameter_bytes
 from ..ir.program import Copy, Function, Launch, Program, ReadBack, walk, word_shape
-from ..kernels.family import UNKNOWN_SIZE, Plan, Variant
+from ..kernels.family import UNKNOWN_SIZE, Plan, Variants
 from .slots import Slots, assign_slots
-
-Variants: TypeAlias = Sequence[Sequence[Variant]]  # for each kernel of a program
 
 
 @dataclass(frozen=True)

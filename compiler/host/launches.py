@@ -15,9 +15,9 @@ from webgpu_compile.runtime.commands import Opcode
 from ..ir import expr
 from ..ir.expr import Term
 from ..ir.program import Fault, Kernel, Launch
-from ..kernels.family import FIRST_FAULT, STATUS, Dispatch, Variant
+from ..kernels.family import FIRST_FAULT, STATUS, Dispatch, Variant, Variants
 from .arithmetic import constant, word
-from .buffers import FunctionBuffers, Variants, derived_key
+from .buffers import FunctionBuffers, derived_key
 from .module import STATUS_BUFFER, UNIFORM_ALIGNMENT, Block, Module
 from .shaders import ShaderTable, uniform_bytes
 from .slots import Scratch
@@ -146,20 +146,28 @@ class Launcher:
             fields = common | {name: _field(first_scratch + i) for i, name in enumerate(variant.plan.scratch)}
             fields |= {name: _field(first_derived + i) for i, name in enumerate(variant.plan.derived)}
             first_derived += len(variant.plan.derived)
-            yield variant, fields, self._suits_device(variant)
+            yield variant, fields, self._suits_device(kernel, variant)
 
     def _scratch_count(self, kernel: int) -> int:
         return max(len(variant.plan.scratch) for variant in self._variants[kernel])
 
-    def _suits_device(self, variant: Variant) -> str:
-        traits = [f"feature:{feature}" for feature in variant.plan.features]
-        traits += [f"adapter:{variant.adapter}"] if variant.adapter else []
+    def _suits_device(self, kernel: int, variant: Variant) -> str:
         test = word(1)
-        for trait in traits:
-            if trait not in self.traits:
-                self.traits.append(trait)
-            test = f"(i32.and {test} (i32.load offset={8 * self.traits.index(trait)} (global.get $TRAITS)))"
+        if variant.adapters:
+            is_named = word(0)
+            for adapter in variant.adapters:
+                is_named = f"(i32.or {is_named} {self._holds(f'adapter:{adapter}')})"
+            chosen = f"(i32.load offset={4 * kernel} (global.get $CHOICES))"
+            own = word(offer_number(self._variants[kernel], variant))
+            test = f"(select (i32.eq {chosen} {own}) {is_named} {chosen})"
+        for trait in variant.traits:
+            test = f"(i32.and {test} {self._holds(trait)})"
         return test
+
+    def _holds(self, trait: str) -> str:
+        if trait not in self.traits:
+            self.traits.append(trait)
+        return f"(i32.load offset={8 * self.traits.index(trait)} (global.get $TRAITS))"
 
     def _dispatch(self, body: Block, dispatch: Dispatch, variant: Variant, fields: dict[str, str]) -> None:
         with body.when(body.value(expr.all_of(expr.apply("lt", 0, size) for size in dispatch.grid))):
@@ -196,6 +204,12 @@ class Launcher:
                 as_word = {"index": "(call $signed {})", "bool": "{}", "float32": "(i32.reinterpret_f32 {})"}
                 body.add(f"(call $uniform {as_word[expr.dtype_of(term)].format(body.value(term))})")
         return f"(i32.load offset=8 {memo})"
+
+
+def offer_number(variants: Sequence[Variant], variant: Variant) -> int:
+    """A kernel's variants for the same adapters are one offer. They count from 1, and the one for all comes last."""
+    particular = list(dict.fromkeys(each.adapters for each in variants if each.adapters))
+    return [*particular, ()].index(variant.adapters) + 1
 
 
 def _is_shared(uniforms: tuple[object, ...]) -> bool:

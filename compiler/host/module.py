@@ -59,7 +59,7 @@ class Block(Body):
 
 
 class Module:
-    """Memory holds, in order: arguments, traits, tables, the header, values, sizes, commands and uniforms."""
+    """Memory holds, in order: arguments, traits, choices, tables, the header, values, sizes, commands and uniforms."""
 
     def __init__(self) -> None:
         self.symbols = Symbols()
@@ -101,13 +101,14 @@ class Module:
             self._room([sum(block.uniform_bytes.values()) for block in self._blocks], _LOOP_UNIFORM_BYTES)[1], 16
         )
 
-    def text(self, *, traits: int, sized_buffers: int) -> str:
+    def text(self, *, traits: int, kernels: int, sized_buffers: int) -> str:
         command_bytes = [4 * block.command_words for block in self._blocks]
         uniform_bytes = [sum(block.uniform_bytes.values()) for block in self._blocks]
         pause_commands, command_room = self._room(command_bytes, _LOOP_COMMAND_BYTES)
         areas = {
             "ARGUMENTS": max(self.argument_bytes, 8 * traits),
             "TRAITS": 8 * traits,
+            "CHOICES": 4 * kernels,
             "TABLES": len(self._tables),
             "HEADER": HEADER.size,
             "VALUES": 8 * self.value_count,

@@ -120,17 +120,31 @@ class _Liveness:
 
 
 def _fill_slots(lifetimes: Mapping[Hashable, Lifetime]) -> Slots:
-    """Greedy by size: each buffer takes the smallest slot that is free for its whole life, and no slot ever grows."""
+    """Greedy by size: each tensor takes the smallest slot that is free for its whole life, and no slot ever grows.
+
+    Scratch comes last, since a leaner memory plan does without it. What fits no free slot gets one for its number.
+    """
     slots: dict[Hashable, int] = {}
     slot_words: list[int] = []
     taken: list[list[tuple[int, int]]] = []  # each slot's lifetimes, in order
-    for name, life in sorted(lifetimes.items(), key=lambda item: (-item[1].words, item[1].first)):
-        slot = next((i for i in reversed(range(len(taken))) if _is_free(taken[i], life)), len(taken))
-        if slot == len(taken):
-            taken.append([])
-            slot_words.append(life.words)
+    scratch_slots: dict[int, int] = {}
+
+    def new_slot() -> int:
+        taken.append([])
+        slot_words.append(0)
+        return len(taken) - 1
+
+    order = sorted(lifetimes.items(), key=lambda item: (isinstance(item[0], Scratch), -item[1].words, item[1].first))
+    for name, life in order:
+        of_tensors = reversed(range(len(taken) - len(scratch_slots)))
+        slot = next((i for i in of_tensors if slot_words[i] >= life.words and _is_free(taken[i], life)), None)
+        if slot is None and isinstance(name, Scratch):
+            if name.number not in scratch_slots:
+                scratch_slots[name.number] = new_slot()
+            slot = scratch_slots[name.number]
+        slots[name] = slot = new_slot() if slot is None else slot
+        slot_words[slot] = max(slot_words[slot], life.words)
         bisect.insort(taken[slot], (life.first, life.last))
-        slots[name] = slot
     return Slots(slots, tuple(slot_words), _peak(lifetimes.values()))
 
 

@@ -186,6 +186,9 @@
 (func (export "configure")
   (memory.copy (global.get $TRAITS) (i32.const 0) (global.get $TRAITS_BYTES)))
 
+(func (export "choose") (param $kernel i32) (param $offer i32)
+  (i32.store (i32.add (global.get $CHOICES) (i32.shl (local.get $kernel) (i32.const 2))) (local.get $offer)))
+
 ;; Function `f` is prepared by block `2f` and started by block `2f + 1`.
 (func (export "prepare") (param $function i32) (result i32)
   (global.set $is_checked (i32.const 0))

@@ -5,9 +5,12 @@ from __future__ import annotations
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import ClassVar, TypeAlias
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
+from webgpu_compile.runtime.bundle import MEMORY_PLANS
+
+from ..gpu_classes import Gpu
 from ..ir import expr
 from ..ir.evaluate import evaluate
 from ..ir.expr import Term
@@ -62,8 +65,25 @@ class Variant:
     knobs: Knobs
     plan: Plan
     when: Term = True  # a condition on sizes
-    adapter: str | None = None  # only on this adapter
+    adapters: tuple[str, ...] = ()  # if any, it is for these, and for a device whose calibration has chosen them
+    memory_plan: str = MEMORY_PLANS[0]  # the leanest that has room for it
     tuned: bool = False
+
+    @property
+    def traits(self) -> tuple[str, ...]:
+        """What must hold of the device."""
+        memory = () if self.memory_plan == MEMORY_PLANS[0] else (f"memory:{self.memory_plan}",)
+        return (*(f"feature:{feature}" for feature in self.plan.features), *memory)
+
+
+Variants: TypeAlias = Sequence[Sequence[Variant]]  # for each kernel of a program
+
+
+class ExtraMemory(NamedTuple):
+    """The bytes with which a plan buys speed."""
+
+    scratch: tuple[int, ...] = ()
+    derived: int = 0
 
 
 @dataclass(frozen=True)
@@ -73,6 +93,14 @@ class Workload:
     kernel: Kernel
     target: Target
     sizes: Mapping[str, int] = field(default_factory=dict)
+
+    @property
+    def gpu(self) -> Gpu:
+        return self.target.gpu
+
+    def on(self, **changes: Any) -> Workload:
+        """The same for a target that differs in these fields."""
+        return replace(self, target=replace(self.target, **changes))
 
     def size(self, term: Term) -> int:
         return evaluate(term, self.sizes, UNKNOWN_SIZE)
@@ -101,13 +129,17 @@ class Family(ABC):
         yield from ()
 
     def cost(self, work: Workload, knobs: Knobs) -> float:
-        """Estimated microseconds on a large GPU, across families. The least is the untuned choice, and tried first."""
+        """Estimated microseconds on `work.gpu`, across families. The least is the untuned choice, and tried first."""
         return 0.0
 
     def settings(self, work: Workload) -> Iterator[Knobs]:
-        """The knobs worth considering; a family with very many may leave out the hopeless ones."""
+        """The knobs worth considering. A family may leave out those that are hopeless on `work.gpu`."""
         for values in itertools.product(*self.knobs.values()):
             yield dict(zip(self.knobs, values, strict=True))
+
+    def extra_memory(self, work: Workload, knobs: Knobs) -> ExtraMemory:
+        """For a family whose plans depend on the target's `scratch_bytes` and `derived_weights`."""
+        return ExtraMemory()
 
     def stride(self, work: Workload, knobs: Knobs) -> int | None:
         """How much of `ir.turns.walked_length` one turn of a thread's loop covers, if that is worth choosing by."""

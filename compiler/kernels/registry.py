@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+from ..gpu_classes import CLASSES
 from ..ir.expr import Term
 from ..ir.turns import walked_length
 from .family import LONG_LOOP, Family, Knobs, Plan, Workload
@@ -71,6 +72,12 @@ def candidates(work: Workload) -> list[Candidate]:
     return sorted(
         found, key=lambda each: (each.family.is_plain, each.runs_long(work) is True, each.family.cost(work, each.knobs))
     )
+
+
+def candidates_of_all_classes(work: Workload) -> list[Candidate]:
+    """Those of the workload's own class, then what only others find promising. A vendor's name says little."""
+    found = [each for gpu in dict.fromkeys((work.gpu, *CLASSES)) for each in candidates(work.on(gpu=gpu))]
+    return list({(each.family.name, *each.knobs.values()): each for each in found}.values())
 
 
 def enduring(work: Workload) -> Candidate | None:

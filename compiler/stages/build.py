@@ -8,11 +8,18 @@ from dataclasses import dataclass, replace
 from webgpu_compile.runtime.bundle import DESCRIPTION_FILE, Description, read_description
 from webgpu_compile.runtime.errors import BundleError
 
+from ..gpu_classes import classes_named
 from .fingerprints import FileStates, are_unchanged, compiler_digest, digest, file_digest, file_states
 from .imported import current_functions, function_keys, load_program, program_digest, read_function, require_fit
 from .workspace import Workspace, read_record, write_record
 
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class BuildOptions:
+    derived_weights: bool = True
+    gpu_classes: tuple[str, ...] = ()  # all, if there is none
 
 
 @dataclass(frozen=True)
@@ -25,15 +32,17 @@ class Built:
     kernels: int
     tuned: int
     shaders: int
-    derived_weights: bool
+    options: BuildOptions
 
 
-def build(workspace: Workspace, *, derived_weights: bool = True) -> tuple[Built, bool]:
+def build(workspace: Workspace, options: BuildOptions | None = None) -> tuple[Built, bool]:
     """Write the host program, the shaders and the runtime. Also returns whether they were up to date."""
+    options = options or BuildOptions()
+    classes = classes_named(options.gpu_classes)
     require_fit(workspace)
     program, database = program_digest(current_functions(workspace)), _database_digest(workspace)
-    target = replace(workspace.target, derived_weights=derived_weights)
-    key = digest(compiler_digest(), program, database, repr((target.limits, derived_weights)))
+    target = replace(workspace.target, derived_weights=options.derived_weights)
+    key = digest(compiler_digest(), program, database, repr((target.limits, options)))
     record = workspace.work / "build.json"
     built = read_record(record, Built)
     skipped = built is not None and built.key == key and are_unchanged(workspace.output, built.files)
@@ -43,7 +52,7 @@ def build(workspace: Workspace, *, derived_weights: bool = True) -> tuple[Built,
         from ..selection.variants import select_variants
 
         whole = load_program(workspace)
-        variants = select_variants(whole, target, workspace.database)
+        variants = select_variants(whole, target, workspace.database, classes)
         weights = weights_digest(whole.parameters)
         description = build_bundle(whole, variants, workspace.output, target=target, weights_digest=weights)
         built = Built(
@@ -55,7 +64,7 @@ def build(workspace: Workspace, *, derived_weights: bool = True) -> tuple[Built,
             kernels=len(description.kernels),
             tuned=sum(any(variant.tuned for variant in kernel.variants) for kernel in description.kernels),
             shaders=len(description.shaders),
-            derived_weights=derived_weights,
+            options=options,
         )
         write_record(record, built)
     read = [path for path in (workspace.database, *workspace.target_files) if path.is_file()]
@@ -63,10 +72,10 @@ def build(workspace: Workspace, *, derived_weights: bool = True) -> tuple[Built,
     return built, skipped
 
 
-def allows_derived_weights(workspace: Workspace) -> bool:
+def last_options(workspace: Workspace) -> BuildOptions:
     """As the bundle was last built."""
     built = read_record(workspace.work / "build.json", Built)
-    return built is None or built.derived_weights
+    return built.options if built else BuildOptions()
 
 
 def read_current_bundle(workspace: Workspace) -> Description:

@@ -9,6 +9,7 @@ function is compiled alone and merged when read, so a chain of imports skips eve
 
 from __future__ import annotations
 
+import functools
 import importlib.metadata
 from dataclasses import dataclass
 from pathlib import Path
@@ -55,6 +56,7 @@ class ImportedFunction:
     follows_hub: bool = False  # it came from a branch or a tag
 
 
+@functools.cache
 def tool_version() -> str:
     return importlib.metadata.version("webgpu-compile")
 

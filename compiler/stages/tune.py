@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from webgpu_compile.runtime.errors import DeviceError, InputError, suggest
@@ -13,6 +13,7 @@ from webgpu_compile.runtime.errors import DeviceError, InputError, suggest
 from ..devices import open_device
 from ..devices.browser.options import BrowserOptions
 from ..devices.trial_device import Adapter, TrialDevice
+from ..gpu_classes import class_of
 from ..ir.evaluate import evaluate
 from ..ir.namesakes import as_stated
 from ..ir.program import Program
@@ -96,6 +97,8 @@ def tune_program(
     tasks = list(find_tasks(program, target, at).values())
     if shard[1] > 1:
         tasks = sorted(tasks, key=lambda task: (-_estimate(task), task.key))[shard[0] - 1 :: shard[1]]
+    target = replace(target, gpu=class_of(device.adapter.key))  # only now, as shares are the same on every machine
+    tasks = [replace(task, work=task.work.on(gpu=target.gpu)) for task in tasks]
     with open_database(database) as (records, append):
         skipped: Counter[str] = Counter()
         boards = open_scoreboards(tasks, device, records, skipped)

@@ -62,7 +62,8 @@ def open_scoreboards(
             by_label.setdefault(record.label, []).append(record)
     boards = []
     for task in tasks:
-        fitting = [each for each in registry.candidates(task.work) if device.adapter.features.issuperset(each.features)]
+        offered = registry.candidates_of_all_classes(task.work)
+        fitting = [each for each in offered if device.adapter.features.issuperset(each.features)]
         candidates = [each for each in fitting if not each.family.is_plain] or fitting
         if len(candidates) > 1:
             own = usable_records(task, by_workload.get(task.key, []), skipped)

@@ -33,7 +33,7 @@ def compiled(term):
     body.add(body.value(term))
     module.add_function(body, f'(export "term") (param i64 i64) (result {TYPES[term.dtype]})')
     store = wasmtime.Store()
-    code = wasmtime.Module(store.engine, module.text(traits=0, sized_buffers=1))
+    code = wasmtime.Module(store.engine, module.text(traits=0, kernels=0, sized_buffers=1))
     function = wasmtime.Instance(store, code, []).exports(store)["term"]
     return lambda *operands: function(store, *operands)
 

@@ -53,10 +53,10 @@ def run(model, *x):
 def test_takes_the_first_variant_that_suits_the_device_and_the_size(tmp_path):
     key = choose_adapter().key
     variants = [
-        adding(1, adapter="another-vendor"),
+        adding(1, adapters=("another-vendor",)),
         adding(2, features=("time-travel",)),
-        adding(3, adapter=key, when=expr.eq(n, 1)),
-        adding(4, adapter=key.partition("/")[0], when=n <= 2),
+        adding(3, adapters=("another-vendor", key), when=expr.eq(n, 1)),
+        adding(4, adapters=(key.partition("/")[0],), when=n <= 2),
         adding(5),
     ]
     build(tmp_path, variants)

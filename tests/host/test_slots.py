@@ -28,7 +28,14 @@ def test_a_chain_needs_two_slots():
 def test_scratch_is_shared_between_launches():
     result = assigned([*compute("a", "x"), *compute("b", "a")], ["b"], scratch=[100])
     assert result.slots[Scratch(0, 0)] == result.slots[Scratch(1, 0)]
-    assert result.slot_words == (100, 8, 8)
+    assert result.slot_words == (8, 8, 100)
+
+
+def test_a_plan_without_scratch_needs_only_the_tensors_slots():
+    steps = [*compute("a", "x"), *compute("b", "a"), *compute("c", "b")]
+    with_scratch, without = assigned(steps, ["c"], scratch=[100, 50]), assigned(steps, ["c"])
+    assert with_scratch.slot_words == (*without.slot_words, 100, 50)
+    assert without.slots.items() <= with_scratch.slots.items()
 
 
 def test_an_unread_input_gets_no_slot():

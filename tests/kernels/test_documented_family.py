@@ -13,7 +13,7 @@ from webgpu_compile.compiler.kernels.codegen import shader
 
 def test_the_example_sums_rows(monkeypatch):
     text = (Path(__file__).parents[2] / "docs/extending.md").read_text(encoding="utf-8")
-    _, source, template = re.findall(r"```\w+\n(.*?)```", text, re.DOTALL)
+    source, template, *_ = re.findall(r"```\w+\n(.*?)```", text.partition("## Add a kernel family")[2], re.DOTALL)
     templates = shader._templates()
     loaders = [jinja2.DictLoader({"thread_per_row.wgsl": template}), templates.loader]
     monkeypatch.setattr(templates, "loader", jinja2.ChoiceLoader(loaders))

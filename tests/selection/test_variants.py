@@ -20,7 +20,7 @@ def select(use_family, tmp_path):
     def select(program, *records, target=DEFAULT):
         (tmp_path / "db").write_bytes(b"".join(msgspec.json.encode(each) + b"\n" for each in records))
         (variants,) = select_variants(program, target, tmp_path / "db")
-        assert (variants[-1].when, variants[-1].adapter, variants[-1].plan.features) == (True, None, ())
+        assert (variants[-1].when, variants[-1].adapters, variants[-1].traits) == (True, (), ())
         return variants
 
     return select
@@ -31,7 +31,7 @@ def pick(variants, adapter="other/gpu", features=(), n=0):
     chosen = next(
         each
         for each in variants
-        if each.adapter in (None, adapter, adapter.partition("/")[0])
+        if (not each.adapters or {adapter, adapter.partition("/")[0]} & set(each.adapters))
         and set(each.plan.features) <= set(features)
         and evaluate(each.when, {"n": n})
     )
@@ -75,7 +75,7 @@ def test_several_devices_each_get_their_own_winner(select):
 
 def test_a_measurement_that_bears_out_the_rule_adds_no_variant(select):
     variants = select(STATIC, record(STATIC_TASK, knobs={"tile": 8, "depth": 1, "subgroups": 1}))
-    assert [(each.adapter, each.tuned) for each in variants] == [(None, True), (None, False)]
+    assert [(each.adapters, each.tuned) for each in variants] == [((), True), ((), False)]
 
 
 def test_the_order_of_records_does_not_matter(select):

@@ -28,7 +28,7 @@ def _attention(heads, tokens, depth):
     )
 
 
-# Each name's model, and its keywords for `compile_model`.
+# Each name's model, and its keywords for `compile_model`. It has the discrete class alone unless it says otherwise.
 MODELS = {
     "feed_forward": lambda: (
         _model(
@@ -53,7 +53,7 @@ MODELS = {
                 y = Conv<pads=[1,1,1,1]>(normal, w, b) }""",
             gain=(128,), b=(128,), w=(128, 128, 3, 3),
         ),
-        {},
+        {"gpu_classes": ()},
     ),
     "small_groups": lambda: (
         _model("(float[2,8,4,4] x) => (y) { y = InstanceNormalization(x, gain, gain) }", gain=(8,)),

@@ -22,7 +22,9 @@ def snapshot(name, folder):
     """The text of each file."""
     model, keywords = MODELS[name]()
     try:
-        bundle = compile_model(model, folder / "dist", db=folder / "none.jsonl", **keywords)
+        bundle = compile_model(
+            model, folder / "dist", **{"db": folder / "none.jsonl", "gpu_classes": "discrete", **keywords}
+        )
     except Error as error:
         return {"errors.txt": f"{error}\n"}
     description = read_description(bundle)
@@ -32,7 +34,8 @@ def snapshot(name, folder):
         for number, shader in enumerate(description.shaders)
     }
     files["kernels.txt"] = "".join(
-        f"{number} {kernel.kind}: {variant.family} {variant.knobs} shaders {list(variant.shaders)}\n"
+        f"{number} {kernel.kind}: {variant.family} {variant.knobs} shaders {list(variant.shaders)}"
+        f"{''.join(f' {each}' for each in (*variant.adapters[:1], *variant.traits))}\n"
         for number, kernel in enumerate(description.kernels)
         for variant in kernel.variants
     )

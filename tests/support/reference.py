@@ -1,7 +1,9 @@
 """The real pipeline beside onnxruntime on the CPU."""
 
 import contextlib
+import os
 import tempfile
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -9,18 +11,23 @@ import onnx
 import onnxruntime
 
 from tests.support.models import random_inputs
+from webgpu_compile.compiler.gpu_classes import CLASSES
 from webgpu_compile.compiler.tools.checking.exact_products import with_exact_products
 
 
 @contextlib.contextmanager
 def compiled(model, **keywords):
-    """`model`, compiled with `compile_model`'s keywords and loaded. No tuning database is read unless one is named."""
+    """`model`, compiled with `compile_model`'s keywords and loaded. No tuning database is read unless one is named.
+
+    It has the kernels of one class of GPU, which the test's name decides, so that the tests cover all on one adapter.
+    """
     from webgpu_compile.compiler import compile_model
     from webgpu_compile.runtime import load
 
+    gpu = CLASSES[zlib.crc32(os.environ.get("PYTEST_CURRENT_TEST", "").encode()) % len(CLASSES)]
     with tempfile.TemporaryDirectory() as folder:
         bundle = Path(folder, "dist")
-        compile_model(model, bundle, **{"db": Path(folder, "tuning.jsonl"), **keywords})
+        compile_model(model, bundle, **{"db": Path(folder, "tuning.jsonl"), "gpu_classes": gpu.name, **keywords})
         loaded = load(bundle)
         try:
             yield loaded

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+from ...gpu_classes import WARP
 from ...ir import expr
 from ...ir.kinds import MASKED
 from ..codegen.shader import render
@@ -17,10 +18,8 @@ from ..registry import registered
 _SPLITS = (1, 2, 4, 8, 16)
 _UNROLLED = 128  # multiplications in a loop's body; with all unrolled, NVIDIA's driver compiles for half a second
 _TEAM_TILE = 16  # keys; larger tiles measured the same
-# The estimates are fitted to trials on an H100.
-_PROCESSORS = 132
-_CLOCKS_A_MICROSECOND = 1750
-_REGISTERS = 65536
+# Fitted to the discrete class.
+_ISSUE_CYCLES, _SLOWDOWN = 0.88, 1.1314
 _SHARED_READ, _STAGED_VECTOR = 5, 110  # in multiplications
 
 
@@ -49,17 +48,19 @@ class _Attention(Family):
 
     @staticmethod
     def _microseconds(work: Workload, splits: int, shape: _Shape, issue: float, latency: float) -> float:
-        """`issue` is one warp's instructions for a tile of keys, and `latency` the clocks that it waits meanwhile."""
+        """`issue` is one warp's instructions for a tile of keys, and `latency` the cycles that it waits meanwhile."""
         batch, queries, heads, channels = work.shape("out")
         workgroups = batch * heads * math.ceil(queries / shape.block) * splits
-        warps, tiles = math.ceil(shape.threads / 32), math.ceil(work.shape("k")[2] / (shape.tile * splits))
-        resident = max(min(_REGISTERS // (shape.registers * 32 * warps), 12), 1)
-        queued = math.ceil(workgroups / _PROCESSORS)
+        gpu = work.gpu
+        warps, tiles = math.ceil(shape.threads / WARP), math.ceil(work.shape("k")[2] / (shape.tile * splits))
+        resident = max(min(gpu.registers // (min(shape.registers, gpu.thread_registers) * WARP * warps), 12), 1)
+        queued = math.ceil(workgroups / gpu.processors)
+        issue *= gpu.spilling(shape.registers)
         waiting = math.ceil(queued / resident) * (issue + latency)
-        working = 0.22 * queued * warps * issue
-        clocks = (tiles + shape.start) * math.hypot(waiting, working)
-        merging = 3.3 + batch * queries * heads * channels * splits / 1e6 if splits > 1 else 0
-        return 3 + clocks / _CLOCKS_A_MICROSECOND + merging
+        working = _ISSUE_CYCLES * queued * warps * issue * WARP / gpu.multipliers
+        cycles = _SLOWDOWN * (tiles + shape.start) * math.hypot(waiting, working)
+        merging = 1.1 * gpu.dispatch_us + gpu.moving_us(3.35 * batch * queries * heads * channels * splits)
+        return gpu.dispatch_us + gpu.waiting_us(cycles) + (merging if splits > 1 else 0)
 
     @staticmethod
     def _plan(work: Workload, template: str, splits: int, shape: _Shape, **own: Any) -> Plan:

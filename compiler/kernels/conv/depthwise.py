@@ -14,7 +14,6 @@ from ...ir.kinds import integers
 from ...ir.program import Kernel
 from ..codegen.shader import render
 from ..family import Family, Knobs, Plan, Workload
-from ..matmul.cost import PROCESSORS
 from ..matmul.product import rewritten
 from ..registry import registered
 
@@ -69,11 +68,15 @@ class Depthwise(Family):
         rows, columns, lanes = knobs["rows"], knobs["columns"], knobs["lanes"]
         threads = images * math.ceil(height / rows) * math.ceil(width / columns) * math.ceil(channels / lanes)
         accesses = self._loads(work, knobs) + ky * kx + rows * columns
-        workgroups = math.ceil(threads / knobs["threads"] / PROCESSORS)
+        gpu, products = work.gpu, rows * columns * ky * kx * lanes
+        queued = math.ceil(threads / knobs["threads"] / gpu.processors)
+        # In cycles, as fitted to the discrete class: one thread's chain of loads and code, and a workgroup's work.
+        chain = 77.2 * accesses + 11.9 * products
+        each = 11.3 + 1.774 * knobs["threads"] * accesses * lanes / gpu.multipliers
+        registers = lanes * (rows * columns + kx + len(_reach(work.kernel, 1, columns))) + 16
         moved = 4 * (math.prod(work.shape("x")) + math.prod(work.shape("out")))
-        # Fitted on an H100: one thread's chain of loads and code, a processor's share of all threads, and memory.
-        chain = 0.039 * accesses + 0.006 * rows * columns * ky * kx * lanes
-        return 1.8 + chain + workgroups * (0.0057 + knobs["threads"] * accesses * lanes * 7e-6) + moved / 3.2e6
+        cycles = (chain + queued * each) * gpu.spilling(registers)
+        return 0.6 * gpu.dispatch_us + gpu.waiting_us(cycles) + gpu.moving_us(1.047 * moved)
 
     def plan(self, work: Workload, knobs: Knobs) -> Plan:
         kernel = _by_output_channel(work.kernel)

@@ -1,7 +1,8 @@
 """3x3 convolutions by Winograd's method: transform tiles of the input, multiply, and transform back.
 
 A tile of 4x4 outputs takes 36 multiplications a pair of channels instead of 144. The 36 are a batch of ordinary matrix
-products, between transformed tiles in scratch memory and weights that are transformed once, at load.
+products, between transformed tiles in scratch memory and transformed weights. Those are made once, at load, or
+where the memory plan has no room for that, in each run.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple, cast
 
+from ...gpu_classes import Gpu
 from ...ir import expr
 from ...ir.expr import Term
 from ...ir.indexing import axes_over, coordinates
@@ -20,7 +22,7 @@ from ...ir.rewrite import substitute
 from ...target import Target
 from ..codegen.hooks import is_constant
 from ..codegen.shader import needs_watching, render
-from ..family import Binding, Dispatch, Family, Knobs, Plan, Workload
+from ..family import Binding, Dispatch, ExtraMemory, Family, Knobs, Plan, Workload
 from ..matmul import search
 from ..matmul.plans import plan_product
 from ..matmul.product import Problem, Product, matmul_kernel
@@ -33,10 +35,10 @@ _THREADS = 128
 _FEWEST_CHANNELS = 16
 _TILINGS_PER_SETTING = 10
 _CHUNK_ALIGNMENT = 128  # tiles; whole workgroups of the product
-# A transform's microseconds on an H100: to start; for each point, mostly to fetch its code; for each byte; and for each
-# byte past what the cache holds.
-_START, _PER_POINT, _PER_BYTE, _PER_UNCACHED_BYTE = 0.3, 0.15, 7e-8, 2.8e-7
-_CACHE_BYTES = 20e6
+# Fitted to the discrete class. A transform's cycles for each point, mostly to fetch its code; its instructions for each
+# byte; and the bytes that reach memory for each that the cache does not hold.
+_CYCLES_A_POINT, _INSTRUCTIONS_A_BYTE, _UNCACHED_SHARE = 297, 2.342, 0.938
+_REGISTERS_A_POINT = 1.7
 _WORTH_OF_A_MEGABYTE = 0.2  # microseconds that transformed weights must save, or smaller GPUs would fill up for little
 # The first tile and the tiles of a chunk, and the first point of a bank. As uniforms, they let all share their shaders.
 _FIRST, _COUNT, _POINT = expr.symbol("<first tile>"), expr.symbol("<tiles>"), expr.symbol("<first point>")
@@ -61,6 +63,14 @@ class _Layout(NamedTuple):
     def points(self) -> int:
         return (self.tile + 2) ** 2
 
+    @property
+    def filter_bytes(self) -> int:
+        return 4 * self.points * self.inputs * self.outputs
+
+    def room(self, target: Target) -> float:
+        """The bytes of scratch that are left for tiles and products."""
+        return target.scratch_bytes - (0 if target.derived_weights else self.filter_bytes)
+
     def banks(self, target: Target) -> int:
         """How many buffers the transformed weights are dealt into, by point, to fit the target's bindings."""
         fitting = target.binding_bytes // (4 * self.inputs * self.outputs)
@@ -70,7 +80,8 @@ class _Layout(NamedTuple):
 
     def chunks(self, work: Workload, megabytes: int) -> tuple[int, Term]:
         """How many chunks the tiles are cut into, and the tiles in each. Chunks past the last tile are skipped."""
-        budget = min(megabytes * 2**20, work.target.binding_bytes) // 4 // self.points // max(self.inputs, self.outputs)
+        larger = min(megabytes * 2**20, work.target.binding_bytes, self.room(work.target) / 2)
+        budget = int(larger) // 4 // self.points // max(self.inputs, self.outputs)
         budget = max(budget // _CHUNK_ALIGNMENT * _CHUNK_ALIGNMENT or budget, 1)
         count = max(math.ceil(work.size(self.tiles) / budget), 1)
         if not isinstance(self.tiles, int):
@@ -97,8 +108,8 @@ class Winograd(Family):
         is_dense = integers(kernel, "strides") == integers(kernel, "dilations") == (1, 1)
         if (ky, kx) != (3, 3) or not is_dense or kernel.attrs["groups"] != 1:
             return "it is not a 3x3 convolution with no stride, dilation or groups"
-        if not work.target.derived_weights:
-            return "it needs derived weights"
+        if not work.target.scratch_bytes:
+            return "it needs scratch memory"
         if not is_constant(kernel, "w") or any(read.dtype != "float32" for read in kernel.reads.values()):
             return "its weights are not float parameters"
         if not (isinstance(inputs, int) and isinstance(outputs, int) and min(inputs, outputs) >= _FEWEST_CHANNELS):
@@ -110,6 +121,8 @@ class Winograd(Family):
     def settings(self, work: Workload) -> Iterator[Knobs]:
         for tile in self.knobs["tile"]:
             layout = _Layout.of(work.kernel, tile)
+            if _REGISTERS_A_POINT * layout.points > work.gpu.thread_registers or self._lacks_room(work, tile):
+                continue
             cuts = {layout.chunks(work, megabytes): megabytes for megabytes in self.knobs["chunk_megabytes"]}
             for megabytes in cuts.values():
                 outer = {"tile": tile, "chunk_megabytes": megabytes}
@@ -120,6 +133,20 @@ class Winograd(Family):
 
     def refusals(self, work: Workload, knobs: Knobs) -> Iterator[str]:
         yield from tiling_of(knobs).refusals(work.target)
+        if self._lacks_room(work, knobs["tile"]):
+            yield "its transformed weights would take most of the scratch memory"
+
+    @staticmethod
+    def _lacks_room(work: Workload, tile: int) -> bool:
+        return _Layout.of(work.kernel, tile).room(work.target) < work.target.scratch_bytes / 2
+
+    def extra_memory(self, work: Workload, knobs: Knobs) -> ExtraMemory:
+        layout = _Layout.of(work.kernel, knobs["tile"])
+        channel_bytes = 4 * layout.points * product_problem(work, knobs).m
+        scratch = channel_bytes * layout.inputs, channel_bytes * layout.outputs
+        if work.target.derived_weights:
+            return ExtraMemory(scratch, layout.filter_bytes)
+        return ExtraMemory((*scratch, layout.filter_bytes))
 
     def cost(self, work: Workload, knobs: Knobs) -> float:
         layout = _Layout.of(work.kernel, knobs["tile"])
@@ -127,10 +154,11 @@ class Winograd(Family):
         chunks = math.ceil(max(work.size(layout.tiles), 1) / problem.m)
         each = layout.banks(work.target) * search.estimate(problem, work.target, tiling_of(knobs))
         for channels in (layout.inputs, layout.outputs):
-            moved = 4 * problem.m * (layout.points + layout.tile**2) * channels
-            each += _START + _PER_POINT * layout.points
-            each += _PER_BYTE * moved + _PER_UNCACHED_BYTE * max(moved - _CACHE_BYTES, 0)
-        return chunks * each + _WORTH_OF_A_MEGABYTE * layout.points * layout.inputs * layout.outputs * 4e-6
+            each += _transform_us(work.gpu, layout, 4 * problem.m * (layout.points + layout.tile**2) * channels)
+        if work.target.derived_weights:
+            return chunks * each + _WORTH_OF_A_MEGABYTE * layout.filter_bytes / 1e6
+        stored_bytes = layout.filter_bytes * 9 / layout.points
+        return chunks * each + _transform_us(work.gpu, layout, layout.filter_bytes) + work.gpu.moving_us(stored_bytes)
 
     def plan(self, work: Workload, knobs: Knobs) -> Plan:
         (kernel, pieces), layout = in_pieces(work.kernel), _Layout.of(work.kernel, knobs["tile"])
@@ -158,15 +186,22 @@ class Winograd(Family):
         firsts = [number * chunk for number in range(chunks)]
         places = [{_FIRST: first, _COUNT: expr.clamp(layout.tiles - first, 0, chunk)} for first in firsts]
         words, filters = layout.points * chunk, layout.inputs * layout.outputs
-        return Plan(
-            tuple(_placed(step, place) for place in places for step in steps),
-            scratch={"tiles": words * layout.inputs, "products": words * layout.outputs},
-            derived=dict.fromkeys(banks, per_bank * filters),
-            setup=tuple(
-                transform("weights", filters, bank=bank, points=range(first, first + per_bank))
-                for bank, first in banks.items()
-            ),
+        scratch = {"tiles": words * layout.inputs, "products": words * layout.outputs}
+        dispatches = tuple(_placed(step, place) for place in places for step in steps)
+        bank_words = dict.fromkeys(banks, per_bank * filters)
+        setup = tuple(
+            transform("weights", filters, bank=bank, points=range(first, first + per_bank))
+            for bank, first in banks.items()
         )
+        if work.target.derived_weights:
+            return Plan(dispatches, scratch, derived=bank_words, setup=setup)
+        return Plan(setup + dispatches, scratch | bank_words)
+
+
+def _transform_us(gpu: Gpu, layout: _Layout, moved: float) -> float:
+    start = 0.1 * gpu.dispatch_us + gpu.waiting_us(_CYCLES_A_POINT * layout.points)
+    uncached = _UNCACHED_SHARE * max(moved - gpu.cache_bytes, 0)
+    return start + gpu.working_us(_INSTRUCTIONS_A_BYTE * moved) + gpu.moving_us(uncached)
 
 
 def tiling_of(knobs: Knobs) -> Tiling:

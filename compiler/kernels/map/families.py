@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
@@ -15,6 +16,8 @@ from ..codegen.hooks import result_type
 from ..codegen.shader import needs_watching, render
 from ..family import Family, Knobs, Plan, Workload
 from ..registry import registered
+
+_BYTES_AN_ELEMENT = 13.4  # as a typical map measures
 
 
 def _plan(kernel: Kernel, lanes: int, threads: int, **values: bool) -> Plan:
@@ -33,10 +36,13 @@ class Map(Family):
         write = work.kernel.writes["out"]
         (elements,) = work.shape("out")
         # Vectors pay once there are threads to spare; a loop in each thread wants all the threads that it can get.
-        plenty = elements >= (2**19 if has_reduction(write.value) else 2**16)
+        gpu = work.gpu
+        filling = 2 ** int(math.log2(gpu.threads / 4))
+        plenty = elements >= (8 * filling if has_reduction(write.value) else filling)
         lanes = 4 if plenty and write.shape[0] % 4 == 0 else 1
-        threads = 256 if elements // lanes >= 2**16 else 64
-        return 3 + elements / 2.5e5 * (1 + 0.2 * (knobs["lanes"] != lanes) + 0.1 * (knobs["threads"] != threads))
+        threads = 256 if elements // lanes >= filling else 64
+        misfit = (0.2 if knobs["lanes"] != lanes else 0) + (0.1 if knobs["threads"] != threads else 0)
+        return gpu.dispatch_us + gpu.moving_us(_BYTES_AN_ELEMENT * elements) * (1 + misfit)
 
     def plan(self, work: Workload, knobs: Knobs) -> Plan:
         return _plan(work.kernel, knobs["lanes"], knobs["threads"])

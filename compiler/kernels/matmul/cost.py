@@ -1,7 +1,8 @@
-"""An estimate of a product's time on a large GPU, for many tilings at once.
+"""An estimate of a product's time, for many tilings at once.
 
 Its form follows the hardware: a workgroup's time is a chain of waits, and a processor's time is the work of all its
-workgroups in its busiest unit. The constants are fitted to measurements by `benchmarks/fit_product_cost.py`.
+workgroups in its busiest unit. The constants are fitted to the discrete class's measurements by
+`benchmarks/fit_product_cost.py`.
 """
 
 from __future__ import annotations
@@ -12,17 +13,15 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from ...gpu_classes import WARP, Gpu
 from .product import Problem
 from .tiling import Tiling
 
 Floats: TypeAlias = NDArray[np.float64]
 
-PROCESSORS = 132
-CYCLES_PER_MICROSECOND = 1980
-DISPATCH_MICROSECONDS = 2.6
-_WARP = 32
-_SCHEDULERS, _RESIDENT_WARPS, _REGISTERS = 4, 64, 65536  # of a processor
-_THREAD_REGISTERS = 255
+_OWN_DISPATCH = 0.8667  # the rest of a dispatch's time is in `start`
+_CACHED_WORKGROUP_MEMORY = 3  # its price where it is ordinary memory, which each copy then passes twice more
+_MOST_RESIDENT_WORKGROUPS = 32
 
 
 class Constants(NamedTuple):
@@ -43,9 +42,9 @@ class Constants(NamedTuple):
     shared_write: float = 19.0
     direct_read: float = 0.212
     cache_line: float = 0.113
-    cache_bytes_per_cycle: float = 74.3
+    cache_bytes_per_cycle: float = 74.3  # for 128 multipliers
     window_miss: float = 0.0529  # the share of a convolution's repeated reads that leave the processor
-    memory_bytes_per_cycle: float = 1890.0
+    memory_speed: float = 1.117  # against the GPU's own, as some is found in the cache
     staged_wait: float = 550.0
     direct_wait: float = 385.0
     wait_per_load: float = 17.8
@@ -61,12 +60,11 @@ class Constants(NamedTuple):
     store: float = 1.9
     exchange: float = 2.87
     launch: float = 195.0
-    join_microseconds: float = 2.48
-    join_bytes_per_cycle: float = 3410.0
+    join: float = 0.8267  # in dispatches
+    join_speed: float = 2.0155  # as memory_speed
     spare_registers: float = 35.6
     prefetch_registers: float = 3.42
     rounding: float = 0.708  # how fully the busiest processor decides
-    workgroup_kilobytes: float = 57.1
     spill: float = 0.643
     code_fetch: float = 7.43
     overlap: float = 2.24  # the order of the norm that joins the limits
@@ -100,17 +98,17 @@ class Table(NamedTuple):
         return self.thread_m * self.thread_n * self.thread_k
 
 
-def microseconds(problem: Problem, tilings: Table, constants: Constants = FITTED) -> Floats:
-    return _Estimate(problem, tilings, constants).microseconds()
+def microseconds(problem: Problem, tilings: Table, gpu: Gpu, constants: Constants = FITTED) -> Floats:
+    return _Estimate(problem, tilings, gpu, constants).microseconds()
 
 
 class _Estimate:
-    def __init__(self, problem: Problem, t: Table, c: Constants) -> None:
-        self.problem, self.t, self.c = problem, t, c
+    def __init__(self, problem: Problem, t: Table, gpu: Gpu, c: Constants) -> None:
+        self.problem, self.t, self.gpu, self.c = problem, t, gpu, c
         self.b_bits = 32 if problem.b_bits == 16 else problem.b_bits  # a tiling measures the same with float16 weights
         self.is_staged = t.buffers > 0
         self.threads = t.threads_m * t.threads_n * t.slices
-        self.warps = np.ceil(self.threads / _WARP)
+        self.warps = np.ceil(self.threads / WARP)
         self.tile_m, self.tile_n = t.threads_m * t.thread_m, t.threads_n * t.thread_n
         self.tile_k = t.slices * t.thread_k
         self.steps = np.ceil(np.ceil(problem.k / self.tile_k) / t.splits)
@@ -131,25 +129,29 @@ class _Estimate:
         self.instructions = self._instructions()
 
     def microseconds(self) -> Floats:
-        p, t, c = self.problem, self.t, self.c
+        p, t, gpu, c = self.problem, self.t, self.gpu, self.c
         workgroups = p.batches * np.ceil(p.m / self.tile_m) * np.ceil(p.n / self.tile_n) * t.splits
-        queued, resident = np.ceil(workgroups / PROCESSORS), self._resident()  # on the busiest processor
+        queued, resident = np.ceil(workgroups / gpu.processors), self._resident()  # on the busiest processor
         waves = (np.ceil(queued / resident) + np.maximum(queued / resident, 1)) / 2
-        load = c.rounding * queued + (1 - c.rounding) * np.maximum(workgroups / PROCESSORS, 1)
-        turns = np.ceil(queued * self.warps / _SCHEDULERS) * load / queued
+        load = c.rounding * queued + (1 - c.rounding) * np.maximum(workgroups / gpu.processors, 1)
+        turns = np.ceil(queued * self.warps * WARP / gpu.multipliers) * load / queued
         memory_bytes = p.batches * (4 * p.m * p.k / p.a_reuse + p.k * p.n * self.b_bits / 8 + 4 * p.m * p.n)
         cycles = _norm(
             c,
             self._alone() * waves,
             turns * (self.steps * self.instructions + self.ending + c.launch),
             load * self.warps * (self.steps * self._reading() + 4 * self.exchanges + 4 * self.stores),
-            load * self._cache_bytes() / c.cache_bytes_per_cycle,
-            memory_bytes / c.memory_bytes_per_cycle,
+            load * self._cache_bytes() / (c.cache_bytes_per_cycle * gpu.multipliers / 128),
+            gpu.moving_us(memory_bytes) / c.memory_speed * gpu.megahertz,
         )
         cycles += c.code_fetch * (self.instructions + self.ending)
         partial_bytes = t.splits * p.batches * p.m * p.n * 4
-        joining = c.join_microseconds + partial_bytes / c.join_bytes_per_cycle / CYCLES_PER_MICROSECOND
-        total: Floats = DISPATCH_MICROSECONDS + cycles / CYCLES_PER_MICROSECOND + np.where(t.splits > 1, joining, 0)
+        joining = c.join * gpu.dispatch_us + partial_bytes / gpu.bytes_per_us / c.join_speed
+        total: Floats = _OWN_DISPATCH * gpu.dispatch_us + cycles / gpu.megahertz + np.where(t.splits > 1, joining, 0)
+        if not gpu.has_workgroup_memory:
+            total *= np.where(
+                self.is_staged, _CACHED_WORKGROUP_MEMORY, 1 + _CACHED_WORKGROUP_MEMORY * (t.slices - 1) / p.k
+            )
         return total
 
     def _registers(self) -> Floats:
@@ -171,18 +173,18 @@ class _Estimate:
             total += c.gather * self.a_fetches * p.a_loads
         if self.b_bits < 32:
             total += c.unpack * self.b_fetches
-        spilling: Floats = total * (1 + c.spill * np.maximum(self.registers / _THREAD_REGISTERS - 1, 0))
+        spilling: Floats = total * (1 + c.spill * np.maximum(self.registers / self.gpu.thread_registers - 1, 0))
         return spilling
 
     def _reading(self) -> Floats:
         """Cycles of one warp's step in the unit that serves both workgroup memory and the first cache."""
         p, t, c = self.problem, self.t, self.c
-        a_lines = np.maximum(_WARP / (t.threads_n * np.minimum(t.slices, 8)), 1)
-        b_lines = np.minimum(t.slices, np.maximum(_WARP / np.minimum(t.threads_n, 8), 1))
+        a_lines = np.maximum(WARP / (t.threads_n * np.minimum(t.slices, 8)), 1)
+        b_lines = np.minimum(t.slices, np.maximum(WARP / np.minimum(t.threads_n, 8), 1))
         if p.b_along_k:
-            b_lines = np.minimum(t.threads_n, _WARP)
+            b_lines = np.minimum(t.threads_n, WARP)
         direct = c.cache_line * (self.a_fetches * p.a_loads * a_lines + self.b_fetches * p.b_loads * b_lines)
-        direct += c.narrow_line * self.b_fetches * np.minimum(t.slices, _WARP / t.threads_n)
+        direct += c.narrow_line * self.b_fetches * np.minimum(t.slices, WARP / t.threads_n)
         staged = c.shared_read * (self.a_vectors + self.b_vectors) + (c.shared_write - c.direct_read) * self.fetches
         cycles: Floats = c.direct_read * self.loads + np.where(self.is_staged, staged, direct)
         return cycles
@@ -209,9 +211,10 @@ class _Estimate:
 
     def _resident(self) -> Floats:
         """The workgroups that a processor holds at once."""
-        by_registers = _REGISTERS / (np.minimum(self.registers, _THREAD_REGISTERS) * self.warps * _WARP)
-        by_memory = self.c.workgroup_kilobytes * 1024 / np.maximum(self.t.workgroup_bytes, 1)
-        by_warps = _RESIDENT_WARPS / np.maximum(self.warps, 2)
+        gpu = self.gpu
+        by_registers = gpu.registers / (np.minimum(self.registers, gpu.thread_registers) * self.warps * WARP)
+        by_memory = gpu.workgroup_bytes / np.maximum(self.t.workgroup_bytes, 1)
+        by_warps = np.minimum(gpu.resident_threads / WARP / self.warps, _MOST_RESIDENT_WORKGROUPS)
         resident: Floats = np.maximum(np.minimum(np.minimum(by_registers, by_memory), by_warps) // 1, 1)
         return resident
 

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from ...gpu_classes import Gpu
 from ...target import Target
 from ..family import Knobs
 from . import cost
@@ -37,10 +38,9 @@ DIRECT: Mapping[str, Sequence[int]] = {
     "prefetch": (0, 1),
 }
 _FEWEST_THREADS = 64
-_MOST_UNROLLED = 1024  # multiplications in a loop's body; longer ones compile slowly and gain nothing
 _PRICE_OF_UNROLLING = 0.04  # the share of its time that the longest body must save, as visitors wait for it to compile
 _MOST_WASTE = 2  # of work on padding, against the tiling that fits best
-_MOST_SPLIT_TILES = 2048
+_MOST_SPLIT_TILES = 15.52  # a processor
 _SHORTLIST = 48
 
 
@@ -49,29 +49,32 @@ def knobs_of(tiling: Tiling) -> Knobs:
 
 
 @functools.cache
-def _space(is_tiled: bool, threads: int, workgroup_bytes: int) -> tuple[list[Tiling], cost.Table]:
-    """Every unsplit tiling that keeps the limits, and their table."""
+def _space(is_tiled: bool, gpu: Gpu, threads: int, workgroup_bytes: int) -> tuple[list[Tiling], cost.Table]:
+    """Every unsplit tiling that keeps the limits and suits the class, and their table."""
     knobs = {"buffers": (0,), "prefetch": (0,), **(TILED if is_tiled else DIRECT), "splits": (1,)}
     values = [knobs[name] for name in Tiling._fields]
     layouts = [each for each in itertools.product(*values[:3]) if _FEWEST_THREADS <= math.prod(each) <= threads]
+    longest = gpu.most_unrolled if is_tiled else max(gpu.most_unrolled // 2, 64)
     shares = [
-        each
-        for each in itertools.product(*values[3:])
-        if math.prod(each[:3]) * (1 if is_tiled else 2) <= _MOST_UNROLLED
+        (rows, columns, depth, *rest)
+        for rows, columns, depth, *rest in itertools.product(*values[3:])
+        if rows * columns <= gpu.most_sums and rows * columns * depth <= longest
     ]
     tilings = (Tiling(*layout, *share) for layout in layouts for share in shares)
     fitting = [each for each in tilings if each.workgroup_bytes <= workgroup_bytes]
     return fitting, cost.Table.of(fitting)
 
 
-def _priced(problem: Problem, tilings: cost.Table) -> cost.Floats:
-    price = 1 + _PRICE_OF_UNROLLING * tilings.unrolled / _MOST_UNROLLED
-    return cost.microseconds(problem, tilings) * price
+def _priced(problem: Problem, tilings: cost.Table, gpu: Gpu) -> cost.Floats:
+    price = 1 + _PRICE_OF_UNROLLING * tilings.unrolled / gpu.most_unrolled
+    return cost.microseconds(problem, tilings, gpu) * price
 
 
-@functools.lru_cache(maxsize=1024)
-def _ranked(problem: Problem, is_tiled: bool, threads: int, workgroup_bytes: int, count: int) -> dict[Tiling, float]:
-    unsplit, t = _space(is_tiled, threads, workgroup_bytes)
+@functools.lru_cache(maxsize=4096)
+def _ranked(
+    problem: Problem, is_tiled: bool, gpu: Gpu, threads: int, workgroup_bytes: int, count: int
+) -> dict[Tiling, float]:
+    unsplit, t = _space(is_tiled, gpu, threads, workgroup_bytes)
     tile_m, tile_n, tile_k = t.threads_m * t.thread_m, t.threads_n * t.thread_n, t.slices * t.thread_k
     tiles = problem.batches * np.ceil(problem.m / tile_m) * np.ceil(problem.n / tile_n)
     steps = np.ceil(problem.k / tile_k)
@@ -81,19 +84,19 @@ def _ranked(problem: Problem, is_tiled: bool, threads: int, workgroup_bytes: int
     splits = np.array(_SPLITS)[:, None]
     every_split_works = np.ceil(steps / splits) * (splits - 1) < steps
     which_splits, which = np.nonzero(
-        usable & every_split_works & ((splits == 1) | (tiles * splits <= _MOST_SPLIT_TILES))
+        usable & every_split_works & ((splits == 1) | (tiles * splits <= _MOST_SPLIT_TILES * gpu.processors))
     )
     chosen = cost.Table(*(column[which] for column in t))._replace(splits=splits[which_splits, 0].astype(float))
-    times = _priced(problem, chosen).round(6)  # so that ties fall the same way on every machine
+    times = _priced(problem, chosen, gpu).round(6)  # so that ties fall the same way on every machine
     best = np.argsort(times, kind="stable")[:count].tolist()
     return {unsplit[which[i]]._replace(splits=_SPLITS[which_splits[i]]): float(times[i]) for i in best}
 
 
 def shortlist(problem: Problem, target: Target, is_tiled: bool, count: int = _SHORTLIST) -> Mapping[Tiling, float]:
     """The most promising tilings that fit the target, best first, each with its estimated microseconds."""
-    return _ranked(problem, is_tiled, target.threads, target.workgroup_bytes, count)
+    return _ranked(problem, is_tiled, target.gpu, target.threads, target.workgroup_bytes, count)
 
 
 def estimate(problem: Problem, target: Target, tiling: Tiling) -> float:
     known = shortlist(problem, target, tiling.buffers > 0).get(tiling)
-    return float(_priced(problem, cost.Table.of([tiling]))[0]) if known is None else known
+    return float(_priced(problem, cost.Table.of([tiling]), target.gpu)[0]) if known is None else known

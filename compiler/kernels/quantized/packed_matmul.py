@@ -45,11 +45,14 @@ class PackedMatmul(Family):
         tiles = batches * math.ceil(m / (rows * knobs["threads_m"])) * math.ceil(n / (4 * vectors * knobs["threads_n"]))
         turns = math.ceil(k / 4 / knobs["slices"])
         instructions = turns * (16 * rows * vectors + 6 * (rows + 4 * vectors)) + rows * vectors * 40
-        # A thread waits for each turn's loads. An H100 retires about 1.6e7 instructions a microsecond, and fewer
-        # where a thread's sums take so many registers that few threads fit.
-        alone = 0.2 * turns + instructions / 1000 + 0.015 * knobs["slices"]
-        crowding = {8: 1.2, 16: 1.6}.get(rows * vectors, 1)
-        return 3 + alone + crowding * tiles * _threads(knobs) * instructions / 1.6e7
+        # A thread waits for each turn's loads. About half of the multipliers are kept busy, and fewer where a thread's
+        # sums take so many registers that few threads fit.
+        gpu = work.gpu
+        alone = gpu.waiting_us(396 * turns + 1.98 * instructions + 29.7 * knobs["slices"])
+        crowding = {8: 1.2, 16: 1.6}.get(rows * vectors, 1) * gpu.spilling(
+            4 * (rows * vectors + rows + 4 * vectors) + 16
+        )
+        return gpu.dispatch_us + alone + crowding * gpu.working_us(2.091 * tiles * _threads(knobs) * instructions)
 
     def plan(self, work: Workload, knobs: Knobs) -> Plan:
         reads = work.kernel.reads

@@ -28,7 +28,8 @@ class QuantizationRange(Family):
     def cost(self, work: Workload, knobs: Knobs) -> float:
         (elements,) = work.shape("x")
         turns = max(elements / (4 * _THREADS * knobs["most_parts"]), 1)
-        return (3 if knobs["most_parts"] == 1 else 5) + 0.2 * turns
+        dispatches = 1 if knobs["most_parts"] == 1 else 5 / 3  # the second is tiny
+        return dispatches * work.gpu.dispatch_us + work.gpu.waiting_us(396 * turns)
 
     def plan(self, work: Workload, knobs: Knobs) -> Plan:
         vectors = expr.ceil_div(work.kernel.reads["x"].shape[0], 4)

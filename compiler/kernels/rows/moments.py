@@ -38,10 +38,15 @@ def _by_group(kernel: Kernel, items: Term, *, chunked: bool) -> Dispatch:
     )
 
 
+def _waves(work: Workload, workgroups: int) -> int:
+    """These kernels fill three quarters of a GPU. That and their cycles are fitted to the discrete class."""
+    return math.ceil(workgroups * 256 / (0.7576 * work.gpu.threads))
+
+
 def _group_microseconds(work: Workload, items: int) -> float:
     batch, groups, _ = work.shape("out")
     steps = math.ceil(items * work.shape("x")[2] / max(groups, 1) / 256)
-    return 3.5 + 0.25 * steps * math.ceil(batch * groups / 800)
+    return work.gpu.dispatch_us + work.gpu.waiting_us(990 + 495 * steps * _waves(work, batch * groups))
 
 
 @registered
@@ -76,10 +81,11 @@ class ChunkedMoments(Family):
         batch, positions, channels = work.shape("x")
         columns, depth = knobs["columns"], knobs["depth"]
         chunks = math.ceil(positions / (depth * 256 // columns))
-        waves = math.ceil(batch * chunks * math.ceil(channels / 4 / columns) / 800)
-        scattered = (columns == 1) == is_contiguous(work.kernel, "x", "c")
-        traffic = batch * positions * channels / 6e5 * (1 + 2 * scattered)
-        return 3 + max(traffic, waves * (0.15 * depth + 0.04 * 256 / columns)) + _group_microseconds(work, chunks)
+        gpu, waves = work.gpu, _waves(work, batch * chunks * math.ceil(channels / 4 / columns))
+        is_scattered = (columns == 1) == is_contiguous(work.kernel, "x", "c")
+        traffic = gpu.moving_us(5.58 * batch * positions * channels) * (3 if is_scattered else 1)
+        chain = gpu.waiting_us(297 * depth + 79.2 * 256 / columns)
+        return gpu.dispatch_us + max(traffic, waves * chain) + _group_microseconds(work, chunks)
 
     def plan(self, work: Workload, knobs: Knobs) -> Plan:
         kernel, columns = work.kernel, knobs["columns"]

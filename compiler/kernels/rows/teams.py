@@ -17,7 +17,8 @@ from ..family import Family, Knobs, Plan, Workload
 from ..registry import registered
 
 _MOST_HELD = 8  # vectors that a thread keeps in registers
-_RESIDENT_THREADS = 150_000  # on a large GPU
+_OCCUPANCY = 0.555  # the share of its threads that a GPU holds of these kernels
+_STEP_CYCLES, _BARRIER_CYCLES, _BYTES_AN_ELEMENT = 158.4, 59.4, 11.17  # fitted to the discrete class
 
 
 def join(op: str, left: str, right: str) -> str:
@@ -48,9 +49,11 @@ def _microseconds(work: Workload, team: int, splits: int, passes: int) -> float:
     across = _layout(work.kernel, team)["across"]
     run = 256 // team if across else 4 * team  # floats that neighbouring threads read together
     steps = math.ceil(length / (4 * team * splits))
-    chain = 0.08 * steps * passes + 0.03 * math.log2(team)
-    traffic = rows * length / 3e5 * max(1, 16 / run)
-    return 3 + max(chain * math.ceil(rows * team * splits / _RESIDENT_THREADS), traffic) + 0.1 * chain
+    gpu = work.gpu
+    chain = gpu.waiting_us(_STEP_CYCLES * steps * passes + _BARRIER_CYCLES * math.log2(team))
+    waves = math.ceil(rows * team * splits / (_OCCUPANCY * gpu.threads))
+    traffic = gpu.moving_us(_BYTES_AN_ELEMENT * rows * length) * max(1, 16 / run)
+    return gpu.dispatch_us + max(chain * waves, traffic) + 0.1 * chain
 
 
 @registered
@@ -97,7 +100,9 @@ class Reduce(Family):
             yield "there are rows enough without splitting them"
 
     def cost(self, work: Workload, knobs: Knobs) -> float:
-        return _microseconds(work, knobs["team"], knobs["splits"], 1) + (3 if knobs["splits"] > 1 else 0)
+        return _microseconds(work, knobs["team"], knobs["splits"], 1) + (
+            work.gpu.dispatch_us if knobs["splits"] > 1 else 0
+        )
 
     def stride(self, work: Workload, knobs: Knobs) -> int:
         return 4 * knobs["team"] * knobs["splits"]

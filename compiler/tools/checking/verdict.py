@@ -18,7 +18,7 @@ from ...ir.recipes import Array
 from ...options import ImportOptions
 from ...sources.onnx_edit import node_label
 from ...sources.stored import reader
-from ...stages.build import allows_derived_weights, build
+from ...stages.build import build, last_options
 from ...stages.export_params import export_params, exported_weights
 from ...stages.import_model import import_model
 from ...stages.imported import ImportedFunction, find_function, load_sources
@@ -141,7 +141,7 @@ class Check:
         scratch = Workspace.at(own.path.with_name("probe"), None, self.workspace.database, self.workspace.target_name)
         like = self._imported.options if self._imported else ImportOptions()
         import_model(scratch, own.path, replace(like, keep_outputs=tuple(names), state=False, params=None))
-        build(scratch, derived_weights=allows_derived_weights(self.workspace))
+        build(scratch, last_options(self.workspace))
         export_params(scratch, encoding=exported_weights(self.workspace).encoding)
         function, feed = read_description(scratch.output).function(None), own.feed(inputs)
         with self.device.load(scratch.output) as loaded:

@@ -10,9 +10,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
-from ..host.buffers import Variants
 from ..kernels.codegen.resources import with_more_uniforms
-from ..kernels.family import Dispatch, Variant
+from ..kernels.family import Dispatch, Variant, Variants
 
 _NUMBER = re.compile(r"(?<![\w.])(\d{1,9})u\b")
 _COMMENT_LINE = re.compile(r"^ *//.*\n", re.MULTILINE)  # they name sizes too

@@ -9,7 +9,7 @@ def test_a_kernel_at_several_sizes_has_one_shader(js):
         y = Conv<group=24, pads=[1,1,1,1]>(b, v)
         z = Conv<group=16, pads=[1,1,1,1]>(c, w) }"""
     model = model_from_text(text, **{name: random_array((n, 1, 3, 3)) for name, n in (("u", 8), ("v", 24), ("w", 16))})
-    bundle = bundles.build(model)
+    bundle = bundles.build(model, gpu_classes="discrete")
     description = read_description(bundle)
     assert (len(description.kernels), len(description.shaders)) == (3, 1)
     shapes = {"a": (1, 8, 12, 12), "b": (1, 24, 12, 12), "c": (1, 16, 8, 16)}

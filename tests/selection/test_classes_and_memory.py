@@ -1,0 +1,81 @@
+"""Which variants each class of GPU and each memory plan gets, and that all of them are right."""
+
+import functools
+
+import pytest
+
+from tests.support import assert_close, model_from_text, random_array, random_inputs, reference_outputs, run_cli
+from tests.support.web import bundles
+from webgpu_compile.compiler.gpu_classes import CLASSES, class_of
+from webgpu_compile.compiler.selection import memory_plans
+from webgpu_compile.runtime import InputError, load
+from webgpu_compile.runtime.bundle import MEMORY_PLANS, read_description
+from webgpu_compile.runtime.commands import Opcode, split_commands
+from webgpu_compile.runtime.device import Device
+from webgpu_compile.runtime.host import HostProgram
+
+EXTRA_BYTES = 3_000_000  # in place of 256 MB
+
+
+@functools.cache
+def convolutions():
+    layers = " ".join(f"x{i + 1} = Conv<pads=[1,1,1,1]>(x{i}, w{i})" for i in range(4))
+    weights = {f"w{i}": random_array((64, 64, 3, 3), seed=i) / 24 for i in range(4)}
+    return model_from_text(f"(float[1,64,48,48] x0) => (x4) {{ {layers} }}", **weights)
+
+
+@functools.cache
+def built(*classes):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(memory_plans, "DEFAULT_EXTRA_BYTES", EXTRA_BYTES)
+        return bundles.build(convolutions(), gpu_classes=classes)
+
+
+def traits_of(vendor, plan):
+    return {f"adapter:{vendor}", *(f"memory:{each}" for each in MEMORY_PLANS[: MEMORY_PLANS.index(plan) + 1])}
+
+
+def needs(folder, vendor, plan):
+    """The hashes of the shaders that such a device fetches, and its bytes of derived weights and activations."""
+    description = read_description(folder)
+    host = HostProgram(folder, description, traits_of(vendor, plan).__contains__)
+    prepared = host.prepare(0)
+    run = host.start(0, b"".join(size.to_bytes(8, "little") for size in (1, 64, 48, 48)))
+    compiled = [operands[0] for code, operands in split_commands(prepared.commands) if code == Opcode.COMPILE]
+    return {description.shaders[each].sha256 for each in compiled}, sum(map(max, prepared.sizes, run.sizes))
+
+
+@pytest.mark.parametrize(
+    "vendor, name",
+    [("nvidia", "discrete"), ("arm", "phone"), ("qualcomm", "phone"), ("apple", "integrated"), ("", "integrated")],
+)
+def test_a_device_fetches_just_what_a_bundle_for_its_class_alone_holds(vendor, name):
+    assert class_of(f"{vendor}/model").name == name
+    for plan in MEMORY_PLANS:
+        assert needs(built(), vendor, plan)[0] == needs(built(name), vendor, plan)[0]
+
+
+def test_the_classes_differ_and_modest_ones_have_small_tiles():
+    for gpu in CLASSES:
+        variants = [each for kernel in read_description(built(gpu.name)).kernels for each in kernel.variants]
+        assert all(each.knobs["thread_m"] * each.knobs["thread_n"] <= gpu.most_sums for each in variants)
+    assert len({frozenset(needs(built(), vendor, "lean")[0]) for vendor in ("nvidia", "arm", "intel")}) == 3
+
+
+def test_the_balanced_plan_keeps_its_allowance():
+    lean, balanced, hungry = (needs(built(), "intel", plan)[1] for plan in MEMORY_PLANS)
+    assert lean < balanced <= lean + EXTRA_BYTES < hungry
+
+
+@pytest.mark.parametrize("vendor, plan", [("intel", "lean"), ("intel", "balanced"), ("arm", "hungry")])
+def test_every_plan_is_right(vendor, plan, monkeypatch):
+    monkeypatch.setattr(Device, "has_trait", lambda _, trait: trait in traits_of(vendor, plan))
+    inputs = random_inputs(convolutions())
+    with load(built()) as model:
+        assert_close(model.run(inputs)["x4"], reference_outputs(convolutions(), inputs)["x4"], atol=1e-4)
+
+
+def test_an_unknown_class_is_refused(folder):
+    with pytest.raises(InputError, match="no class of GPU 'fone'"):
+        bundles.build(model_from_text("(float[1] x) => (y) { y = Neg(x) }"), gpu_classes="fone")
+    assert "'discrete'" in run_cli("build", "--gpu-class", "fone", status=2).stderr
