@@ -4,7 +4,6 @@ import { ARRAYS } from "./tensors.js";
 /** @import { Description, Manifest, WeightRecord } from "./formats.js" */
 
 export const MANIFEST = "ndarray-cache.json";
-const VERSION = 1;
 
 /** @typedef {(value: any) => boolean} Test */
 /** @type {Test} */
@@ -26,7 +25,7 @@ const tensor = {
 
 /** @param {any} json @returns {Description} */
 export function readDescription(json) {
-  checkVersion("model.json", json, "webgpu-compile");
+  checkVersion("model.json", json, "webgpu-compile", 2);
   check("model.json", json, {
     wasm: { path, sha256 },
     weightsDigest: text,
@@ -55,7 +54,7 @@ export function readDescription(json) {
 
 /** @param {any} json @param {Description} description @returns {Manifest} */
 export function readManifest(json, description) {
-  checkVersion(MANIFEST, json?.metadata, "webgpu-compile-weights");
+  checkVersion(MANIFEST, json?.metadata, "webgpu-compile-weights", 1);
   if (json.metadata.digest !== description.weightsDigest) {
     throw damaged(MANIFEST, "its weights are not the ones that model.json was built for");
   }
@@ -94,13 +93,13 @@ export function entry(list, index) {
   return list[index];
 }
 
-/** @param {string} file @param {any} header @param {string} format */
-function checkVersion(file, header, format) {
+/** @param {string} file @param {any} header @param {string} format @param {number} newest */
+function checkVersion(file, header, format, newest) {
   if (header?.format !== format || !count(header.version) || !header.version) {
     throw damaged(file, "it was not written by webgpu-compile");
   }
-  if (header.version > VERSION) {
-    const reason = `it has format version ${header.version}, and this runtime reads up to ${VERSION}`;
+  if (header.version > newest) {
+    const reason = `it has format version ${header.version}, and this runtime reads up to ${newest}`;
     throw new BundleError(file, reason, "use the copy of the runtime in the bundle's runtime/ folder");
   }
 }

@@ -10,7 +10,7 @@ from .errors import BundleError, find
 from .files import read_json_file
 
 FORMAT = "webgpu-compile"
-VERSION = 1
+VERSION = 2
 DESCRIPTION_FILE = "model.json"
 REBUILD = "run `webgpu-compile build` again, or copy the whole bundle again"
 
@@ -176,7 +176,7 @@ def read_description(folder: Path) -> Description:
     remedy = "give the folder that `webgpu-compile build` wrote, or run that command first"
     text = read_json_file(folder, DESCRIPTION_FILE, remedy)
     where = str(folder / DESCRIPTION_FILE)
-    check_stamp(decode(text, Stamp, where, REBUILD), FORMAT, where, remedy)
+    check_stamp(decode(text, Stamp, where, REBUILD), FORMAT, VERSION, where, remedy)
     description = decode(text, Description, where, REBUILD)
     for path in description.paths:
         check_path(path, where, REBUILD)
@@ -190,12 +190,12 @@ def read_description(folder: Path) -> Description:
     return description
 
 
-def check_stamp(stamp: Stamp, expected: str, where: str, remedy: str) -> None:
+def check_stamp(stamp: Stamp, expected: str, newest: int, where: str, remedy: str) -> None:
     if stamp.format != expected or stamp.version < 1:
         raise BundleError("it was not written by webgpu-compile", where=where, remedy=remedy)
-    if stamp.version > VERSION:
+    if stamp.version > newest:
         raise BundleError(
-            f"it has format version {stamp.version}, but this runtime reads only up to version {VERSION}",
+            f"it has format version {stamp.version}, but this runtime reads only up to version {newest}",
             where=where,
             remedy="upgrade webgpu-compile",
         )

@@ -18,6 +18,7 @@ from .errors import BundleError
 from .files import read_checked, read_json_file
 
 FORMAT = "webgpu-compile-weights"
+VERSION = 1
 MANIFEST_FILE = "ndarray-cache.json"
 _REEXPORT = "run `webgpu-compile export-params`, or copy the whole bundle again"
 
@@ -66,7 +67,7 @@ def read_manifest(folder: Path, description: Description) -> Manifest:
     where = str(folder / MANIFEST_FILE)
     text = read_json_file(folder, MANIFEST_FILE, _REEXPORT)
     metadata = bundle.decode(text, _Head, where, _REEXPORT).metadata
-    bundle.check_stamp(metadata, FORMAT, where, _REEXPORT)
+    bundle.check_stamp(metadata, FORMAT, VERSION, where, _REEXPORT)
     if metadata.digest != description.weights_digest:
         raise BundleError(
             "these weights belong to another model than model.json does",

@@ -250,7 +250,7 @@ def test_names_stay_text(load_anywhere):
 MANIFEST = "ndarray-cache.json"
 RECORD = ["records", 0, "records", 0]
 EDITS = [
-    ("model.json", ["version"], 2, BundleError, "format version 2"),
+    ("model.json", ["version"], 3, BundleError, "format version 3"),
     ("model.json", ["format"], "layers-model", BundleError, "not written by webgpu-compile"),
     ("model.json", ["wasm", "path"], "../model.wasm", BundleError, "model.json.*path"),
     ("model.json", ["wasm", "sha256"], "0" * 64, BundleError, "model.wasm.*checksum"),

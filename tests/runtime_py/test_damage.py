@@ -64,7 +64,7 @@ def test_names_a_damaged_file(bundle, pattern, damage):
 @pytest.mark.parametrize(
     "file, keys, value, message",
     [
-        ("model.json", ["version"], 2, "format version 2.*\nupgrade"),
+        ("model.json", ["version"], 3, "format version 3.*\nupgrade"),
         ("model.json", ["format"], "layers-model", "not written by webgpu-compile"),
         ("model.json", ["wasm", "path"], "../model.wasm", "not a plain path"),
         ("model.json", ["shaders", 0, "path"], "/tmp/shader.wgsl", "not a plain path"),
