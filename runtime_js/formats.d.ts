@@ -49,6 +49,14 @@ export interface Manifest {
   records: Shard[];
 }
 
+/** What the host program chooses variants by. */
+export interface Configuration {
+  /** Whether each of the description's holds. */
+  traits: boolean[];
+  /** By kernel. With none or 0, the adapter decides. */
+  offers: number[];
+}
+
 export interface CommandList {
   resumed?: boolean;
   complete: boolean;

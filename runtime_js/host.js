@@ -3,7 +3,7 @@ import { entry } from "./bundle.js";
 import { COMPLETE, FAULT, PAUSED } from "./commands.js";
 import { BundleError, InputError, damaged, messageOf } from "./errors.js";
 import { hostValues } from "./tensors.js";
-/** @import { Argument, CommandList, Description } from "./formats.js" */
+/** @import { Argument, CommandList, Configuration, Description } from "./formats.js" */
 
 const CACHED_STARTS = 32;
 
@@ -16,6 +16,8 @@ export function faultError({ faults }, index, values = []) {
 }
 
 export class Host {
+  /** @type {Configuration} */
+  configuration = { traits: [], offers: [] };
   /** @type {Map<string, CommandList>} The latest lists that are a whole run, by function and arguments. */
   #wholeRuns = new Map();
   /** @type {CommandList[]} */
@@ -27,8 +29,7 @@ export class Host {
   static async create(wasm, description, traits) {
     try {
       const host = new Host((await WebAssembly.instantiate(wasm)).instance.exports, description);
-      new BigInt64Array(host.#exports.memory.buffer).set(traits.map(BigInt));
-      host.#exports.configure();
+      host.configure({ traits });
       return host;
     } catch (error) {
       const reason = `it cannot be started: ${messageOf(error)}`;
@@ -42,6 +43,18 @@ export class Host {
   constructor(exports, description) {
     this.#exports = exports;
     this.#description = description;
+  }
+
+  /** Change what decides among variants, and forget the lists made so far. @param {Partial<Configuration>} change */
+  configure(change) {
+    const exports = this.#exports;
+    this.configuration.offers.forEach((_, kernel) => exports.choose(kernel, 0));
+    const { traits, offers } = (this.configuration = { ...this.configuration, ...change });
+    new BigInt64Array(exports.memory.buffer).set(traits.map(BigInt));
+    exports.configure();
+    offers.forEach((offer, kernel) => exports.choose(kernel, offer));
+    this.#wholeRuns.clear();
+    this.#prepared = [];
   }
 
   /** @param {number} index */

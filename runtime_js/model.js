@@ -10,7 +10,7 @@ import { Shaders } from "./shaders.js";
 import { checkInput, giveSeed } from "./tensors.js";
 import { hurried } from "./waiting.js";
 /** @import { RunOptions } from "./index.js" */
-/** @import { Call, CommandList, Description, FunctionEntry, LoadRequest, Probe, State } from "./formats.js" */
+/** @import { Call, CommandList, Configuration, Description, FunctionEntry, LoadRequest, Probe, State } from "./formats.js" */
 
 // Each run that the GPU has not reached yet holds memory.
 const MOST_RUNS_AHEAD = 64;
@@ -48,6 +48,8 @@ export async function load(folder, options = {}) {
 export class Model {
   /** @type {Map<number, State>} The loaded functions. */
   #loaded = new Map();
+  /** @type {Set<number>} Those of them that have the shaders and derived buffers of the present configuration. */
+  #prepared = new Set();
   /** @type {Promise<unknown> | undefined} */
   #lastTurn;
   /** @type {Set<Promise<unknown>>} The runs that have returned and that the GPU has not finished, oldest first. */
@@ -71,6 +73,11 @@ export class Model {
     model.#executor.probe = probe;
   }
 
+  /** @param {Model} model @param {Partial<Configuration>} change */
+  static reconfigure(model, change) {
+    return model.#inTurn(() => model.#reconfigure(change));
+  }
+
   /** @param {Record<string, unknown>} inputs @param {RunOptions} [options] */
   async run(inputs, options = {}) {
     const { signal } = options;
@@ -83,11 +90,11 @@ export class Model {
       ({ gpu, wide }, i) =>
         gpu && (signature.inputs[i].values || !gpu.wide !== !wide || Reflect.get(gpu, "device") !== this.device),
     );
-    if (this.#lastTurn || !this.#loaded.has(index) || throughHost.length) keepInputs(call);
+    if (this.#lastTurn || !this.#prepared.has(index) || throughHost.length) keepInputs(call);
 
     return this.#inTurn(async (endTurn) => {
       signal?.throwIfAborted();
-      if (!this.#loaded.has(index)) await this.#load([index], { signal });
+      if (!this.#prepared.has(index)) await this.#load([index], { signal });
       for (const input of throughHost) Object.assign(input, await input.gpu?.read(), { gpu: undefined });
       const state = /** @type {State} */ (this.#loaded.get(index));
       if (state.lost) throw state.lost;
@@ -121,7 +128,10 @@ export class Model {
   /** @param {string} name */
   async releaseFunction(name) {
     const index = this.#indexOf(name);
-    await this.#inTurn(async () => this.#loaded.delete(index) && this.#sweep());
+    await this.#inTurn(async () => {
+      this.#prepared.delete(index);
+      if (this.#loaded.delete(index)) this.#sweep();
+    });
   }
 
   dispose() {
@@ -208,13 +218,28 @@ export class Model {
 
   /** Free the activations, and all that no loaded function needs. */
   #sweep() {
-    const { functions, buffers } = this.#parts.description;
+    const { description, host } = this.#parts;
     const needed = new Set(
       [...this.#loaded].flatMap(([index, { lost }]) =>
-        functions[index].buffers.filter((buffer) => !lost || buffers[buffer].kind !== "state"),
+        description.functions[index].buffers.filter((buffer) => {
+          const { kind } = description.buffers[buffer];
+          return kind === "derived" ? host.prepare(index).sizes[buffer] : !lost || kind !== "state";
+        }),
       ),
     );
     this.#parts.buffers.keepOnly((buffer) => needed.has(buffer));
+  }
+
+  /**
+   * Change traits or offers, within a turn. Weights and states stay, and a run under way must start again.
+   * If this fails, the change holds, and each function's next run prepares it.
+   * @param {Partial<Configuration>} change @param {LoadRequest} [request]
+   */
+  async #reconfigure(change, request = {}) {
+    this.#parts.host.configure(change);
+    this.#prepared.clear();
+    this.#sweep();
+    await this.#load([...this.#loaded.keys()], request);
   }
 
   /** Load functions, then derive what their kernels need. @param {number[]} indices @param {LoadRequest} request */
@@ -222,10 +247,11 @@ export class Model {
     try {
       await loadFunctions(this.#parts, indices, request);
       for (const index of indices) {
-        if (this.#loaded.has(index)) continue;
+        if (this.#prepared.has(index)) continue;
         const list = this.#parts.host.prepare(index);
         if (list.sizes.some(Boolean)) await this.#execute(list, { inputs: [], outputs: [], signal: request.signal });
-        this.#startEmpty(index);
+        if (!this.#loaded.has(index)) this.#startEmpty(index);
+        this.#prepared.add(index);
       }
     } catch (error) {
       this.#sweep();

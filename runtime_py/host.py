@@ -2,7 +2,7 @@
 
 import functools
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import wasmtime
@@ -30,12 +30,23 @@ class HostProgram:
             raise self.damaged("it is not a host program") from error
         exports = instance.exports(self._store)
         memory = exports.get("memory")
-        functions = {name: exports.get(name) for name in ("configure", "prepare", "start", "resume")}
+        functions = {name: exports.get(name) for name in ("configure", "choose", "prepare", "start", "resume")}
         self._functions = {name: item for name, item in functions.items() if isinstance(item, wasmtime.Func)}
-        if not isinstance(memory, wasmtime.Memory) or len(self._functions) < len(functions):
+        if not isinstance(memory, wasmtime.Memory) or functions.keys() - self._functions.keys() - {"choose"}:
             raise self.damaged("it is not a host program")
         self._memory = memoryview(memory.get_buffer_ptr(self._store)).cast("B")  # it never grows, so it never moves
-        self._call("configure", pack_integers([has_trait(trait) for trait in description.traits]))
+        self.traits = {trait: has_trait(trait) for trait in description.traits}
+        self.offers: dict[int, int] = {}  # by kernel; with none or 0, the adapter decides
+        self.configure({}, {})
+
+    def configure(self, traits: Mapping[str, bool], offers: Mapping[int, int]) -> None:
+        """Change these traits and offers, and forget the lists made so far."""
+        self.traits = {trait: traits.get(trait, holds) for trait, holds in self.traits.items()}
+        self.offers.update(offers)
+        self._call("configure", pack_integers(list(self.traits.values())))
+        for kernel, offer in offers.items():
+            self._call("choose", b"", kernel, offer)
+        self._whole_runs.clear()
 
     def prepare(self, function: int) -> CommandList:
         return self._list_at(self._call("prepare", b"", function))
@@ -67,7 +78,7 @@ class HostProgram:
         try:
             self._memory[: len(arguments)] = arguments
             address = self._functions[name](self._store, *operands)
-        except (wasmtime.WasmtimeError, wasmtime.Trap, ValueError) as error:
+        except (wasmtime.WasmtimeError, wasmtime.Trap, KeyError, ValueError) as error:
             raise self.damaged(f"{name} failed") from error
         return address if isinstance(address, int) else 0
 

@@ -71,6 +71,7 @@ class Model:
         shaders = Shaders(self._folder, self._device, self.description)
         self._executor = Executor(self._device, self.description, self._host, shaders)
         self._loaded: dict[int, _State] = {}
+        self._derived: dict[int, set[int]] = {}  # of the functions that are prepared for the present traits and offers
         self._closed = False
 
     @property
@@ -134,7 +135,9 @@ class Model:
     def release_function(self, function: str) -> None:
         """Free the activations, the function's state, and the weights that no other loaded function uses."""
         with self._device.lock:
-            if self._loaded.pop(self.description.function_index(function), None):
+            index = self.description.function_index(function)
+            self._derived.pop(index, None)
+            if self._loaded.pop(index, None):
                 self._sweep()
 
     def close(self) -> None:
@@ -185,7 +188,7 @@ class Model:
     def _load(self, index: int) -> _State:
         if self._closed:
             raise DeviceError("the model was closed", remedy="load it again")
-        if index not in self._loaded:
+        if index not in self._derived:
             function, prepare = self.description.functions[index], self._host.prepare(index)
             try:
                 load_function(self._folder, self._manifest, function, prepare, self._executor)
@@ -193,8 +196,20 @@ class Model:
             except BaseException:
                 self._sweep()  # or a half-filled weight would pass for a loaded one
                 raise
-            self._loaded[index] = _State((0,) * len(function.states))
+            self._loaded.setdefault(index, _State((0,) * len(function.states)))
+            self._derived[index] = {buffer for buffer, size in enumerate(prepare.sizes) if size}
         return self._loaded[index]
+
+    def _reconfigure(self, traits: Mapping[str, bool], offers: Mapping[int, int]) -> None:
+        """Change traits and offers, under the lock. Weights and states stay, and a run under way must start again.
+
+        If this fails, the change holds, and each function's next run prepares it.
+        """
+        self._host.configure(traits, offers)
+        self._derived.clear()
+        self._sweep()
+        for index in self._loaded:
+            self._load(index)
 
     def _sweep(self) -> None:
         """Free the activations, and all that no loaded function needs."""
@@ -202,7 +217,8 @@ class Model:
             buffer
             for index, state in self._loaded.items()
             for buffer in self.description.functions[index].buffers
-            if not (state.lost and self.description.buffers[buffer].kind == "state")
+            if (kind := self.description.buffers[buffer].kind) != "state" or not state.lost
+            if kind != "derived" or buffer in self._derived.get(index, ())
         }
         self._device.finish()  # a write that is still staged must not outlive its buffer
         self._executor.buffers.keep_only(needed)
