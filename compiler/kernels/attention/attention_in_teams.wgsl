@@ -81,11 +81,40 @@ var<workgroup> {{ name }}: array<array<array<array<vec4<f32>, {{ team }}>, {{ sh
 {% for j in range(team) %}
   let softmax{{ j }} = {{ partner("vec2(total, peak)", j) }};
 {% endfor %}
+  let present = subgroupBallot(true)[subgroup_invocation_id / 32u] >> (subgroup_invocation_id % 32u - lane);
+  if ((present & {{ 2 ** team - 1 }}u) != {{ 2 ** team - 1 }}u) {
+    attend_alone(batch, head, key_head, first_query + thread, split, first_key, end_key);
+    return;
+  }
 {% for j in range(team) %}
 {% for c in range(channel_share) %}
   finish(batch, head, query{{ j }}, split, {{ c * team }}u + lane, sum{{ j }}_{{ c }}, softmax{{ j }}.x, softmax{{ j }}.y);
 {% endfor %}
 {% endfor %}
+}
+
+// A subgroup need not be full. A thread whose team lacks a member has only helped with the tiles, and starts again.
+fn attend_alone(batch: u32, head: u32, key_head: u32, own_query: u32, split: u32, first_key: u32, end_key: u32) {
+  let query = min(own_query, {{ size(queries) }} - 1u);
+  for (var c4 = 0u; c4 < {{ channels }}u; c4++) {
+    var sum = vec4(0.0);
+    var total = 0.0;
+    var peak = LOWEST;
+    for (var key = first_key; key < end_key; key++) {
+      var product = 0.0;
+      for (var d4 = 0u; d4 < {{ depth }}u; d4++) {
+        product = add_dot(product, fetch_q(batch, head, query, d4), fetch_k(batch, key_head, key, d4));
+      }
+      let s = score(product, batch, head, query, key);
+      let highest = max(peak, s);
+      let fade = exp(peak - highest);
+      let p = exp(s - highest);
+      sum = sum * fade + p * fetch_v(batch, key_head, key, c4);
+      total = total * fade + p;
+      peak = highest;
+    }
+    finish(batch, head, own_query, split, c4, sum, total, peak);
+  }
 }
 
 {% for hook, width in (("q", depth), ("k", depth), ("v", channels)) %}

@@ -1,16 +1,21 @@
 // Scalar functions that WGSL lacks, or leaves too loose. A shader gets the ones that it calls.
 
-// A constant expression may not be infinite or NaN, but a call may.
-fn from_bits(bits: u32) -> f32 { return bitcast<f32>(bits); }
-
-// By the bits, since a driver may assume that comparisons never meet these values.
-fn is_nan(x: f32) -> bool { return (bitcast<u32>(x) & 0x7fffffffu) > 0x7f800000u; }
-
-fn is_inf(x: f32) -> bool { return (bitcast<u32>(x) & 0x7fffffffu) == 0x7f800000u; }
-
-// A driver may rewrite arithmetic by the rules of real numbers, but not across this: it cannot know that zero is zero.
+// A driver cannot know that this zero is zero, so it knows nothing of the result.
 var<private> hidden_zero: u32;
-fn settled(x: f32) -> f32 { return bitcast<f32>(bitcast<u32>(x) | hidden_zero); }
+fn hidden(bits: u32) -> u32 { return bits ^ hidden_zero; }
+
+// For infinities and NaN. Under fast math, a driver that saw one would drop the select or the maximum that takes it.
+fn from_bits(bits: u32) -> f32 { return bitcast<f32>(hidden(bits)); }
+
+// By the bits and against a hidden bound, since a driver may take any test for these values to be false.
+fn is_nan(x: f32) -> bool { return (bitcast<u32>(x) & 0x7fffffffu) > hidden(0x7f800000u); }
+
+fn is_inf(x: f32) -> bool { return (bitcast<u32>(x) & 0x7fffffffu) == hidden(0x7f800000u); }
+
+fn is_finite(x: f32) -> bool { return (bitcast<u32>(x) & 0x7fffffffu) < hidden(0x7f800000u); }
+
+// A driver may rewrite arithmetic by the rules of real numbers, but not across this.
+fn settled(x: f32) -> f32 { return bitcast<f32>(bitcast<u32>(x) | hidden(0u)); }
 
 // WGSL's min and max may drop a NaN, and drivers turn a float comparison and a select into them.
 fn or_nan(result: f32, x: f32) -> f32 { return select(result, x, is_nan(x)); }

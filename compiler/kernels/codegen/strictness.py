@@ -6,8 +6,6 @@ a sum, which only spares a rounding.
 
 from __future__ import annotations
 
-import math
-
 from ...ir.expr import Expr
 
 _SUMS = ("add", "sub")
@@ -23,8 +21,8 @@ def must_settle(node: Expr, position: int) -> bool:
     operand = node.args[position]
     if operand.dtype != "float32" or node.op in _ON_BITS:
         return False
-    if operand.op == "const":  # x * 0 and x < infinity
-        return not math.isfinite(operand.number) or (operand.number == 0 and node.op in _PRODUCTS)
+    if operand.op == "const":  # x * 0; infinities and NaN are hidden wherever they stand
+        return operand.number == 0 and node.op in _PRODUCTS
     if position == 1 and node.args[0] is operand and node.op not in ("add", "mul"):  # x - x and x / x
         return True
     if operand.on_host:

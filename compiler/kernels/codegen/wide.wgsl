@@ -199,11 +199,11 @@ fn f64_from_f32(a: vec2<u32>) -> vec2<u32> {
 }
 
 fn f64_to_f32(a: vec2<u32>) -> vec2<u32> {
-  if (is_wide_nan(a)) { return vec2(0x7fc00000u, 0u); }
+  if (is_wide_nan(a)) { return vec2(hidden(0x7fc00000u), 0u); }
   let x = unpacked(a);
   let field = x.power + 189;
   let aligned = shifted_sticky(x.digits, 31u + u32(max(1 - field, 0))).x;
   let up = u32((aligned & 0xffu) + ((aligned >> 8u) & 1u) > 0x80u);
-  let size = select((aligned >> 8u) + up + (u32(max(field, 1) - 1) << 23u), 0x7f800000u, field >= 255);
+  let size = select((aligned >> 8u) + up + (u32(max(field, 1) - 1) << 23u), hidden(0x7f800000u), field >= 255);
   return vec2(size | (a.y & 0x80000000u), 0u);
 }

@@ -28,7 +28,7 @@
 {% endfor %}
   // Every input of the tile reaches a corner's sum.
 {% set last = layout.tile - 1 %}
-  var is_spoilt = (bitcast<u32>(sum_0_0 + sum_0_{{ last }} + sum_{{ last }}_0 + sum_{{ last }}_{{ last }}) & 0x7f800000u) == 0x7f800000u;
+  var is_spoilt = !is_finite(sum_0_0 + sum_0_{{ last }} + sum_{{ last }}_0 + sum_{{ last }}_{{ last }});
   var largest = 0.0;
 {% for y in range(layout.tile) %}
  {% for x in range(layout.tile) %} largest = max(largest, abs(sum_{{ y }}_{{ x }}));{% endfor %}

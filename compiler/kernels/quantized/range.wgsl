@@ -39,7 +39,7 @@ fn exact_quotient(a: f32, b: f32) -> f32 {
   }
   range = max(max(vec2(-lowest.x, highest.x), vec2(-lowest.y, highest.y)),
               max(vec2(-lowest.z, highest.z), vec2(-lowest.w, highest.w)));
-  if (any(sizes_seen > vec4(0x7f800000u))) { range.y = from_bits(0x7fc00000u); }
+  if (any(sizes_seen > vec4(hidden(0x7f800000u)))) { range.y = from_bits(0x7fc00000u); }
 {% else %}
   for (var part = thread; part < {{ size(parts) }}; part += {{ threads }}u) {
     range = wider(range, {{ buffer("partial", "vec2<f32>") }}[part]);

@@ -8,13 +8,21 @@
 {% endfor %}
 {% endmacro %}
 // {{ "Softmax" if kind == "softmax" else "Normalisation" }} of each row by a team of {{ team }} threads.
-{{ main(threads, *(["subgroup_size"] if subgroups else [])) }} {
+{% if subgroups %}
+var<workgroup> first_subgroup: u32; // its threads are counted, since subgroups of any size need not be full
+{% endif %}
+{{ main(threads) }} {
   let member = {{ member() }};
   let own_row = workgroup_index(group, groups) * {{ threads // team }}u + {{ slot() }};
   let row = min(own_row, {{ size(rows) }} - 1u); // spare threads must still reach the barriers
 {% for i in range(held) %}
   let x{{ i }} = {{ read("x", "k") }}(row, min(member + {{ i * team }}u, {{ size(vectors - 1) }}));
 {% endfor %}
+{% if subgroups %}
+  let present = subgroupAdd(1u);
+  if (thread == 0u) { first_subgroup = present; }
+  let is_one_subgroup = workgroupUniformLoad(&first_subgroup) == {{ team }}u;
+{% endif %}
 {% if kind == "softmax" %}
   var peaks = vec4(-0x1.fffffep+127f);
 {% call each_vector() %}peaks = max(peaks, {{ within("x", "peaks.x") }});{% endcall %}

@@ -3,9 +3,9 @@
 var<workgroup> {{ name }}_parts: array<{{ type }}, {{ threads + threads // 8 }}>;
 
 // Joins the values of a team, and gives each member the result.
-fn {{ name }}(value: {{ type }}, thread: u32{{ ", subgroup_size: u32" if subgroups }}) -> {{ type }} {
+fn {{ name }}(value: {{ type }}, thread: u32{{ ", is_one_subgroup: bool" if subgroups }}) -> {{ type }} {
 {% if subgroups %}
-  if (subgroup_size >= {{ team }}u) { return {{ {"add": "subgroupAdd", "max": "subgroupMax"}[op] }}(value); }
+  if (is_one_subgroup) { return {{ {"add": "subgroupAdd", "max": "subgroupMax"}[op] }}(value); }
 {% endif %}
   var total = value;
 {% if team > 1 %}
@@ -37,7 +37,7 @@ fn {{ name }}(value: {{ type }}, thread: u32{{ ", subgroup_size: u32" if subgrou
 {# Neighbouring threads take whatever is neighbouring in memory: elements of a row, or rows. #}
 {% macro member() %}{{ "thread / %du" % (threads // team) if across else "thread %% %du" % team }}{% endmacro %}
 {% macro slot() %}{{ "thread %% %du" % (threads // team) if across else "thread / %du" % team }}{% endmacro %}
-{% macro together(name, value) %}{{ name }}({{ value }}, thread{{ ", subgroup_size" if subgroups }}){% endmacro %}
+{% macro together(name, value) %}{{ name }}({{ value }}, thread{{ ", is_one_subgroup" if subgroups }}){% endmacro %}
 
 {# `value`, with `filler` in the lanes of the vector `k4` that lie past the end of the row. #}
 {% macro within(value, filler) -%}

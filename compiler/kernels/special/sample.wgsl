@@ -28,7 +28,7 @@ var<workgroup> places: array<u32, 256>;
   if (thread == 0u) { settings = vec3({{ read("temperature") }}(), f32({{ read("top_k") }}()), {{ read("top_p") }}()); }
   let chosen = workgroupUniformLoad(&settings);
   let temperature = chosen.x;
-  if (!(temperature >= 0.0 && chosen.y >= 0.0 && chosen.z > 0.0 && chosen.z <= 1.0)) { {{ fault(0) }}; }
+  if (is_nan(temperature) || is_nan(chosen.z) || temperature < 0.0 || chosen.y < 0.0 || chosen.z <= 0.0 || chosen.z > 1.0) { {{ fault(0) }}; }
   var best = from_bits(0xff800000u);
   var place = 0u;
 {% call each_logit() %}if (is_nan(x)) { {{ fault(1) }}; } else if (x > best) { best = x; place = k; }{% endcall %}

@@ -14,12 +14,13 @@ fn main(
   @builtin(workgroup_id) group: vec3<u32>,
   @builtin(num_workgroups) groups: vec3<u32>,
 ) {
+  hidden_zero = groups.z - 1u;
   let row = workgroup_index(group, groups);
   if (row >= 1u) { return; }
   if (thread == 0u) { settings = vec3(read_temperature(), f32(read_top_k()), read_top_p()); }
   let chosen = workgroupUniformLoad(&settings);
   let temperature = chosen.x;
-  if (!(temperature >= 0.0 && chosen.y >= 0.0 && chosen.z > 0.0 && chosen.z <= 1.0)) { report_fault(0u); }
+  if (is_nan(temperature) || is_nan(chosen.z) || temperature < 0.0 || chosen.y < 0.0 || chosen.z <= 0.0 || chosen.z > 1.0) { report_fault(0u); }
   var best = from_bits(0xff800000u);
   var place = 0u;
   for (var first = thread; first < 26u; first += 1024u) {
@@ -278,11 +279,15 @@ fn load_in3(i: u32) -> u32 { return in3[i]; }
 fn store_out0(i: u32, value: i32) { out0[i] = value; }
 fn report_fault(number: u32) { if (atomicLoad(&status) == 0u) { atomicStore(&status, sizes.s0 + number); } }
 
-// A constant expression may not be infinite or NaN, but a call may.
-fn from_bits(bits: u32) -> f32 { return bitcast<f32>(bits); }
+// A driver cannot know that this zero is zero, so it knows nothing of the result.
+var<private> hidden_zero: u32;
+fn hidden(bits: u32) -> u32 { return bits ^ hidden_zero; }
 
-// By the bits, since a driver may assume that comparisons never meet these values.
-fn is_nan(x: f32) -> bool { return (bitcast<u32>(x) & 0x7fffffffu) > 0x7f800000u; }
+// For infinities and NaN. Under fast math, a driver that saw one would drop the select or the maximum that takes it.
+fn from_bits(bits: u32) -> f32 { return bitcast<f32>(hidden(bits)); }
+
+// By the bits and against a hidden bound, since a driver may take any test for these values to be false.
+fn is_nan(x: f32) -> bool { return (bitcast<u32>(x) & 0x7fffffffu) > hidden(0x7f800000u); }
 
 fn log_one_plus(x: f32) -> f32 {
   let t = x / (2.0 + x);

@@ -7,6 +7,7 @@ fn main(
   @builtin(workgroup_id) group: vec3<u32>,
   @builtin(num_workgroups) groups: vec3<u32>,
 ) {
+  hidden_zero = groups.z - 1u;
   let segment = workgroup_index(group, groups) * 2u + thread / 128u;
   let lane = thread % 128u;
   let runs = max(1u, 1u);
@@ -46,5 +47,9 @@ fn write_out(i0: u32, i1: u32, value: i32) {
 fn load_in0(i: u32) -> f32 { return in0[i]; }
 fn store_out0(i: u32, value: i32) { out0[i] = value; }
 
-// By the bits, since a driver may assume that comparisons never meet these values.
-fn is_nan(x: f32) -> bool { return (bitcast<u32>(x) & 0x7fffffffu) > 0x7f800000u; }
+// A driver cannot know that this zero is zero, so it knows nothing of the result.
+var<private> hidden_zero: u32;
+fn hidden(bits: u32) -> u32 { return bits ^ hidden_zero; }
+
+// By the bits and against a hidden bound, since a driver may take any test for these values to be false.
+fn is_nan(x: f32) -> bool { return (bitcast<u32>(x) & 0x7fffffffu) > hidden(0x7f800000u); }

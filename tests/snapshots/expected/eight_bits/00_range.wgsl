@@ -29,6 +29,7 @@ fn main(
   @builtin(workgroup_id) group: vec3<u32>,
   @builtin(num_workgroups) groups: vec3<u32>,
 ) {
+  hidden_zero = groups.z - 1u;
   var range = vec2(0.0);
   var lowest = vec4(0.0);
   var highest = vec4(0.0);
@@ -41,7 +42,7 @@ fn main(
   }
   range = max(max(vec2(-lowest.x, highest.x), vec2(-lowest.y, highest.y)),
               max(vec2(-lowest.z, highest.z), vec2(-lowest.w, highest.w)));
-  if (any(sizes_seen > vec4(0x7f800000u))) { range.y = from_bits(0x7fc00000u); }
+  if (any(sizes_seen > vec4(hidden(0x7f800000u)))) { range.y = from_bits(0x7fc00000u); }
 
   ranges[thread] = range;
   for (var step = 64u; step > 0u; step /= 4u) {
@@ -75,5 +76,9 @@ fn write_out(i0: u32, value: f32) {
 fn load_in0_x4(i: u32) -> vec4<f32> { return in0[i]; }
 fn store_out0(i: u32, value: f32) { out0[i] = value; }
 
-// A constant expression may not be infinite or NaN, but a call may.
-fn from_bits(bits: u32) -> f32 { return bitcast<f32>(bits); }
+// A driver cannot know that this zero is zero, so it knows nothing of the result.
+var<private> hidden_zero: u32;
+fn hidden(bits: u32) -> u32 { return bits ^ hidden_zero; }
+
+// For infinities and NaN. Under fast math, a driver that saw one would drop the select or the maximum that takes it.
+fn from_bits(bits: u32) -> f32 { return bitcast<f32>(hidden(bits)); }

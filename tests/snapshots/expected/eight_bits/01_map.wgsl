@@ -36,12 +36,15 @@ fn load_in0(i: u32) -> f32 { return in0[i]; }
 fn load_in1(i: u32) -> f32 { return in1[i]; }
 fn store_out0(i: u32, value: u32) { out0[i] = value; }
 
-// By the bits, since a driver may assume that comparisons never meet these values.
-fn is_nan(x: f32) -> bool { return (bitcast<u32>(x) & 0x7fffffffu) > 0x7f800000u; }
-
-// A driver may rewrite arithmetic by the rules of real numbers, but not across this: it cannot know that zero is zero.
+// A driver cannot know that this zero is zero, so it knows nothing of the result.
 var<private> hidden_zero: u32;
-fn settled(x: f32) -> f32 { return bitcast<f32>(bitcast<u32>(x) | hidden_zero); }
+fn hidden(bits: u32) -> u32 { return bits ^ hidden_zero; }
+
+// By the bits and against a hidden bound, since a driver may take any test for these values to be false.
+fn is_nan(x: f32) -> bool { return (bitcast<u32>(x) & 0x7fffffffu) > hidden(0x7f800000u); }
+
+// A driver may rewrite arithmetic by the rules of real numbers, but not across this.
+fn settled(x: f32) -> f32 { return bitcast<f32>(bitcast<u32>(x) | hidden(0u)); }
 
 // WGSL's min and max may drop a NaN, and drivers turn a float comparison and a select into them.
 fn or_nan(result: f32, x: f32) -> f32 { return select(result, x, is_nan(x)); }

@@ -5,6 +5,7 @@ fn main(
   @builtin(workgroup_id) group: vec3<u32>,
   @builtin(num_workgroups) groups: vec3<u32>,
 ) {
+  hidden_zero = groups.z - 1u;
   let i = workgroup_index(group, groups) * 64u + thread;
   if (i < sizes.s0) { write_out(i); }
 }
@@ -25,13 +26,17 @@ struct Sizes {
 fn load_in0(i: u32) -> f32 { return in0[i]; }
 fn store_out0(i: u32, value: f32) { out0[i] = value; }
 
-// A constant expression may not be infinite or NaN, but a call may.
-fn from_bits(bits: u32) -> f32 { return bitcast<f32>(bits); }
+// A driver cannot know that this zero is zero, so it knows nothing of the result.
+var<private> hidden_zero: u32;
+fn hidden(bits: u32) -> u32 { return bits ^ hidden_zero; }
 
-// By the bits, since a driver may assume that comparisons never meet these values.
-fn is_nan(x: f32) -> bool { return (bitcast<u32>(x) & 0x7fffffffu) > 0x7f800000u; }
+// For infinities and NaN. Under fast math, a driver that saw one would drop the select or the maximum that takes it.
+fn from_bits(bits: u32) -> f32 { return bitcast<f32>(hidden(bits)); }
 
-fn is_inf(x: f32) -> bool { return (bitcast<u32>(x) & 0x7fffffffu) == 0x7f800000u; }
+// By the bits and against a hidden bound, since a driver may take any test for these values to be false.
+fn is_nan(x: f32) -> bool { return (bitcast<u32>(x) & 0x7fffffffu) > hidden(0x7f800000u); }
+
+fn is_inf(x: f32) -> bool { return (bitcast<u32>(x) & 0x7fffffffu) == hidden(0x7f800000u); }
 
 // The upper word of a product.
 fn multiply_high(a: u32, b: u32) -> u32 {

@@ -95,10 +95,39 @@ fn work(thread: u32, group: vec3<u32>, groups: vec3<u32>, subgroup_invocation_id
   let softmax1 = subgroupShuffleXor(vec2(total, peak), 1u);
   let softmax2 = subgroupShuffleXor(vec2(total, peak), 2u);
   let softmax3 = subgroupShuffleXor(vec2(total, peak), 3u);
+  let present = subgroupBallot(true)[subgroup_invocation_id / 32u] >> (subgroup_invocation_id % 32u - lane);
+  if ((present & 15u) != 15u) {
+    attend_alone(batch, head, key_head, first_query + thread, split, first_key, end_key);
+    return;
+  }
   finish(batch, head, query0, split, 0u + lane, sum0_0, softmax0.x, softmax0.y);
   finish(batch, head, query1, split, 0u + lane, sum1_0, softmax1.x, softmax1.y);
   finish(batch, head, query2, split, 0u + lane, sum2_0, softmax2.x, softmax2.y);
   finish(batch, head, query3, split, 0u + lane, sum3_0, softmax3.x, softmax3.y);
+}
+
+// A subgroup need not be full. A thread whose team lacks a member has only helped with the tiles, and starts again.
+fn attend_alone(batch: u32, head: u32, key_head: u32, own_query: u32, split: u32, first_key: u32, end_key: u32) {
+  let query = min(own_query, 4096u - 1u);
+  for (var c4 = 0u; c4 < 4u; c4++) {
+    var sum = vec4(0.0);
+    var total = 0.0;
+    var peak = LOWEST;
+    for (var key = first_key; key < end_key; key++) {
+      var product = 0.0;
+      for (var d4 = 0u; d4 < 4u; d4++) {
+        product = add_dot(product, fetch_q(batch, head, query, d4), fetch_k(batch, key_head, key, d4));
+      }
+      let s = score(product, batch, head, query, key);
+      let highest = max(peak, s);
+      let fade = exp(peak - highest);
+      let p = exp(s - highest);
+      sum = sum * fade + p * fetch_v(batch, key_head, key, c4);
+      total = total * fade + p;
+      peak = highest;
+    }
+    finish(batch, head, own_query, split, c4, sum, total, peak);
+  }
 }
 
 fn fetch_q(batch: u32, head: u32, row: u32, d4: u32) -> vec4<f32> {

@@ -5,6 +5,7 @@ fn main(
   @builtin(workgroup_id) group: vec3<u32>,
   @builtin(num_workgroups) groups: vec3<u32>,
 ) {
+  hidden_zero = groups.z - 1u;
   let i = workgroup_index(group, groups) * 128u + thread;
   if (i >= 131072u) { return; }
   let c = i % 128u;
@@ -91,7 +92,7 @@ fn main(
   let sum_3_2 = half_5_2 + 0.244140625 * half_1_2 - 0.244140625 * half_2_2 + 3.375 * half_3_2 - 3.375 * half_4_2;
   let sum_3_3 = half_5_3 + 0.244140625 * half_1_3 - 0.244140625 * half_2_3 + 3.375 * half_3_3 - 3.375 * half_4_3;
   // Every input of the tile reaches a corner's sum.
-  var is_spoilt = (bitcast<u32>(sum_0_0 + sum_0_3 + sum_3_0 + sum_3_3) & 0x7f800000u) == 0x7f800000u;
+  var is_spoilt = !is_finite(sum_0_0 + sum_0_3 + sum_3_0 + sum_3_3);
   var largest = 0.0;
  largest = max(largest, abs(sum_0_0)); largest = max(largest, abs(sum_0_1)); largest = max(largest, abs(sum_0_2)); largest = max(largest, abs(sum_0_3));
  largest = max(largest, abs(sum_1_0)); largest = max(largest, abs(sum_1_1)); largest = max(largest, abs(sum_1_2)); largest = max(largest, abs(sum_1_3));
@@ -182,8 +183,14 @@ fn load_in0(i: u32) -> f32 { return in0[i]; }
 fn load_in1(i: u32) -> f32 { return in1[i]; }
 fn store_out0(i: u32, value: f32) { out0[i] = value; }
 
-// A constant expression may not be infinite or NaN, but a call may.
-fn from_bits(bits: u32) -> f32 { return bitcast<f32>(bits); }
+// A driver cannot know that this zero is zero, so it knows nothing of the result.
+var<private> hidden_zero: u32;
+fn hidden(bits: u32) -> u32 { return bits ^ hidden_zero; }
 
-// By the bits, since a driver may assume that comparisons never meet these values.
-fn is_nan(x: f32) -> bool { return (bitcast<u32>(x) & 0x7fffffffu) > 0x7f800000u; }
+// For infinities and NaN. Under fast math, a driver that saw one would drop the select or the maximum that takes it.
+fn from_bits(bits: u32) -> f32 { return bitcast<f32>(hidden(bits)); }
+
+// By the bits and against a hidden bound, since a driver may take any test for these values to be false.
+fn is_nan(x: f32) -> bool { return (bitcast<u32>(x) & 0x7fffffffu) > hidden(0x7f800000u); }
+
+fn is_finite(x: f32) -> bool { return (bitcast<u32>(x) & 0x7fffffffu) < hidden(0x7f800000u); }

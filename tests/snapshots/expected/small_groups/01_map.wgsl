@@ -30,6 +30,9 @@ fn load_in1(i: u32) -> f32 { return in1[i]; }
 fn load_in2(i: u32) -> f32 { return in2[i]; }
 fn store_out0(i: u32, value: f32) { out0[i] = value; }
 
-// A driver may rewrite arithmetic by the rules of real numbers, but not across this: it cannot know that zero is zero.
+// A driver cannot know that this zero is zero, so it knows nothing of the result.
 var<private> hidden_zero: u32;
-fn settled(x: f32) -> f32 { return bitcast<f32>(bitcast<u32>(x) | hidden_zero); }
+fn hidden(bits: u32) -> u32 { return bits ^ hidden_zero; }
+
+// A driver may rewrite arithmetic by the rules of real numbers, but not across this.
+fn settled(x: f32) -> f32 { return bitcast<f32>(bitcast<u32>(x) | hidden(0u)); }

@@ -135,6 +135,11 @@ fn work(thread: u32, group: vec3<u32>, groups: vec3<u32>, subgroup_invocation_id
   let softmax1 = subgroupShuffleXor(vec2(total, peak), 1u);
   let softmax2 = subgroupShuffleXor(vec2(total, peak), 2u);
   let softmax3 = subgroupShuffleXor(vec2(total, peak), 3u);
+  let present = subgroupBallot(true)[subgroup_invocation_id / 32u] >> (subgroup_invocation_id % 32u - lane);
+  if ((present & 15u) != 15u) {
+    attend_alone(batch, head, key_head, first_query + thread, split, first_key, end_key);
+    return;
+  }
   finish(batch, head, query0, split, 0u + lane, sum0_0, softmax0.x, softmax0.y);
   finish(batch, head, query0, split, 4u + lane, sum0_1, softmax0.x, softmax0.y);
   finish(batch, head, query0, split, 8u + lane, sum0_2, softmax0.x, softmax0.y);
@@ -151,6 +156,30 @@ fn work(thread: u32, group: vec3<u32>, groups: vec3<u32>, subgroup_invocation_id
   finish(batch, head, query3, split, 4u + lane, sum3_1, softmax3.x, softmax3.y);
   finish(batch, head, query3, split, 8u + lane, sum3_2, softmax3.x, softmax3.y);
   finish(batch, head, query3, split, 12u + lane, sum3_3, softmax3.x, softmax3.y);
+}
+
+// A subgroup need not be full. A thread whose team lacks a member has only helped with the tiles, and starts again.
+fn attend_alone(batch: u32, head: u32, key_head: u32, own_query: u32, split: u32, first_key: u32, end_key: u32) {
+  let query = min(own_query, 1500u - 1u);
+  for (var c4 = 0u; c4 < 16u; c4++) {
+    var sum = vec4(0.0);
+    var total = 0.0;
+    var peak = LOWEST;
+    for (var key = first_key; key < end_key; key++) {
+      var product = 0.0;
+      for (var d4 = 0u; d4 < 16u; d4++) {
+        product = add_dot(product, fetch_q(batch, head, query, d4), fetch_k(batch, key_head, key, d4));
+      }
+      let s = score(product, batch, head, query, key);
+      let highest = max(peak, s);
+      let fade = exp(peak - highest);
+      let p = exp(s - highest);
+      sum = sum * fade + p * fetch_v(batch, key_head, key, c4);
+      total = total * fade + p;
+      peak = highest;
+    }
+    finish(batch, head, own_query, split, c4, sum, total, peak);
+  }
 }
 
 fn fetch_q(batch: u32, head: u32, row: u32, d4: u32) -> vec4<f32> {
@@ -189,6 +218,7 @@ fn main(
   @builtin(num_workgroups) groups: vec3<u32>,
   @builtin(subgroup_invocation_id) subgroup_invocation_id: u32,
 ) {
+  hidden_zero = groups.z - 1u;
   work(thread, group, groups, subgroup_invocation_id);
   var turns = 0u;
   while (turns < groups.z + 2u) { turns++; }
@@ -226,7 +256,11 @@ fn load_in1_x4(i: u32) -> vec4<f32> { return in1[i]; }
 fn load_in2_x4(i: u32) -> vec4<f32> { return in2[i]; }
 fn report_fault(number: u32) { if (atomicLoad(&status) == 0u) { atomicStore(&status, sizes.s0 + number); } }
 
-// A constant expression may not be infinite or NaN, but a call may.
-fn from_bits(bits: u32) -> f32 { return bitcast<f32>(bits); }
+// A driver cannot know that this zero is zero, so it knows nothing of the result.
+var<private> hidden_zero: u32;
+fn hidden(bits: u32) -> u32 { return bits ^ hidden_zero; }
+
+// For infinities and NaN. Under fast math, a driver that saw one would drop the select or the maximum that takes it.
+fn from_bits(bits: u32) -> f32 { return bitcast<f32>(hidden(bits)); }
 
 fn add_dot(sum: f32, a: vec4<f32>, b: vec4<f32>) -> f32 { return fma(a.w, b.w, fma(a.z, b.z, fma(a.y, b.y, fma(a.x, b.x, sum)))); }

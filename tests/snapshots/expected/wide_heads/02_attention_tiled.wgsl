@@ -214,6 +214,7 @@ fn main(
   @builtin(workgroup_id) group: vec3<u32>,
   @builtin(num_workgroups) groups: vec3<u32>,
 ) {
+  hidden_zero = groups.z - 1u;
   work(thread, group, groups);
   var turns = 0u;
   while (turns < groups.z + 2u) { turns++; }
@@ -251,7 +252,11 @@ fn load_in1_x4(i: u32) -> vec4<f32> { return in1[i]; }
 fn load_in2_x4(i: u32) -> vec4<f32> { return in2[i]; }
 fn report_fault(number: u32) { if (atomicLoad(&status) == 0u) { atomicStore(&status, sizes.s0 + number); } }
 
-// A constant expression may not be infinite or NaN, but a call may.
-fn from_bits(bits: u32) -> f32 { return bitcast<f32>(bits); }
+// A driver cannot know that this zero is zero, so it knows nothing of the result.
+var<private> hidden_zero: u32;
+fn hidden(bits: u32) -> u32 { return bits ^ hidden_zero; }
+
+// For infinities and NaN. Under fast math, a driver that saw one would drop the select or the maximum that takes it.
+fn from_bits(bits: u32) -> f32 { return bitcast<f32>(hidden(bits)); }
 
 fn add_dot(sum: f32, a: vec4<f32>, b: vec4<f32>) -> f32 { return fma(a.w, b.w, fma(a.z, b.z, fma(a.y, b.y, fma(a.x, b.x, sum)))); }
