@@ -20,7 +20,7 @@ from ..target import Target
 from .by_size import SizeClass, choose, conditions
 from .choices import choice_of, usable_records
 from .database import Record, rank, read_database, warn_of_skipped
-from .memory_plans import lineups
+from .memory_plans import under_each_plan
 from .sharing import share_shaders
 from .tasks import Task, find_tasks
 
@@ -58,13 +58,13 @@ class _Selector:
         def choose_within(index: int, **memory: Any) -> list[SizeClass]:
             return choose(self._tasks[index].work.on(gpu=gpu, **memory), records[index])
 
-        by_plan = dict(zip(MEMORY_PLANS, lineups(self._tasks, choose_within), strict=True))
+        by_plan = dict(zip(MEMORY_PLANS, under_each_plan(self._tasks, choose_within), strict=True))
         selected = []
         for index in range(len(self._tasks)):
             variants: list[Variant] = []
             leaner: list[Variant] = []
-            for name, lineup in by_plan.items():
-                if (own := self._planned(index, lineup[index])) != leaner:
+            for name, chosen in by_plan.items():
+                if (own := self._planned(index, chosen[index])) != leaner:
                     variants[:0] = [dataclasses.replace(each, memory_plan=name) for each in own]
                 leaner = own
             selected.append(variants)
