@@ -1,5 +1,6 @@
 """The matmul and convolution families against numpy."""
 
+import dataclasses
 import functools
 import itertools
 import math
@@ -15,6 +16,8 @@ from webgpu_compile.compiler.ir import expr
 from webgpu_compile.compiler.ir.evaluate import evaluate
 from webgpu_compile.compiler.kernels import registry
 from webgpu_compile.compiler.kernels.family import Workload
+from webgpu_compile.compiler.kernels.matmul.plans import plan_product
+from webgpu_compile.compiler.kernels.matmul.product import product_of
 from webgpu_compile.compiler.kernels.matmul.search import knobs_of
 from webgpu_compile.compiler.kernels.matmul.tiling import Tiling
 from webgpu_compile.compiler.target import DEFAULT, DESKTOP, Target
@@ -223,3 +226,15 @@ def test_float16_weights_keep_the_untuned_choice(shape):
         for dtype in ("float32", "float16")
     )
     assert (half.family, half.knobs) == (single.family, single.knobs)
+
+
+@pytest.mark.parametrize("slices, rows, buffers", [(1, 3, 1), (2, 5, 1), (2, 7, 0)])
+def test_a_long_epilogue_is_written_once(slices, rows, buffers):
+    case = MATMULS[0]
+    kernel = case.kernel()
+    write = dataclasses.replace(kernel.writes["out"], value=expr.apply("tanh", kernel.writes["out"].value / 16.0))
+    product = product_of(dataclasses.replace(kernel, writes={"out": write}))
+    plan = plan_product(product, Tiling(8, 8, slices, thread_m=rows, thread_n=4, thread_k=4, buffers=buffers), DEFAULT)
+    assert plan.dispatches[0].source.count("store(layer,") == 1
+    arrays, expected = case.data({})
+    np.testing.assert_allclose(run_plan(plan, arrays)["out"], np.tanh(expected / 16), rtol=0, atol=1e-5)

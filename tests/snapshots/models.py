@@ -32,7 +32,7 @@ def _attention(heads, tokens, depth):
 MODELS = {
     "feed_forward": lambda: (
         _model(
-            """(float[512,256] x) => (y) { normal = LayerNormalization(x, gain)  product = MatMul(normal, w)
+            """(float[2048,256] x) => (y) { normal = LayerNormalization(x, gain)  product = MatMul(normal, w)
                 biased = Add(product, b)  y = Gelu(biased) }""",
             gain=(256,), w=(256, 512), b=(512,),
         ),

@@ -79,9 +79,22 @@ fn store(layer: u32, exists: bool, at: vec2<u32>, value: vec4<f32>, first_at: ve
 {% macro store_all(ty, tx, sums) %}
   let first_at = place(first_m, first_n, {{ ty }}, {{ tx }}, {{ sums[0][0] }});
   if ({{ sums[0][2] }} && is_inside(first_at)) {
+{% if is_epilogue_long and sums | length > 2 %}
+    // One copy of a long epilogue compiles much sooner. The driver cannot know that groups.z is 1, so it stays a loop.
+    var values = array({{ sums | map(attribute=1) | join(", ") }});
+{% if t.slices > 1 %}
+    var numbers = array({{ sums | map(attribute=0) | join(", ") }});
+    var exist = array({{ sums | map(attribute=2) | join(", ") }});
+{% endif %}
+{% set number, exists = ("numbers[i]", "exist[i]") if t.slices > 1 else ("i", "true") %}
+    for (var i = 0u; i < {{ sums | length }}u * groups.z; i++) {
+      store(layer, {{ exists }}, place(first_m, first_n, {{ ty }}, {{ tx }}, {{ number }}), values[i], first_at, {{ sums[0][1] }});
+    }
+{% else %}
 {% for number, value, exists in sums %}
     store(layer, {{ exists }}, place(first_m, first_n, {{ ty }}, {{ tx }}, {{ number }}), {{ value }}, first_at, {{ sums[0][1] }});
 {% endfor %}
+{% endif %}
   }
 {% endmacro %}
 

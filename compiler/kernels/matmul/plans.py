@@ -6,6 +6,7 @@ import math
 
 from ...ir import expr
 from ...ir.expr import Term
+from ...ir.rewrite import nodes
 from ...target import Target
 from ..codegen.shader import render
 from ..family import Plan
@@ -13,6 +14,7 @@ from .product import Product, in_runs
 from .tiling import VECTOR_BYTES, Tiling
 
 _JOIN_THREADS = 128
+_LONG_FUNCTIONS = frozenset({"erf", "tanh", "sin", "cos", "pow"})  # each is dozens of instructions
 _BANKS = 8  # of workgroup memory, in vectors
 
 
@@ -60,9 +62,11 @@ def plan_product(product: Product, tiling: Tiling, target: Target) -> Plan:
         splits = expr.clamp(target.binding_bytes // VECTOR_BYTES // expr.maximum(vectors, 1), 1, tiling.splits)
     steps = expr.ceil_div(k, tiling.tile_k)
     workgroups = splits * batches * tiles_m * tiles_n
+    epilogue = nodes(product.kernel.writes["out"].value)
     values = {
         "t": tiling, "row_run": 1 if product.a_along_k else 4, "product": product,
         "operands": [_Operand(name, product, tiling) for name in "ab"],
+        "is_epilogue_long": tiling.splits == 1 and any(each.op in _LONG_FUNCTIONS for each in epilogue),
         "batches": batches, "m": m, "n": n, "k": k, "n4": n4, "vectors": vectors,
         "tiles_m": tiles_m, "tiles_n": tiles_n, "splits": splits, "workgroups": workgroups, "steps": steps,
         "steps_per_split": expr.ceil_div(steps, splits), "ceil_div": expr.ceil_div, "at_least_one": _at_least_one,

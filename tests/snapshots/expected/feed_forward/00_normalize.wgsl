@@ -7,7 +7,7 @@ fn main(
 ) {
   let member = thread % 64u;
   let own_row = workgroup_index(group, groups) * 2u + thread / 64u;
-  let row = min(own_row, 512u - 1u); // spare threads must still reach the barriers
+  let row = min(own_row, 2048u - 1u); // spare threads must still reach the barriers
   let x0 = read_x_k4(row, min(member + 0u, 63u));
   let count = f32(256u);
   var sums = vec4(0.0);

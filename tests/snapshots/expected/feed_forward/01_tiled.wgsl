@@ -1,37 +1,37 @@
-// out[m, n] = a[m, k] * b[k, n]. A workgroup owns 32 x 32 of out, a thread 2 x 4, and a step covers 32 of k.
+// out[m, n] = a[m, k] * b[k, n]. A workgroup owns 64 x 64 of out, a thread 4 x 4, and a step covers 16 of k.
 // Operands pass through workgroup memory as [buffer][slot][place][slice][reader]. Each thread fills one cell of every
 // slot, and slot and place together count a reader's vectors. So from one access to the next only constant indices
 // change, and bounds are checked once.
-var<workgroup> tile_a: array<array<array<array<array<vec4<f32>, 16>, 2>, 8>, 2>, 1>;
+var<workgroup> tile_a: array<array<array<array<array<vec4<f32>, 16>, 1>, 16>, 1>, 1>;
 
 // The place, slice and reader that a thread fetches for. Neighbouring threads read neighbouring memory.
 fn cell_a(thread: u32) -> vec3<u32> {
-  let place = thread / 128u * 4u + thread % 4u;
-  return vec3(place, thread / 4u % 2u, thread / 8u % 16u);
+  let place = thread / 64u * 4u + thread % 4u;
+  return vec3(place, thread / 4u % 1u, thread / 4u % 16u);
 }
 
 fn fetch_a(batch: u32, first: u32, step: u32, slot: u32, cell: vec3<u32>) -> vec4<f32> {
-  let line = slot * 2u + cell.x / 4u;
+  let line = slot * 4u + cell.x / 4u;
   let along = cell.x % 4u;
   let position = first + line * 16u + cell.z;
   let m = position;
-  let k4 = step * 8u + cell.y * 4u + along;
+  let k4 = step * 4u + cell.y * 4u + along;
   return read_a_k4(batch, m, k4);
 }
 
-var<workgroup> tile_b: array<array<array<array<array<vec4<f32>, 8>, 2>, 16>, 1>, 1>;
+var<workgroup> tile_b: array<array<array<array<array<vec4<f32>, 16>, 1>, 16>, 1>, 1>;
 
 // The place, slice and reader that a thread fetches for. Neighbouring threads read neighbouring memory.
 fn cell_b(thread: u32) -> vec3<u32> {
-  return vec3(thread / 16u, thread / 8u % 2u, thread % 8u);
+  return vec3(thread / 16u, thread / 16u % 1u, thread % 16u);
 }
 
 fn fetch_b(batch: u32, first: u32, step: u32, slot: u32, cell: vec3<u32>) -> vec4<f32> {
   let line = slot * 16u + cell.x / 1u;
   let along = cell.x % 1u;
-  let position = first / 4u + along * 8u + cell.z;
+  let position = first / 4u + along * 16u + cell.z;
   let n4 = position;
-  let k = step * 32u + cell.y * 16u + line;
+  let k = step * 16u + cell.y * 16u + line;
   return read_b_n4(batch, k, n4);
 }
 
@@ -39,7 +39,7 @@ fn fetch_b(batch: u32, first: u32, step: u32, slot: u32, cell: vec3<u32>) -> vec
 fn place(first_m: u32, first_n: u32, ty: u32, tx: u32, sum: u32) -> vec2<u32> {
   let i = sum / 1u;
   let m = first_m + (i / 1u * 16u + ty) * 1u + i % 1u;
-  return vec2(m, first_n / 4u + sum % 1u * 8u + tx);
+  return vec2(m, first_n / 4u + sum % 1u * 16u + tx);
 }
 
 fn is_inside(at: vec2<u32>) -> bool {
@@ -62,22 +62,24 @@ fn main(
   hidden_zero = groups.z - 1u;
   let index = workgroup_index(group, groups);
   if (index >= 256u) { return; }
-  let tile_row = index / 16u;
-  let first_n = index % 16u * 32u;
-  let first_m = tile_row % 16u * 32u;
-  let layer = tile_row / 16u;
+  let tile_row = index / 8u;
+  let first_n = index % 8u * 64u;
+  let first_m = tile_row % 32u * 64u;
+  let layer = tile_row / 32u;
   let batch = layer % 1u;
   let first_step = 0u;
-  let end_step = 8u;
+  let end_step = 16u;
  var sum_0_0 = vec4<f32>();
  var sum_1_0 = vec4<f32>();
+ var sum_2_0 = vec4<f32>();
+ var sum_3_0 = vec4<f32>();
 
-  let slice = thread / 128u % 2u;
+  let slice = thread / 256u % 1u;
   // Pairs of threads share their columns, and pairs of pairs their rows, which halves the reads of workgroup memory.
-  let tx = thread / 2u % 8u;
-  let ty = (thread / 16u * 2u + thread % 2u) % 16u;
+  let tx = thread / 2u % 16u;
+  let ty = (thread / 32u * 2u + thread % 2u) % 16u;
   let a_cell = cell_a(thread);
-  let a_reader = (a_cell.z ^ ((a_cell.y * 4u + a_cell.x % 4u) * 1u % 8u));
+  let a_reader = (a_cell.z ^ ((a_cell.y * 4u + a_cell.x % 4u) * 2u % 8u));
   let b_cell = cell_b(thread);
   let b_reader = b_cell.z;
   var next_a_0 = vec4<f32>();
@@ -98,9 +100,11 @@ fn main(
       { next_b_0 = fetch_b(batch, first_n, step + 1u, 0u, b_cell); }
     }
     workgroupBarrier();
-    let a_0 = (ty ^ ((slice * 4u + 0u % 4u) * 1u % 8u));
+    let a_0 = (ty ^ ((slice * 4u + 0u % 4u) * 2u % 8u));
     let a_0_0 = tile_a[buffer][0][0][slice][a_0];
     let a_0_1 = tile_a[buffer][0][4][slice][a_0];
+    let a_0_2 = tile_a[buffer][0][8][slice][a_0];
+    let a_0_3 = tile_a[buffer][0][12][slice][a_0];
     let b_0 = tx;
     let b_0_0 = tile_b[buffer][0][0][slice][b_0];
     let b_0_1 = tile_b[buffer][0][1][slice][b_0];
@@ -108,15 +112,25 @@ fn main(
     let b_0_3 = tile_b[buffer][0][3][slice][b_0];
     sum_0_0 = fma(a_0_0.xxxx, b_0_0, sum_0_0);
     sum_1_0 = fma(a_0_1.xxxx, b_0_0, sum_1_0);
+    sum_2_0 = fma(a_0_2.xxxx, b_0_0, sum_2_0);
+    sum_3_0 = fma(a_0_3.xxxx, b_0_0, sum_3_0);
     sum_0_0 = fma(a_0_0.yyyy, b_0_1, sum_0_0);
     sum_1_0 = fma(a_0_1.yyyy, b_0_1, sum_1_0);
+    sum_2_0 = fma(a_0_2.yyyy, b_0_1, sum_2_0);
+    sum_3_0 = fma(a_0_3.yyyy, b_0_1, sum_3_0);
     sum_0_0 = fma(a_0_0.zzzz, b_0_2, sum_0_0);
     sum_1_0 = fma(a_0_1.zzzz, b_0_2, sum_1_0);
+    sum_2_0 = fma(a_0_2.zzzz, b_0_2, sum_2_0);
+    sum_3_0 = fma(a_0_3.zzzz, b_0_2, sum_3_0);
     sum_0_0 = fma(a_0_0.wwww, b_0_3, sum_0_0);
     sum_1_0 = fma(a_0_1.wwww, b_0_3, sum_1_0);
-    let a_1 = (ty ^ ((slice * 4u + 1u % 4u) * 1u % 8u));
+    sum_2_0 = fma(a_0_2.wwww, b_0_3, sum_2_0);
+    sum_3_0 = fma(a_0_3.wwww, b_0_3, sum_3_0);
+    let a_1 = (ty ^ ((slice * 4u + 1u % 4u) * 2u % 8u));
     let a_1_0 = tile_a[buffer][0][1][slice][a_1];
     let a_1_1 = tile_a[buffer][0][5][slice][a_1];
+    let a_1_2 = tile_a[buffer][0][9][slice][a_1];
+    let a_1_3 = tile_a[buffer][0][13][slice][a_1];
     let b_1 = tx;
     let b_1_0 = tile_b[buffer][0][4][slice][b_1];
     let b_1_1 = tile_b[buffer][0][5][slice][b_1];
@@ -124,15 +138,25 @@ fn main(
     let b_1_3 = tile_b[buffer][0][7][slice][b_1];
     sum_0_0 = fma(a_1_0.xxxx, b_1_0, sum_0_0);
     sum_1_0 = fma(a_1_1.xxxx, b_1_0, sum_1_0);
+    sum_2_0 = fma(a_1_2.xxxx, b_1_0, sum_2_0);
+    sum_3_0 = fma(a_1_3.xxxx, b_1_0, sum_3_0);
     sum_0_0 = fma(a_1_0.yyyy, b_1_1, sum_0_0);
     sum_1_0 = fma(a_1_1.yyyy, b_1_1, sum_1_0);
+    sum_2_0 = fma(a_1_2.yyyy, b_1_1, sum_2_0);
+    sum_3_0 = fma(a_1_3.yyyy, b_1_1, sum_3_0);
     sum_0_0 = fma(a_1_0.zzzz, b_1_2, sum_0_0);
     sum_1_0 = fma(a_1_1.zzzz, b_1_2, sum_1_0);
+    sum_2_0 = fma(a_1_2.zzzz, b_1_2, sum_2_0);
+    sum_3_0 = fma(a_1_3.zzzz, b_1_2, sum_3_0);
     sum_0_0 = fma(a_1_0.wwww, b_1_3, sum_0_0);
     sum_1_0 = fma(a_1_1.wwww, b_1_3, sum_1_0);
-    let a_2 = (ty ^ ((slice * 4u + 2u % 4u) * 1u % 8u));
+    sum_2_0 = fma(a_1_2.wwww, b_1_3, sum_2_0);
+    sum_3_0 = fma(a_1_3.wwww, b_1_3, sum_3_0);
+    let a_2 = (ty ^ ((slice * 4u + 2u % 4u) * 2u % 8u));
     let a_2_0 = tile_a[buffer][0][2][slice][a_2];
     let a_2_1 = tile_a[buffer][0][6][slice][a_2];
+    let a_2_2 = tile_a[buffer][0][10][slice][a_2];
+    let a_2_3 = tile_a[buffer][0][14][slice][a_2];
     let b_2 = tx;
     let b_2_0 = tile_b[buffer][0][8][slice][b_2];
     let b_2_1 = tile_b[buffer][0][9][slice][b_2];
@@ -140,15 +164,25 @@ fn main(
     let b_2_3 = tile_b[buffer][0][11][slice][b_2];
     sum_0_0 = fma(a_2_0.xxxx, b_2_0, sum_0_0);
     sum_1_0 = fma(a_2_1.xxxx, b_2_0, sum_1_0);
+    sum_2_0 = fma(a_2_2.xxxx, b_2_0, sum_2_0);
+    sum_3_0 = fma(a_2_3.xxxx, b_2_0, sum_3_0);
     sum_0_0 = fma(a_2_0.yyyy, b_2_1, sum_0_0);
     sum_1_0 = fma(a_2_1.yyyy, b_2_1, sum_1_0);
+    sum_2_0 = fma(a_2_2.yyyy, b_2_1, sum_2_0);
+    sum_3_0 = fma(a_2_3.yyyy, b_2_1, sum_3_0);
     sum_0_0 = fma(a_2_0.zzzz, b_2_2, sum_0_0);
     sum_1_0 = fma(a_2_1.zzzz, b_2_2, sum_1_0);
+    sum_2_0 = fma(a_2_2.zzzz, b_2_2, sum_2_0);
+    sum_3_0 = fma(a_2_3.zzzz, b_2_2, sum_3_0);
     sum_0_0 = fma(a_2_0.wwww, b_2_3, sum_0_0);
     sum_1_0 = fma(a_2_1.wwww, b_2_3, sum_1_0);
-    let a_3 = (ty ^ ((slice * 4u + 3u % 4u) * 1u % 8u));
+    sum_2_0 = fma(a_2_2.wwww, b_2_3, sum_2_0);
+    sum_3_0 = fma(a_2_3.wwww, b_2_3, sum_3_0);
+    let a_3 = (ty ^ ((slice * 4u + 3u % 4u) * 2u % 8u));
     let a_3_0 = tile_a[buffer][0][3][slice][a_3];
     let a_3_1 = tile_a[buffer][0][7][slice][a_3];
+    let a_3_2 = tile_a[buffer][0][11][slice][a_3];
+    let a_3_3 = tile_a[buffer][0][15][slice][a_3];
     let b_3 = tx;
     let b_3_0 = tile_b[buffer][0][12][slice][b_3];
     let b_3_1 = tile_b[buffer][0][13][slice][b_3];
@@ -156,32 +190,29 @@ fn main(
     let b_3_3 = tile_b[buffer][0][15][slice][b_3];
     sum_0_0 = fma(a_3_0.xxxx, b_3_0, sum_0_0);
     sum_1_0 = fma(a_3_1.xxxx, b_3_0, sum_1_0);
+    sum_2_0 = fma(a_3_2.xxxx, b_3_0, sum_2_0);
+    sum_3_0 = fma(a_3_3.xxxx, b_3_0, sum_3_0);
     sum_0_0 = fma(a_3_0.yyyy, b_3_1, sum_0_0);
     sum_1_0 = fma(a_3_1.yyyy, b_3_1, sum_1_0);
+    sum_2_0 = fma(a_3_2.yyyy, b_3_1, sum_2_0);
+    sum_3_0 = fma(a_3_3.yyyy, b_3_1, sum_3_0);
     sum_0_0 = fma(a_3_0.zzzz, b_3_2, sum_0_0);
     sum_1_0 = fma(a_3_1.zzzz, b_3_2, sum_1_0);
+    sum_2_0 = fma(a_3_2.zzzz, b_3_2, sum_2_0);
+    sum_3_0 = fma(a_3_3.zzzz, b_3_2, sum_3_0);
     sum_0_0 = fma(a_3_0.wwww, b_3_3, sum_0_0);
     sum_1_0 = fma(a_3_1.wwww, b_3_3, sum_1_0);
+    sum_2_0 = fma(a_3_2.wwww, b_3_3, sum_2_0);
+    sum_3_0 = fma(a_3_3.wwww, b_3_3, sum_3_0);
   }
 
-  let owner = thread % 128u;
-  let share = thread / 128u;
-  workgroupBarrier();
-  {
-    let owner = ty * 8u + tx;
-    tile_a[0][0u][owner / 16u][slice % 2u][owner % 16u] = sum_0_0;
-    tile_a[0][1u][owner / 16u][slice % 2u][owner % 16u] = sum_1_0;
-  }
-  workgroupBarrier();
-  var total_0 = vec4<f32>();
-  if (true) {
-    let slot = share + 0u;
-    total_0 = tile_a[0][slot][owner / 16u][0][owner % 16u];
-    total_0 += tile_a[0][slot][owner / 16u][1][owner % 16u];
-  }
-  let first_at = place(first_m, first_n, owner / 8u, owner % 8u, share + 0u);
+  let first_at = place(first_m, first_n, ty, tx, 0u);
   if (true && is_inside(first_at)) {
-    store(layer, true, place(first_m, first_n, owner / 8u, owner % 8u, share + 0u), total_0, first_at, total_0);
+    // One copy of a long epilogue compiles much sooner. The driver cannot know that groups.z is 1, so it stays a loop.
+    var values = array(sum_0_0, sum_1_0, sum_2_0, sum_3_0);
+    for (var i = 0u; i < 4u * groups.z; i++) {
+      store(layer, true, place(first_m, first_n, ty, tx, i), values[i], first_at, sum_0_0);
+    }
   }
 }
 
