@@ -9,7 +9,7 @@ LINKS := .typecheck/webgpu_compile
 NODE_MODULES := node_modules/.package-lock.json
 HAS_NODE := npm --version >/dev/null 2>&1 && node -e 'process.exit(parseInt(process.versions.node) < 20 ? 1 : 0)'
 
-.PHONY: help install demo test test-models conformance random-graphs snapshots lint format check clean adapter chromium firefox speech
+.PHONY: help install demo test test-quick bytecode test-models conformance random-graphs snapshots lint format check clean adapter chromium firefox speech
 .DELETE_ON_ERROR:
 
 help: ## List the targets
@@ -20,9 +20,13 @@ install: adapter ## Install the tool in .venv, and a software Vulkan driver if t
 demo: install ## Compile MiniLM and rank sentences by similarity
 	$(MAKE) -C examples/similarity
 
-test: lint adapter chromium firefox ## Lint, type-check and test everything but the large models
+test: lint adapter chromium firefox bytecode ## Lint, type-check and test everything but the large models
 	npm test --silent
 	$(BIN)/pytest $(FAIL_WHEN_STUCK) $(PYTEST_FLAGS)
+
+QUICK_TESTS := $(addprefix tests/,bundle frontend host ir kernels passes runtime_py selection snapshots sources)
+test-quick: .venv/dev $(NODE_MODULES) adapter chromium bytecode ## Test the compiler's core and the Python runtime
+	$(BIN)/pytest $(FAIL_WHEN_STUCK) $(PYTEST_FLAGS) -m "not models and not javascript" $(QUICK_TESTS)
 
 test-models: .venv/models $(NODE_MODULES) adapter chromium speech ## Test large real models (installs torch)
 	$(BIN)/pytest -m models
@@ -89,6 +93,10 @@ chromium: .venv/installed
 firefox: .venv/installed
 	$(BIN)/python -c 'from webgpu_compile.compiler.devices.browser.firefox import FIREFOX; FIREFOX.find()' 2>/dev/null \
 		|| scripts/apt-install firefox-esr
+
+# The tests start dozens of processes, and under PYTHONDONTWRITEBYTECODE each would compile the source again.
+bytecode: .venv/dev
+	$(BIN)/python -m compileall -q cli compiler runtime_py
 
 speech:
 	command -v espeak-ng >/dev/null || scripts/apt-install espeak-ng

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -23,6 +24,7 @@ COMMANDS = {
 # These hold no lock: `serve` goes on while the bundle is built again, and `devices` reads neither folder.
 UNLOCKED = ("serve", "devices")
 STAGES = ("import", "tune", "build", "export-params")
+OBJECTS_BETWEEN_COLLECTIONS = 100_000  # most of a compiler's objects last, so Python's 700 only costs time
 
 EXAMPLES = """\b
 Examples:
@@ -71,6 +73,7 @@ def main(
     verbose: bool,
 ) -> None:
     """Compile ONNX models to static folders that run on WebGPU. Commands chain, and run in the order given."""
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     from webgpu_compile.compiler.stages.workspace import Workspace
 
     from .session import Session

@@ -1,8 +1,11 @@
+import gc
 import os
 import signal
 import tempfile
 
 import pytest
+
+from webgpu_compile.cli.main import OBJECTS_BETWEEN_COLLECTIONS
 
 pytest.register_assert_rewrite("tests.support")
 pytest_plugins = ["tests.support.web.tint", "tests.support.web.hosts"]
@@ -12,6 +15,8 @@ os.environ.setdefault("XDG_RUNTIME_DIR", tempfile.gettempdir())
 
 # A background job ignores SIGINT, and so would the commands that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
 
 
 @pytest.fixture

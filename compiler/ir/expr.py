@@ -95,7 +95,7 @@ def _alike(*operands: Operand) -> tuple[Expr, ...]:
 def apply(op: str, *operands: Operand) -> Term:
     """Any function in `scalars.FUNCTIONS`, on operands of one type."""
     if op not in ("and", "or", "not") and all(type(each) is int or _is_index(each) for each in operands):
-        simplified = _apply_to_indices(op, *operands)  # type: ignore[arg-type]
+        simplified = _apply_to_indices(op, *operands)
         if simplified is not None:
             return simplified
     args = _alike(*operands)
@@ -112,6 +112,7 @@ def _is_index(operand: Operand) -> bool:
     return isinstance(operand, Expr) and operand.dtype == "index"
 
 
+@functools.lru_cache(maxsize=1 << 15)
 def _apply_to_indices(op: str, *operands: Term) -> Term | None:
     left, right = (plain(each) if isinstance(each, Expr) else each for each in (operands[0], operands[-1]))
     match op:

@@ -93,6 +93,7 @@ class Workload:
     kernel: Kernel
     target: Target
     sizes: Mapping[str, int] = field(default_factory=dict)
+    _known: dict[Term, int] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property
     def gpu(self) -> Gpu:
@@ -103,7 +104,9 @@ class Workload:
         return replace(self, target=replace(self.target, **changes))
 
     def size(self, term: Term) -> int:
-        return evaluate(term, self.sizes, UNKNOWN_SIZE)
+        if term not in self._known:  # every candidate's estimate asks again
+            self._known[term] = evaluate(term, self.sizes, UNKNOWN_SIZE)
+        return self._known[term]
 
     def shape(self, hook: str) -> tuple[int, ...]:
         """The extents of a read or write hook."""

@@ -29,7 +29,7 @@ def logits_without_cache(llama, ids):
 
 def test_a_cache_on_the_gpu_continues_and_resets(llama, load_anywhere, tmp_path):
     ids = np.random.default_rng(0).integers(0, 101, (2, 12))
-    compile_model(llama, tmp_path / "dist", state=True, db=tmp_path / "none.jsonl")
+    compile_model(llama, tmp_path / "dist", state=True, gpu_classes="phone", db=tmp_path / "none.jsonl")
     with load_anywhere(tmp_path / "dist") as model:
 
         def step(start, end, rows=2):

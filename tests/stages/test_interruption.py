@@ -16,6 +16,7 @@ from webgpu_compile.runtime import load
 from webgpu_compile.runtime.errors import BundleError
 
 X = random_array((2, 32))
+SMALL = {"dims": {"batch": 2}, "gpu_classes": "phone"}  # every kind of file, but few shaders
 
 
 def state_of(bundle):
@@ -34,11 +35,11 @@ def state_of(bundle):
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork and SIGKILL")
 @pytest.mark.parametrize("how", ["kill", "full"])
 def test_nothing_is_lost(folder, monkeypatch, how):
-    compile_model(save(layers(), folder / "old.onnx"), "start/dist")
+    compile_model(save(layers(), folder / "old.onnx"), "start/dist", **SMALL)
     new = save(layers(seed=1, text=LAYERS.replace("Add", "Sub")), folder / "new.onnx")
-    expected = read_folder(compile_model(new, "expected")) | {"index.html": b"mine"}
+    expected = read_folder(compile_model(new, "expected", **SMALL)) | {"index.html": b"mine"}
     Path("start/dist/index.html").write_bytes(b"mine")
-    chain = ["import", new, "build", "export-params"]
+    chain = ["import", new, "--dim", "batch=2", "build", "--gpu-class", "phone", "export-params"]
 
     script = Path(__file__).with_name("interrupt.py")
     log = subprocess.run([sys.executable, script, how, *chain], capture_output=True, text=True, check=True).stderr

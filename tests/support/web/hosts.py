@@ -235,6 +235,14 @@ def load_anywhere(request):
     return runtime.load if request.param == "python" else request.getfixturevalue(request.param).load
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        chosen = item.callspec.params if hasattr(item, "callspec") else {}
+        if {*item.fixturenames, chosen.get("load_anywhere")} & {"js", "browser", "chromium", "deno", "node"}:
+            item.add_marker("javascript")
+
+
 def pytest_addoption(parser):
     parser.addoption("--runtime", choices=["deno", "node"], help="run the tests' models in this JavaScript host")
 

@@ -12,7 +12,7 @@ PROJECT = Path(__file__).parents[3]
 
 @pytest.fixture
 def bundle(folder):
-    run_cli("import", save(layers()), "build", "export-params")
+    run_cli("import", save(layers()), "--dim", "batch=1..8", "build", "export-params")
 
 
 def test_chromium_profiles_and_times_the_peer_in_the_same_page(bundle):
