@@ -27,6 +27,7 @@ class Gpu:
     resident_threads: int
     workgroup_bytes: int
     has_workgroup_memory: bool = True  # or else it is ordinary memory behind the cache
+    barrier_price: int = 1  # against a GPU's
     # Of one thread:
     thread_registers: int
     most_sums: int  # of a product
@@ -74,7 +75,17 @@ INTEGRATED = Gpu(
     multipliers=128, registers=53248, resident_threads=1024, workgroup_bytes=61440,
     thread_registers=128, most_sums=32, most_unrolled=256,
 )  # fmt: skip
-CLASSES = (DISCRETE, PHONE, INTEGRATED)  # the last of a bundle's also serves every adapter that the others do not name
+# A software driver on a laptop's processor, reasoned. A barrier there saves and restores each thread's registers, while
+# too many registers cost only the first cache. No adapter gives this vendor, so only calibration and tuning lead here.
+CPU = Gpu(
+    name="cpu", vendors=("cpu",),
+    processors=4, megahertz=3000, bytes_per_us=20e3, cache_bytes=4e6, dispatch_us=20,
+    multipliers=4, registers=16384, resident_threads=64, workgroup_bytes=32768,
+    has_workgroup_memory=False, barrier_price=1000,
+    thread_registers=255, most_sums=64, most_unrolled=512,
+)  # fmt: skip
+# The last of a bundle's also serves every adapter that the others do not name.
+CLASSES = (DISCRETE, PHONE, CPU, INTEGRATED)
 
 
 def class_of(adapter: str, classes: Sequence[Gpu] = CLASSES) -> Gpu:

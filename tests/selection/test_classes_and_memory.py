@@ -67,7 +67,7 @@ def test_the_balanced_plan_keeps_its_allowance():
     assert lean < balanced <= lean + EXTRA_BYTES < hungry
 
 
-@pytest.mark.parametrize("vendor, plan", [("intel", "lean"), ("intel", "balanced"), ("arm", "hungry")])
+@pytest.mark.parametrize("vendor, plan", [("intel", "lean"), ("intel", "balanced"), ("arm", "hungry"), ("cpu", "lean")])
 def test_every_plan_is_right(vendor, plan, monkeypatch):
     monkeypatch.setattr(Device, "has_trait", lambda _, trait: trait in traits_of(vendor, plan))
     inputs = random_inputs(convolutions())

@@ -11,7 +11,7 @@ import onnx
 import onnxruntime
 
 from tests.support.models import random_inputs
-from webgpu_compile.compiler.gpu_classes import CLASSES
+from webgpu_compile.compiler.gpu_classes import DISCRETE, INTEGRATED, PHONE
 from webgpu_compile.compiler.tools.checking.exact_products import with_exact_products
 
 
@@ -24,7 +24,7 @@ def compiled(model, **keywords):
     from webgpu_compile.compiler import compile_model
     from webgpu_compile.runtime import load
 
-    gpu = CLASSES[zlib.crc32(os.environ.get("PYTEST_CURRENT_TEST", "").encode()) % len(CLASSES)]
+    gpu = (DISCRETE, PHONE, INTEGRATED)[zlib.crc32(os.environ.get("PYTEST_CURRENT_TEST", "").encode()) % 3]
     with tempfile.TemporaryDirectory() as folder:
         bundle = Path(folder, "dist")
         compile_model(model, bundle, **{"db": Path(folder, "tuning.jsonl"), "gpu_classes": gpu.name, **keywords})

@@ -52,6 +52,8 @@ def knobs_of(tiling: Tiling) -> Knobs:
 def _space(is_tiled: bool, gpu: Gpu, threads: int, workgroup_bytes: int) -> tuple[list[Tiling], cost.Table]:
     """Every unsplit tiling that keeps the limits and suits the class, and their table."""
     knobs = {"buffers": (0,), "prefetch": (0,), **(TILED if is_tiled else DIRECT), "splits": (1,)}
+    if gpu.barrier_price > 1:
+        knobs["slices"] = (1,)  # they are added up across barriers
     values = [knobs[name] for name in Tiling._fields]
     layouts = [each for each in itertools.product(*values[:3]) if _FEWEST_THREADS <= math.prod(each) <= threads]
     longest = gpu.most_unrolled if is_tiled else max(gpu.most_unrolled // 2, 64)
@@ -94,6 +96,8 @@ def _ranked(
 
 def shortlist(problem: Problem, target: Target, is_tiled: bool, count: int = _SHORTLIST) -> Mapping[Tiling, float]:
     """The most promising tilings that fit the target, best first, each with its estimated microseconds."""
+    if is_tiled and target.gpu.barrier_price > 1:
+        return {}  # each step has a barrier
     return _ranked(problem, is_tiled, target.gpu, target.threads, target.workgroup_bytes, count)
 
 

@@ -50,7 +50,7 @@ def _microseconds(work: Workload, team: int, splits: int, passes: int) -> float:
     run = 256 // team if across else 4 * team  # floats that neighbouring threads read together
     steps = math.ceil(length / (4 * team * splits))
     gpu = work.gpu
-    chain = gpu.waiting_us(_STEP_CYCLES * steps * passes + _BARRIER_CYCLES * math.log2(team))
+    chain = gpu.waiting_us(_STEP_CYCLES * steps * passes + _BARRIER_CYCLES * gpu.barrier_price * math.log2(team))
     waves = math.ceil(rows * team * splits / (_OCCUPANCY * gpu.threads))
     traffic = gpu.moving_us(_BYTES_AN_ELEMENT * rows * length) * max(1, 16 / run)
     return gpu.dispatch_us + max(chain * waves, traffic) + 0.1 * chain

@@ -6,9 +6,9 @@ var<workgroup> counts: array<f32, 256>;
 fn work(thread: u32, group: vec3<u32>, groups: vec3<u32>) {
   let index = workgroup_index(group, groups);
   let chunk = index / 32u;
-  let n = chunk / 4u;
+  let n = chunk / 1u;
   let c4 = index % 32u * 1u + thread % 1u;
-  let first = chunk % 4u * 4096u + thread / 1u;
+  let first = chunk % 1u * 16384u + thread / 1u;
   let is_inside = n < 1u && c4 < 32u;
   var count = 0.0;
   var mean = vec4(0.0);
@@ -16,7 +16,7 @@ fn work(thread: u32, group: vec3<u32>, groups: vec3<u32>) {
   if (is_inside && first < 16384u) {
     let sample = read_x_c4(n, first, c4);
     var sum = vec4(0.0);
-    for (var step = 0u; step < 4096u; step += 1024u) {
+    for (var step = 0u; step < 16384u; step += 1024u) {
       let at0 = first + step + 0u;
       let x0 = read_x_c4(n, select(first, at0, at0 < 16384u), c4) - sample;
       let at1 = first + step + 256u;

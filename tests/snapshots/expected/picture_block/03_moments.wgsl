@@ -5,13 +5,13 @@ fn work(thread: u32, group: vec3<u32>, groups: vec3<u32>) {
   let first = task % 8u * 16u;
   let count = f32(262144u);
   var sum = 0.0;
-  for (var i = thread; i < 64u; i += 256u) {
+  for (var i = thread; i < 16u; i += 256u) {
     let part = item(n, first, i);
     sum += part.x * part.y;
   }
   let mean = team_sum(sum, thread) / count;
   var squares = 0.0;
-  for (var i = thread; i < 64u; i += 256u) {
+  for (var i = thread; i < 16u; i += 256u) {
     let part = item(n, first, i);
     squares += part.z + part.x * (part.y - mean) * (part.y - mean);
   }
@@ -23,7 +23,7 @@ fn work(thread: u32, group: vec3<u32>, groups: vec3<u32>) {
 
 // (count, mean, sum of squared deviations)
 fn item(n: u32, first: u32, i: u32) -> vec3<f32> {
-  let chunk = n * 4u + i / 16u;
+  let chunk = n * 1u + i / 16u;
   return partial[chunk * 128u + first + i % 16u].xyz;
 }
 
