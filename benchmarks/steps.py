@@ -110,7 +110,7 @@ def time_ours(
     return {
         **_adapter(device),
         **dataclasses.asdict(ours.timing),
-        **_check(case, folder, ours.outputs, least_cosine),
+        **check(case, folder, ours.outputs, least_cosine),
         "first_result_ms": ours.first_result_ms,
         "memory": ours.memory,
         "split": ours.split,
@@ -126,14 +126,14 @@ def time_onnxruntime(case: Case, folder: Path, place: Place, least_cosine: float
     with open_device(*place) as device:
         peer, outputs = device.time_peer(home / "peer" / "cut.onnx", inputs, expected, seconds)
         figures = {**_adapter(device), "median_ms": peer.best.median_ms, "cpu_ms": peer.best.cpu_ms}
-    return figures | dataclasses.asdict(peer) | _check(case, folder, outputs, least_cosine)
+    return figures | dataclasses.asdict(peer) | check(case, folder, outputs, least_cosine)
 
 
 def _adapter(device: Device) -> Figures:
     return {"adapter": device.adapter.name, "software": device.adapter.is_software}
 
 
-def _check(case: Case, folder: Path, outputs: dict[str, Array], least_cosine: float | None) -> Figures:
+def check(case: Case, folder: Path, outputs: dict[str, Array], least_cosine: float | None) -> Figures:
     expected = np.load(case.workspace(folder, tuned=False).output.parent / "expected.npz")
     found = [compare(outputs[name], expected[name], Tolerance(of_largest=True)) for name in expected.files]
     if least_cosine is not None:

@@ -88,6 +88,7 @@ export async function openDevice(needs, { device, gpu = globalThis.navigator?.gp
   const vendor = `adapter:${slug(VENDORS[info?.vendor ?? ""] ?? info?.vendor)}`;
   const held = [vendor, `${vendor}/${slug(info?.architecture)}`, ...features.map((f) => `feature:${f}`)];
   return {
+    adapter: [held, info?.device, info?.description],
     opening: opening.then((opened) => (retain(opened), opened)),
     traits: needs.traits.map((trait) => held.includes(trait) || trait.startsWith("memory:")),
   };

@@ -5,6 +5,7 @@ const RETRY_DELAYS_MS = [100, 500, 2000];
 const CACHE_PREFIX = "webgpu-compile:";
 // Cache keys must be http(s) URLs. This one is never fetched.
 const CONTENT_KEY = "https://sha256.invalid/";
+export const CALIBRATIONS = CONTENT_KEY + "calibrations";
 
 /** @typedef {Uint8Array<ArrayBuffer>} Bytes */
 /** @typedef {{ signal?: AbortSignal, cache?: RequestCache }} ReadOptions */
@@ -12,11 +13,24 @@ const CONTENT_KEY = "https://sha256.invalid/";
 export class Files {
   /** @type {Map<string, Promise<Bytes>>} */
   #early = new Map();
+  /** Names the bundle and, after a space, the adapter. */
+  calibrationKey = "";
 
   /** @param {string | URL} folder */
   constructor(folder, useCache = true) {
     this.base = folderUrl(folder);
-    this.useCache = useCache && this.base.protocol !== "file:";
+    this.mayStore = useCache;
+    this.cacheName = CACHE_PREFIX + this.base.href;
+  }
+
+  /** What calibrate.js has stored, by `calibrationKey`. It may be anything. */
+  async calibrations() {
+    try {
+      if (this.mayStore && (await caches.has(this.cacheName)))
+        return await (await (await caches.open(this.cacheName)).match(CALIBRATIONS))?.json();
+    } catch {
+      // The adapter decides.
+    }
   }
 
   /** Start on a file that will soon be asked for. @param {{ path: string, sha256?: string }} file @param {AbortSignal} [signal] */
@@ -75,7 +89,7 @@ export class Files {
     const cache = await this.#cache();
     try {
       for (const { url } of (await cache?.keys()) ?? []) {
-        if (!hashes.includes(url.slice(CONTENT_KEY.length))) await cache?.delete(url);
+        if (url !== CALIBRATIONS && !hashes.includes(url.slice(CONTENT_KEY.length))) await cache?.delete(url);
       }
     } catch {
       // They stay until the browser evicts them.
@@ -84,7 +98,7 @@ export class Files {
 
   async #cache() {
     try {
-      return this.useCache ? await caches.open(CACHE_PREFIX + this.base.href) : undefined;
+      return this.mayStore && this.base.protocol !== "file:" ? await caches.open(this.cacheName) : undefined;
     } catch {
       return undefined;
     }

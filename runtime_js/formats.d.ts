@@ -26,6 +26,8 @@ export interface Description {
   buffers: { kind: "activation" | "weight" | "derived" | "state"; name?: string; bytes?: number }[];
   faults: { where: string; cause: string; remedy?: string }[];
   functions: FunctionEntry[];
+  launches: { kernel: number }[];
+  kernels: { variants: { offer?: number; adapters?: string[] }[] }[];
 }
 
 export interface WeightRecord {
@@ -139,6 +141,14 @@ export interface Parts {
   disposal: AbortSignal;
   manifest?: Manifest;
 }
+
+/** Has a model to itself. It must end with `reconfigure` once it has touched the host program or the buffers. */
+export type Borrower = (
+  parts: Parts,
+  executor: import("./executor.js").Executor,
+  loaded: Map<number, State>,
+  reconfigure: (change: Partial<Configuration>, request: LoadRequest) => Promise<void>,
+) => Promise<void>;
 
 export type LoadRequest = Transfer & { allShaders?: boolean };
 

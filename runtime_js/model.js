@@ -20,14 +20,18 @@ export async function load(folder, options = {}) {
   const failure = new AbortController(); // ends the prefetches
   const signal = AbortSignal.any([failure.signal, options.signal ?? failure.signal]);
   const files = new Files(folder, options.cache);
+  const calibrations = files.calibrations();
   const description = readDescription(await files.json("model.json", signal));
   const names = [options.functions ?? description.functions.map(({ name }) => name)].flat();
   let device, model;
   try {
     files.prefetch(description.wasm, signal);
-    const { opening, traits } = await openDevice(description, options);
+    const { opening, traits, adapter } = await openDevice(description, options);
+    files.calibrationKey = `${[description.wasm, ...description.shaders].map(({ sha256 }) => sha256)} ${adapter}`;
     const starting = files.verified(description.wasm, signal).then(async (wasm) => {
       const host = await Host.create(wasm, description, traits);
+      const winners = (await calibrations)?.[files.calibrationKey]?.offers;
+      if (winners) host.configure({ offers: description.kernels.map((_, kernel) => winners[kernel] | 0) });
       prefetchFunctions(files, description, host, names, signal);
       return host;
     });
@@ -73,9 +77,9 @@ export class Model {
     model.#executor.probe = probe;
   }
 
-  /** @param {Model} model @param {Partial<Configuration>} change */
-  static reconfigure(model, change) {
-    return model.#inTurn(() => model.#reconfigure(change));
+  /** For calibrate.js, which has the model to itself for a turn. @param {Model} model @param {import("./formats.js").Borrower} work */
+  static lend(model, work) {
+    return model.#inTurn(() => work(model.#parts, model.#executor, model.#loaded, model.#reconfigure.bind(model)));
   }
 
   /** @param {Record<string, unknown>} inputs @param {RunOptions} [options] */
@@ -261,7 +265,7 @@ export class Model {
 }
 
 /** @param {FunctionEntry} signature @param {Record<string, unknown>} inputs @param {number} [seed] */
-function checkInputs({ inputs: specs, states }, inputs, seed) {
+export function checkInputs({ inputs: specs, states }, inputs, seed) {
   const given = new Map(Object.entries(inputs ?? {}));
   giveSeed(specs, given, seed);
   for (const name of given.keys()) {
@@ -307,7 +311,7 @@ function lose(state, error) {
 }
 
 /** The upload comes later, when the caller may have reused the arrays. @param {Call} call */
-function keepInputs({ inputs }) {
+export function keepInputs({ inputs }) {
   for (const input of inputs) {
     const { data } = input;
     // A Buffer's own `slice` copies nothing.

@@ -115,6 +115,7 @@ def test_a_script_loads_a_plain_path_and_exits(host, tmp_path):
 TYPED_USE = """
 import { load, type GpuTensor } from "./layers/runtime/index.js";
 import { benchmark } from "./layers/runtime/benchmark.js";
+import { calibrate } from "./layers/runtime/calibrate.js";
 import { bindCanvas, imageToTensor } from "./layers/runtime/image.js";
 import { normal } from "./layers/runtime/random.js";
 import { load as loadHostile } from "./hostile/runtime/index.js";
@@ -128,6 +129,7 @@ y.data.length;
 await model.run({ x: kept }, { function: "first" });
 await model.run({ ids: { data: new BigInt64Array(1), shape: [1] } }, { function: "embed" });
 await benchmark(model, { x });
+const stored: boolean = (await calibrate(model, { x }, { seconds: 1 })).stored;
 // @ts-expect-error: a name that the model lacks
 await model.run({ z: x });
 // @ts-expect-error: floats for integers

@@ -31,6 +31,9 @@ ONLY_IN_PYTHON = {
 }
 ONLY_IN_JAVASCRIPT = {
     "benchmark": "a page has no `bench` command",
+    "calibrate": "a page has no `tune` command",
+    "calibration-search": "as calibrate",
+    "calibration-trials": "as calibrate",
     "hash-worker": "Chromium hashes on the page's thread",
     "image": "pictures come from the page, and go to its canvas",
     "image-shaders": "as image",

@@ -10,6 +10,15 @@ import { packTensors, unpackTensors } from "./tensors.js";
 /** @typedef {Record<string, Tensor>} Outputs */
 /** @typedef {{ step: () => Promise<Outputs>, before?: () => Promise<void>, close: () => unknown }} Contender */
 
+/** For `load`: the adapter gives no name, so a bundle starts from its modest class. */
+const withoutVendor = {
+  /** @param {GPURequestAdapterOptions} options */
+  async requestAdapter(options) {
+    const adapter = await navigator.gpu.requestAdapter(options);
+    return adapter && Object.defineProperty(adapter, "info", { value: {} });
+  },
+};
+
 export class Bench {
   /** @type {Contender | undefined} */
   #contender;
@@ -17,18 +26,21 @@ export class Bench {
   #ours;
   /** @type {Outputs} */
   #outputs = {};
+  /** @type {Record<string, Contender | undefined>} Those that stay open until the tab closes, to take turns. */
+  #aside = {};
 
   /**
    * The milliseconds to the first result, which begin before the runtime is fetched.
-   * @param {{ folder: string, name: string, inputs: Packed[], profiled: boolean }} request
+   * @param {{ folder: string, name: string, inputs: Packed[], profiled: boolean, anonymous?: boolean }} request
    */
-  startOurs({ folder, name, inputs: packed, profiled }) {
+  startOurs({ folder, name, inputs: packed, profiled, anonymous }) {
     const inputs = unpackTensors(packed);
     return this.#start(async () => {
       const runtime = new URL(`${folder}runtime/`, location.href).href;
       const { load } = await import(`${runtime}index.js`);
+      const gpu = profiled ? withTimestamps : anonymous ? withoutVendor : undefined;
       /** @type {Model} */
-      const model = await load(folder, { cache: false, functions: [name], ...(profiled && { gpu: withTimestamps }) });
+      const model = await load(folder, { cache: false, functions: [name], gpu });
       this.#ours = { runtime, model, name, inputs };
       return {
         // A function with state would otherwise do more work in each run.
@@ -73,8 +85,28 @@ export class Bench {
     return splitTime(/** @type {Subject} */ (this.#ours), seconds);
   }
 
+  /** @param {{ seconds: number }} request */
+  async calibrate({ seconds }) {
+    const { runtime, model, name, inputs } = /** @type {Subject} */ (this.#ours);
+    const { calibrate } = await import(`${runtime}calibrate.js`);
+    const start = performance.now();
+    const result = await calibrate(model, inputs, { seconds, function: name });
+    return { ...result, seconds: (performance.now() - start) / 1e3 };
+  }
+
   dispatches() {
     return profileDispatches(/** @type {Subject} */ (this.#ours));
+  }
+
+  /** @param {{ name: string }} request */
+  setAside({ name }) {
+    this.#aside[name] = this.#contender;
+    this.#contender = this.#ours = undefined;
+  }
+
+  /** @param {{ name: string }} request */
+  takeUp({ name }) {
+    this.#contender = this.#aside[name];
   }
 
   async close() {

@@ -1,0 +1,327 @@
+// Runs and times a loaded function with any offers, on the model's own buffers. Its caches never advance.
+// Times are the page's, of enough repeats to outlast the clock's tick, since a device may have no timestamps.
+import { DISPATCH, shadersOf, splitCommands } from "./commands.js";
+import { IN_DENO, checkAlive, withErrorScopes } from "./device.js";
+import { untilAborted } from "./errors.js";
+import { hurried } from "./waiting.js";
+/** @import { Call, CommandList, Dispatch, Parts } from "./formats.js" */
+
+/** @typedef {Map<string, import("./index.js").Tensor>} Outputs */
+/** @typedef {{ uniforms: Uint8Array<ArrayBuffer>, launches: number[][][], count: number }} Work One kernel's: the operands of each launch's dispatches in the first list that has any, and its launches in all. */
+/** @typedef {{ shaders: Set<number>, sizes: number[], bytes: number, work: Map<number, Work> }} Plan What a run does with some offers. `bytes` are its activations and all functions' derived buffers. */
+
+const BALANCED_BYTES = 256e6; // beyond the lean plan
+const MOST_LISTS = 64; // of a long loop
+const LEAST_MS = 4;
+const LEAST_TICKS = 10;
+const MOST_REPEATS = 4096;
+const DUEL_TURNS = 4;
+const RACE_TURNS = 9;
+// A launch this long could meet a watchdog if a variant were many times slower, so a part of that one is timed first.
+const LONG_MS = 100;
+const PARTS = 8;
+
+export class Trials {
+  compilesInTurn = IN_DENO;
+  /** Whether the model's buffers and host program have been touched. */
+  hasBegun = false;
+  /** The last whole run's time. */
+  runMs = 0;
+  leastMs = Math.max(LEAST_MS, LEAST_TICKS * clockTick());
+  /** @type {Uint32Array[][]} What the first run read back between its lists. */
+  #reads = [];
+  #mostBytes = Infinity;
+  /** @type {Map<string, Plan>} The last few. */
+  #plans = new Map();
+  #parts;
+  #executor;
+  #index;
+  #call;
+  #lengths;
+
+  /**
+   * @param {Parts} parts @param {import("./executor.js").Executor} executor @param {number} index The function's.
+   * @param {Call} call @param {number[]} lengths Its caches'. @param {AbortSignal} signal
+   */
+  constructor(parts, executor, index, call, lengths, signal) {
+    this.#parts = parts;
+    this.#executor = executor;
+    this.#index = index;
+    this.#call = call;
+    this.#lengths = lengths;
+    this.signal = signal;
+    this.kernels = parts.description.kernels ?? [];
+  }
+
+  checkGoingOn() {
+    this.signal.throwIfAborted();
+    checkAlive(this.#parts.device);
+  }
+
+  /** The first run, which shows the way that the others take through branches and loops. @param {number[]} offers */
+  async begin(offers) {
+    const { host, description } = this.#parts;
+    this.hasBegun = true;
+    const outputs = await this.#run(offers, this.#reads);
+    // Each class keeps to the balanced plan, but a mixture of them need not.
+    const { traits } = host.configuration;
+    if (!traits[description.traits.indexOf("memory:hungry")]) {
+      host.configure({ traits: traits.map((holds, i) => holds && !description.traits[i].startsWith("memory:")) });
+      try {
+        this.#mostBytes = this.#plan(offers).bytes + BALANCED_BYTES;
+      } finally {
+        host.configure({ traits });
+      }
+    }
+    return outputs;
+  }
+
+  /** It needs no GPU. @param {number[]} offers */
+  plan(offers) {
+    const key = `${offers}`;
+    const plan = this.#plans.get(key) ?? this.#plan(offers);
+    this.#plans = new Map([...this.#plans].filter(([other]) => other !== key).slice(-3)).set(key, plan);
+    return plan;
+  }
+
+  /** @param {number[]} offers */
+  #plan(offers) {
+    const { host, description } = this.#parts;
+    host.configure({ offers });
+    const prepares = description.functions.map((_, index) => host.prepare(index));
+    const prepare = prepares[this.#index];
+    const lists = [this.#start(), ...this.#reads.map((words) => host.resume(words))];
+    /** @type {Plan} */
+    const plan = {
+      shaders: new Set(shadersOf(DISPATCH, prepare.commands)),
+      sizes: greatest([prepare, ...lists]),
+      bytes: greatest([...prepares, ...lists]).reduce((sum, size, i) => sum + (this.#isLasting(i) ? 0 : size), 0),
+      work: new Map(),
+    };
+    for (const { commands, uniforms } of lists) {
+      let last;
+      for (const [opcode, operands] of splitCommands(commands)) {
+        if (opcode !== DISPATCH) continue;
+        const [shader, launch] = operands;
+        const { kernel } = description.launches[launch];
+        const work = plan.work.get(kernel) ?? { uniforms, launches: [], count: 0 };
+        plan.work.set(kernel, work);
+        plan.shaders.add(shader);
+        if (launch !== last) work.count++;
+        if (work.uniforms === uniforms) {
+          if (launch !== last) work.launches.push([]);
+          work.launches[work.launches.length - 1].push(operands);
+        }
+        last = launch;
+      }
+    }
+    return plan;
+  }
+
+  /** Whether a kernel has the same shaders and grids in both. @param {Plan} one @param {Plan} other @param {number} kernel */
+  areAlike(one, other, kernel) {
+    const [a, b] = [one, other].map(({ work }) =>
+      work.get(kernel)?.launches.flatMap((launch) => launch.map((each) => each.slice(0, 5))),
+    );
+    return `${a}` === `${b}`;
+  }
+
+  /** Whether there is memory to keep `plan`, and to try it beside `other`. @param {Plan} plan @param {Plan} other */
+  fits(plan, other) {
+    return plan.bytes <= Math.max(this.#mostBytes, other.bytes);
+  }
+
+  /** @param {Plan} plan */
+  compile(plan) {
+    return this.#compile([...plan.shaders]);
+  }
+
+  /** @param {number[]} wanted */
+  async #compile(wanted) {
+    const { shaders } = this.#parts;
+    const lacking = wanted.filter((shader) => !shaders.pipelines[shader]);
+    await Promise.all(lacking.map((shader) => shaders.fetch(shader, this.signal).then(() => shaders.compile(shader))));
+  }
+
+  /** The milliseconds of all of a kernel's launches in a run. @param {Plan} plan @param {number} kernel */
+  async cost(plan, kernel) {
+    const work = plan.work.get(kernel);
+    if (!work) return 0;
+    const { ms, repeats } = await this.#longEnough((repeats) => this.#time(work, repeats));
+    return (work.count * ms) / repeats;
+  }
+
+  /** How many times faster a kernel is in `challenger`. @param {Plan} holder @param {Plan} challenger @param {number} kernel */
+  async duel(holder, challenger, kernel) {
+    const [old, fresh] = [holder.work.get(kernel), challenger.work.get(kernel)];
+    if (!old || !fresh) return 0;
+    await this.#hold(greatest([holder, challenger]));
+    const { ms, repeats } = await this.#longEnough((repeats) => this.#time(old, repeats));
+    // This also warms it up. Twice, since a driver may finish compiling at the first use.
+    const isHopeless = async () => (await this.#time(fresh, 1, ms > LONG_MS ? PARTS : 1)) > (ms > LONG_MS ? 1 : 3) * ms;
+    if ((await isHopeless()) && (await isHopeless())) return 0;
+    return inTurns(
+      () => this.#time(old, repeats),
+      () => this.#time(fresh, repeats),
+      DUEL_TURNS,
+      ms,
+    );
+  }
+
+  /** On empty buffers, so that nothing is left of an earlier run's results. @param {number[]} offers */
+  async runAfresh(offers) {
+    await this.#hold([]);
+    await this.#prepare(offers);
+    return this.#run(offers);
+  }
+
+  /** How many times faster a whole run is with `fresh`. @param {number[]} old @param {number[]} fresh @param {number} deadline */
+  async race(old, fresh, deadline) {
+    await this.#hold(greatest([this.plan(old), this.plan(fresh)]));
+    for (const offers of [old, fresh]) await this.#prepare(offers);
+    /** @param {number[]} offers @param {number} repeats */
+    const time = async (offers, repeats) => {
+      let total = 0;
+      for (let i = 0; i < repeats; i++) total += (await this.#run(offers), this.runMs);
+      return total;
+    };
+    const { ms, repeats } = await this.#longEnough((repeats) => time(old, repeats));
+    const turns = Math.min(Math.floor((deadline - performance.now()) / (4 * ms)), RACE_TURNS);
+    const gain = await inTurns(
+      () => time(old, repeats),
+      () => time(fresh, repeats),
+      turns,
+      ms,
+    );
+    this.checkGoingOn();
+    return gain;
+  }
+
+  /** @param {(repeats: number) => Promise<number>} time */
+  async #longEnough(time) {
+    for (let repeats = 1; ;) {
+      const ms = await time(repeats);
+      if (ms >= this.leastMs || repeats === MOST_REPEATS) return { ms, repeats };
+      repeats = Math.min(Math.ceil(repeats * Math.min((1.5 * this.leastMs) / ms, 16)), MOST_REPEATS);
+    }
+  }
+
+  /** Have exactly these activations and derived buffers. @param {number[]} sizes */
+  async #hold(sizes) {
+    const { buffers, device } = this.#parts;
+    const isLasting = this.#isLasting.bind(this);
+    buffers.keepOnly((index) => isLasting(index) || buffers.slots[index].size === 16 * Math.ceil(sizes[index] / 16));
+    try {
+      await withErrorScopes(device, "GPU", () => buffers.reserve({ ...this.#start(), sizes: Uint32Array.from(sizes) }))
+        .errors;
+    } catch (error) {
+      buffers.keepOnly(isLasting);
+      throw error;
+    }
+  }
+
+  /** @param {number} buffer */
+  #isLasting(buffer) {
+    return ["weight", "state"].includes(this.#parts.description.buffers[buffer]?.kind);
+  }
+
+  #start() {
+    return this.#parts.host.start(this.#index, this.#call.inputs, this.#lengths);
+  }
+
+  /** @param {number[]} offers */
+  async #prepare(offers) {
+    this.#parts.host.configure({ offers });
+    const list = this.#parts.host.prepare(this.#index);
+    if (list.sizes.some(Boolean)) await this.#submit(list, { inputs: [], outputs: [] });
+  }
+
+  /** @param {number[]} offers @param {Uint32Array[][]} [allReads] Gets what is read between the lists. */
+  async #run(offers, allReads) {
+    const { host } = this.#parts;
+    if (host.configuration.offers !== offers) host.configure({ offers });
+    let list = this.#start();
+    await untilAborted(this.#compile(this.#executor.recordings.lacking(list.commands)), this.signal);
+    const start = performance.now();
+    for (;;) {
+      const { outputs, reads } = await this.#submit(list, this.#call);
+      this.runMs = performance.now() - start;
+      if (list.complete) return /** @type {Outputs} */ (outputs);
+      if (allReads && allReads.length < MOST_LISTS) allReads.push(reads);
+      list = host.resume(reads);
+    }
+  }
+
+  /** @param {CommandList} list @param {Call} call */
+  async #submit(list, call) {
+    await untilAborted(this.#compile(this.#executor.recordings.lacking(list.commands)), this.signal);
+    const { outputs, words } = await this.#executor.submit(list, { ...call, signal: this.signal });
+    return { outputs, reads: await words };
+  }
+
+  /**
+   * The milliseconds of so many launches, on what a run has left in the buffers. It goes through the kernel's own in
+   * turn, as each has other weights. @param {Work} work @param {number} repeats @param {number} [parts] Do only one of so many.
+   */
+  async #time({ uniforms, launches }, repeats, parts = 1) {
+    this.checkGoingOn();
+    const { device, buffers } = this.#parts;
+    const { result: commands, errors } = withErrorScopes(device, "GPU", () => {
+      buffers.writeUniforms(uniforms);
+      const distinct = launches.slice(0, repeats);
+      const words = distinct.flat().flatMap((operands) => [DISPATCH + 256 * operands.length, ...operands]);
+      const steps = /** @type {Dispatch[]} */ (this.#executor.recordings.get(Uint32Array.from(words)).batches.flat());
+      const each = distinct.map(({ length }) => steps.splice(0, length));
+      const all = Array.from({ length: repeats }, (_, i) => each[i % each.length]).flat();
+      return (repeats > 1 ? [all] : all.map((step) => [step])).map((batch) => encode(device, batch, parts));
+    });
+    await hurried(device, errors); // so the browser has taken in the commands
+    const start = performance.now();
+    const submitted = withErrorScopes(device, "GPU", () => commands.forEach((each) => device.queue.submit([each])));
+    await hurried(device, Promise.all([device.queue.onSubmittedWorkDone(), submitted.errors]));
+    return performance.now() - start;
+  }
+}
+
+/** @param {GPUDevice} device @param {Dispatch[]} steps @param {number} parts */
+function encode(device, steps, parts) {
+  const encoder = device.createCommandEncoder();
+  const pass = encoder.beginComputePass();
+  for (const { pipeline, group, offsets, x, y, z } of steps) {
+    pass.setPipeline(pipeline);
+    pass.setBindGroup(0, group, offsets);
+    pass.dispatchWorkgroups(Math.ceil(x / parts), y, z);
+  }
+  pass.end();
+  return encoder.finish();
+}
+
+/**
+ * The ratio of the least times of two rivals, since other work only ever adds. A clear case ends early.
+ * @param {() => Promise<number>} old @param {() => Promise<number>} fresh @param {number} turns @param {number} oldMs A first time.
+ */
+async function inTurns(old, fresh, turns, oldMs) {
+  let freshMs = await fresh();
+  for (let turn = 1; turn < turns; turn++) {
+    oldMs = Math.min(oldMs, await old());
+    freshMs = Math.min(freshMs, await fresh());
+    if (Math.max(oldMs / freshMs, freshMs / oldMs) > 1 + 0.5 / turn) break;
+  }
+  return freshMs ? oldMs / freshMs : 1;
+}
+
+/** Each buffer's greatest size. @param {{ sizes: ArrayLike<number> }[]} lists */
+function greatest(lists) {
+  const length = Math.max(...lists.map(({ sizes }) => sizes.length));
+  return Array.from({ length }, (_, index) => Math.max(...lists.map(({ sizes }) => sizes[index] ?? 0)));
+}
+
+/** Browsers coarsen the clock, some to a millisecond or more. */
+function clockTick() {
+  const readings = [performance.now()];
+  for (let i = 0; i < 1e6 && readings.length < 4; i++) {
+    const now = performance.now();
+    if (now > readings[0]) readings.unshift(now);
+  }
+  return readings.length > 1 ? Math.min(...readings.slice(1).map((earlier, i) => readings[i] - earlier)) : 1;
+}

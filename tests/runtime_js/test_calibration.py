@@ -1,0 +1,165 @@
+"""calibrate.js, on hand-made variants that are slow, fast, wrong or broken."""
+
+import functools
+import json
+import shutil
+
+import pytest
+
+from tests.host.programs import build_steps
+from tests.host.test_launches import KERNEL, X, Y, dispatch, n
+from tests.support.web import bundles
+from webgpu_compile.compiler.ir import expr
+from webgpu_compile.compiler.ir.program import Allocate, Copy, Launch, Output, State
+from webgpu_compile.compiler.kernels.family import Plan, Variant
+
+# Each kernel adds 1. A driver cannot know that the inputs are small, so the loop stays.
+SLOW = "var h = a[e]; for (var i = 0; i < 3000; i++) { h = (h * h) ^ i; } out[e] = a[e] + 1 + (h & (a[e] >> 30u));"
+FAST, WRONG, IDLE, BROKEN = "out[e] = a[e] + 1;", "out[e] = a[e] + 2;", "", "out[e] = nothing;"
+SET_UP = """
+    const { load, clearCache } = await import(url + "runtime/index.js");
+    const { calibrate } = await import(url + "runtime/calibrate.js");
+    const x = { data: Int32Array.from({ length: 256 }, (_, i) => i), shape: [256] };
+    const last = async (model) => (await model.run({ x })).y.data.at(-1);
+"""
+
+
+def offers(*plans):
+    """The last is what every adapter starts with."""
+    plans = [Plan((dispatch(each),)) if isinstance(each, str) else each for each in plans]
+    return [
+        Variant("test", {}, plan, adapters=(f"vendor{i}",) * (plan is not plans[-1])) for i, plan in enumerate(plans)
+    ]
+
+
+def chain(*kernels):
+    names = ["x", *(f"t{i}" for i in range(1, len(kernels))), "y"]
+    steps = []
+    for i in range(len(kernels)):
+        steps += [Allocate(names[i + 1], n), Launch(i, {"a": names[i], "out": names[i + 1]}, ())]
+    folder = bundles.new_folder()
+    build_steps(folder, [X], [Y], steps, kernels=[KERNEL] * len(kernels), variants=kernels)
+    return folder
+
+
+def deriving(words):
+    setup = dispatch("ones[e] = 1;", "", "ones", count=1)
+    return Plan((dispatch("out[e] = a[e] + ones[0];", "a ones"),), derived={"ones": words}, setup=(setup,))
+
+
+@functools.cache
+def simple():
+    return chain(offers(FAST, SLOW))
+
+
+def call(host, bundle, body, *arguments):
+    return host.call(f"async (url, ...given) => {{ {SET_UP} {body} }}", host.url(bundle), *arguments)
+
+
+def test_only_variants_that_are_right_and_faster_win(js):
+    bundle = chain(offers(deriving(4), BROKEN, SLOW), offers(WRONG, IDLE, SLOW), offers(SLOW, FAST))
+    script = """const model = await load(url, { cache: false });
+        const { y: kept } = await model.run({ x }, { keepOnGpu: true });
+        const first = await calibrate(model, { x: kept }, { seconds: 100 });
+        const second = await calibrate(model, { x }, { seconds: 100 });
+        const found = [first, second, await last(model), (await kept.read()).data.at(-1), model.memory().derived];
+        return (model.dispose(), kept.dispose(), found);"""
+    first, second, y, kept, derived = call(js, bundle, script)
+    assert first.pop("speedup") > 1
+    assert first.pop("tried") >= 4
+    assert first == {"changed": 1, "rejected": 3, "complete": True, "stored": False}
+    assert second == {"speedup": 1, "changed": 0, "tried": 0, "rejected": 0, "complete": True, "stored": False}
+    assert (y, kept, derived) == (258, 258, 16)
+
+
+def test_a_later_load_fetches_only_the_winners_unless_the_record_is_not_its_own(chromium, site, tmp_path):
+    bundle = shutil.copytree(simple(), tmp_path / "dist")
+
+    def fetched(options="{}"):
+        site.requests.clear()
+        assert call(chromium, bundle, f"return last(await load(url, {options}));") == 256
+        (shader,) = (site.file(path).read_text() for path in site.requests if path.endswith(".wgsl"))
+        return "slow" if "3000" in shader else "fast"
+
+    in_worker = """const worker = new Worker(url + "worker.js", { type: "module" });
+        return new Promise((resolve) => (worker.onmessage = ({ data }) => resolve(data)));"""
+    (bundle / "worker.js").write_text(
+        f"""const url = new URL(".", import.meta.url).href; {SET_UP}
+        postMessage(await calibrate(await load(url), {{ x }}, {{ seconds: 100 }}).catch(String));"""
+    )
+    assert call(chromium, bundle, in_worker)["stored"]
+    assert (fetched(), fetched("{ cache: false }")) == ("fast", "slow")
+    assert call(chromium, bundle, "return calibrate(await load(url), { x }, { seconds: 100 });")["tried"] == 0
+
+    another_gpu = """{ gpu: { requestAdapter: async () =>
+        Object.defineProperty(await navigator.gpu.requestAdapter(), "info", { value: { vendor: "other" } }) } }"""
+    assert fetched(another_gpu) == "slow"
+    shutil.copytree(chain(offers(WRONG, SLOW)), bundle, dirs_exist_ok=True)
+    assert fetched() == "slow"
+    shutil.copytree(simple(), bundle, dirs_exist_ok=True)
+    assert fetched() == "fast"
+
+    damage = """const cache = await caches.open("webgpu-compile:" + url), [key] = await cache.keys();
+        const [name] = (globalThis.names ??= Object.keys(await (await cache.match(key)).json()));
+        await cache.put(key, new Response(given[0].replace("NAME", name)));"""
+    records = [{"offers": [99, *[1] * 99999]}, {"offers": 7}, {"offers": [{}], "tried": {"": None}, "wrong": "x"}]
+    for text in ["{", "null", *(json.dumps({"NAME": each}) for each in records)]:
+        call(chromium, bundle, damage, text)
+        assert fetched() == "slow"
+    assert call(chromium, bundle, "return calibrate(await load(url), { x }, { seconds: 100 });")["changed"] == 1
+    call(chromium, bundle, "await clearCache(url);")
+    assert fetched() == "slow"
+
+
+def test_deno_remembers_for_a_folder_on_disk(deno):
+    script = """const results = [];
+        for (const _ of [0, 1]) {
+          const model = await load(url);
+          results.push(await calibrate(model, { x }, { seconds: 100 }));
+          model.dispose();
+        }
+        return (await clearCache(url), results);"""
+    assert [(each["changed"], each["tried"], each["stored"]) for each in call(deno, simple(), script)] == [
+        (1, 1, True),
+        (0, 0, True),
+    ]
+
+
+@pytest.mark.parametrize("stalled", ["device.createComputePipelineAsync", "device.queue.onSubmittedWorkDone"])
+def test_it_ends_on_time_or_at_a_signal_and_a_later_call_goes_on(node, stalled):
+    owner, _, method = stalled.rpartition(".")
+    script = f"""const model = await load(url), {{ device }} = model;
+        let release;
+        const gate = new Promise((resolve) => (release = resolve)), original = {stalled}.bind({owner});
+        {owner}.{method} = (...values) => gate.then(() => original(...values));
+        const late = await calibrate(model, {{ x }}, {{ seconds: 0.2 }});
+        const signal = AbortSignal.timeout(50);
+        const aborted = await calibrate(model, {{ x }}, {{ seconds: 100, signal }}).catch(({{ name }}) => name);
+        release();
+        const found = [late, aborted, await last(model), await calibrate(model, {{ x }}, {{ seconds: 100 }})];
+        return (model.dispose(), found);"""
+    late, aborted, y, whole = call(node, simple(), script)
+    assert (late["changed"], late["complete"], aborted, y) == (0, False, "TimeoutError", 256)
+    assert (whole["changed"], whole["complete"], whole["stored"]) == (1, True, False)
+
+
+def test_the_state_stays_as_it_was(deno, tmp_path):
+    past = expr.symbol("past")
+    steps = [
+        Allocate("t", n),
+        Launch(0, {"a": "x", "out": "t"}, ()),
+        Allocate("cache", past + n, keep=True),
+        Copy("t", "cache", n, 0, past),
+    ]
+    outputs, states = [Output("y", "int32", (past + n,), "cache")], [State("past", "cache", past, past + n)]
+    build_steps(tmp_path, [X], outputs, steps, states=states, kernels=[KERNEL], variants=[offers(FAST, SLOW)])
+    script = """const model = await load(url, { cache: false });
+        await model.run({ x: { data: [7, 8], shape: [2] } });
+        const calibrating = calibrate(model, { x }, { seconds: 100 });
+        const refusals = [[{ z: x }], [{ x }, { seconds: NaN }], [{ x }, { function: "other" }]].map((values) =>
+          calibrate(model, ...values).catch(({ name }) => name));
+        const { changed } = await calibrating;
+        const { y } = await model.run({ x: { data: [9], shape: [1] } });
+        const found = [changed, [...y.data], await Promise.all(refusals)];
+        return (model.dispose(), found);"""
+    assert call(deno, tmp_path, script) == [1, [8, 9, 10], ["InputError"] * 3]
