@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from webgpu_compile.runtime.bundle import DEFAULT_LIMITS
+from webgpu_compile.runtime.bundle import DEFAULT_LIMITS, LARGEST_BUFFER_BYTES
 from webgpu_compile.runtime.errors import InputError
 
 from .files.text import read_text
@@ -45,6 +45,11 @@ class Target:
     @property
     def binding_bytes(self) -> int:
         return min(self.limits["maxStorageBufferBindingSize"], self.limits["maxBufferSize"])
+
+    @property
+    def page_words(self) -> int:
+        """The most of a tensor that one buffer holds: a multiple of the 256 bytes at which bindings start."""
+        return min(self.binding_bytes, LARGEST_BUFFER_BYTES) // 256 * 64
 
     @property
     def bindings(self) -> int:

@@ -4,7 +4,7 @@ import { storageBuffer } from "./device.js";
 import { DeviceError } from "./errors.js";
 import { StagingPool } from "./readback.js";
 import { Uploads } from "./uploads.js";
-/** @import { CommandList, Description } from "./formats.js" */
+/** @import { CommandList, Description, Range, Recording } from "./formats.js" */
 
 const GROWTH_BYTES = 16 << 20;
 const UPLOAD_BUFFERS = 3;
@@ -23,17 +23,19 @@ export class Buffers {
   #uniforms;
   /** @type {Uint8Array | undefined} What the uniform buffer holds. */
   #written;
+  #uniformBytes;
 
   /** @param {GPUDevice} device @param {Description} description */
   constructor(device, description) {
     this.uploads = new Uploads(device, UPLOAD_BUFFERS);
     this.device = device;
     this.description = description;
+    this.#uniformBytes = description.uniformBytes;
   }
 
   get uniforms() {
     const usage = GPUBufferUsage.UNIFORM | GPUBufferUsage.COPY_SRC | GPUBufferUsage.COPY_DST;
-    return (this.#uniforms ??= this.device.createBuffer({ size: this.description.uniformBytes || 4, usage }));
+    return (this.#uniforms ??= this.device.createBuffer({ size: this.#uniformBytes || 4, usage }));
   }
 
   /** @param {Uint8Array<ArrayBuffer>} bytes */
@@ -45,6 +47,18 @@ export class Buffers {
   /** @param {number} index */
   get(index) {
     return entry(this.slots, index);
+  }
+
+  /**
+   * What each buffer holds of an input or an output.
+   * @param {Recording} recording @param {number} index @param {number} offset @param {number} size @returns {Range}
+   */
+  pieces({ pages: [page, stride] }, index, offset, size) {
+    const pieces = [];
+    for (let start = 0; start < size; start += page, index += stride) {
+      pieces.push({ buffer: this.get(index), offset, start, bytes: Math.min(page, size - start) });
+    }
+    return pieces;
   }
 
   /** It gets `roomy` bytes if that is more and the device allows. @param {number} index @param {number} size */
@@ -61,13 +75,17 @@ export class Buffers {
   }
 
   /** Replace the buffers that are too small for a list. docs/formats.md has the rule. @param {CommandList} list */
-  reserve({ sizes, resumed }) {
+  reserve({ sizes, uniforms, resumed }) {
+    const uniformBytes = Math.ceil(uniforms.length / 16) * 16; // they are bound as whole vectors
+    if (uniformBytes > this.#uniformBytes) {
+      this.#uniformBytes = uniformBytes;
+      this.#freeUniforms();
+    }
     for (let index = 0; index < sizes.length; index++) {
       const [size, old] = [sizes[index], this.slots[index]];
       if (size <= (old?.size ?? 0)) continue;
-      const { kind } = entry(this.description.buffers, index);
       const buffer = this.create(index, size, old && old.size + Math.min(old.size, GROWTH_BYTES));
-      if (old && (resumed || kind === "state")) {
+      if (old && (resumed || this.#kind(index) === "state")) {
         const encoder = this.device.createCommandEncoder();
         encoder.copyBufferToBuffer(old, 0, buffer, 0, old.size);
         this.device.queue.submit([encoder.finish()]);
@@ -78,9 +96,7 @@ export class Buffers {
 
   /** Free all but the model's buffers that `keep` accepts, and the staging buffers in use. @param {(index: number) => boolean} keep */
   keepOnly(keep) {
-    this.sweptAt = ++this.version;
-    this.#uniforms?.destroy();
-    this.#uniforms = this.#written = undefined;
+    this.#freeUniforms();
     this.slots.forEach((buffer, index) => {
       if (keep(index)) return;
       buffer.destroy();
@@ -93,12 +109,23 @@ export class Buffers {
   /** The bytes that each kind of buffer holds. */
   sizes() {
     const totals = { weight: 0, derived: 0, activation: 0, state: 0 };
-    this.slots.forEach(({ size }, index) => (totals[this.description.buffers[index].kind] += size));
+    this.slots.forEach(({ size }, index) => (totals[this.#kind(index)] += size));
     return totals;
   }
 
   dispose() {
     this.keepOnly(() => false);
     this.staging.dispose();
+  }
+
+  /** Buffers past the listed ones hold the further pages of large tensors, and copies of parts. @param {number} index */
+  #kind(index) {
+    return this.description.buffers[index]?.kind ?? "activation";
+  }
+
+  #freeUniforms() {
+    this.sweptAt = ++this.version;
+    this.#uniforms?.destroy();
+    this.#uniforms = this.#written = undefined;
   }
 }

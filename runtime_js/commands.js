@@ -1,5 +1,6 @@
 // The command list that the host program writes. docs/formats.md is the specification.
 export const [DISPATCH, COPY, CLEAR, SUBMIT, INPUT, OUTPUT, READ, CHECK, COMPILE] = [1, 2, 3, 4, 5, 6, 7, 8, 9];
+export const PAGES = 10;
 export const [COMPLETE, PAUSED, FAULT] = [0, 1, 2];
 
 /** Each command's opcode and operands. @param {Uint32Array} words @returns {Generator<[number, number[]]>} */

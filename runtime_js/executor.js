@@ -2,6 +2,7 @@
 import { Buffers } from "./buffers.js";
 import { entry } from "./bundle.js";
 import { release, retain, storageBuffer, withErrorScopes } from "./device.js";
+import { InputError } from "./errors.js";
 import { faultError } from "./host.js";
 import { Readback } from "./readback.js";
 import { Recordings } from "./recording.js";
@@ -111,12 +112,14 @@ export class Executor {
     const parts = [];
     for (const [index, buffer, offset] of recording.inputs) {
       const input = entry(call.inputs, index);
-      const bytes = (input.wide ? 8 : 4) * elementCount(input.shape);
-      if (!bytes) continue;
-      const target = this.buffers.get(buffer);
+      const size = (input.wide ? 8 : 4) * elementCount(input.shape);
+      if (!size) continue;
       const source = /** @type {GpuTensor | undefined} */ (input.gpu)?.bufferOn(this.buffers.device, input.where);
-      if (source) encoder().copyBufferToBuffer(source, 0, target, offset, bytes);
-      else parts.push({ target, offset, data: toWords(input.data ?? [], input) });
+      const words = source ? undefined : toWords(input.data ?? [], input);
+      for (const { buffer: target, start, bytes } of this.buffers.pieces(recording, buffer, offset, size)) {
+        if (source) encoder().copyBufferToBuffer(source, start, target, offset, bytes);
+        if (words) parts.push({ target, offset, data: new Uint8Array(words.buffer, words.byteOffset + start, bytes) });
+      }
     }
     this.buffers.uploads.write(encoder, parts, recording.uses > 1);
     if (copies) queued.push(copies.finish());
@@ -129,7 +132,7 @@ export class Executor {
    */
   #collect(recording, call, encoder, outputs) {
     /** @param {number[]} operands @returns {Range} */
-    const range = ([buffer, offset, bytes = 4]) => ({ buffer: bytes ? this.buffers.get(buffer) : null, offset, bytes });
+    const range = ([buffer, offset, bytes = 4]) => this.buffers.pieces(recording, buffer, offset, bytes);
     const ranges = [...recording.checks, ...recording.reads].map(range);
     const places = [];
     for (const [index, buffer, offset, ...shape] of recording.outputs) {
@@ -137,17 +140,24 @@ export class Executor {
       const bytes = 4 * elementCount(shape);
       if (wanted?.wide) shape.pop(); // its two words
       if (wanted?.keep) {
+        const most = this.buffers.device.limits.maxBufferSize;
+        if (bytes > most) {
+          const reason = `it has ${bytes} bytes, and one that stays on the GPU can have ${most}`;
+          throw new InputError(`output '${wanted.name}'`, reason, "leave it out of keepOnGpu");
+        }
         const copy = storageBuffer(this.buffers.device, bytes);
         outputs.set(wanted.name, new GpuTensor(this.buffers.device, copy, shape, wanted.dtype, wanted.wide));
-        if (bytes) encoder.copyBufferToBuffer(this.buffers.get(buffer), offset, copy, 0, bytes);
+        for (const piece of range([buffer, offset, bytes])) {
+          encoder.copyBufferToBuffer(piece.buffer, offset, copy, piece.start, piece.bytes);
+        }
       } else if (wanted) {
         places.push({ ...wanted, shape });
         ranges.push(range([buffer, offset, bytes]));
       }
     }
     // Only a read tells that the work is done and the device is alive. A kept output's will come later.
-    if (!outputs.size && !ranges.some(({ bytes }) => bytes)) {
-      ranges.push({ buffer: this.buffers.uniforms, offset: 0, bytes: 4 });
+    if (!outputs.size && !ranges.some((pieces) => pieces.length)) {
+      ranges.push([{ buffer: this.buffers.uniforms, offset: 0, start: 0, bytes: 4 }]);
     }
     return { ranges, places };
   }

@@ -94,11 +94,7 @@ export interface Probe {
 }
 
 /** Bytes to read back. An empty range may have no buffer. */
-export interface Range {
-  buffer: GPUBuffer | null;
-  offset: number;
-  bytes: number;
-}
+export type Range = { buffer: GPUBuffer; offset: number; start: number; bytes: number }[];
 
 /** A decoded list, ready to encode. */
 export interface Recording {
@@ -112,6 +108,7 @@ export interface Recording {
   uses: number;
   waitedMs?: number;
   /** The operands of the other commands. */
+  pages: number[];
   inputs: number[][];
   outputs: number[][];
   reads: number[][];

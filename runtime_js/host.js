@@ -57,6 +57,12 @@ export class Host {
     this.#prepared = [];
   }
 
+  /** Tell it how much the device binds, which may be more than the bundle's target. @param {GPUDevice} device */
+  allow({ limits }) {
+    this.#exports.limit?.(Math.min(limits.maxBufferSize, limits.maxStorageBufferBindingSize));
+    this.#wholeRuns.clear();
+  }
+
   /** @param {number} index */
   prepare(index) {
     return (this.#prepared[index] ??= this.#list(() => this.#exports.prepare(index)));
@@ -100,9 +106,10 @@ export class Host {
   #list(call) {
     let ending, fault, list;
     try {
-      /** @type {ArrayBuffer} */
+      const address = call(this.#exports.memory.buffer);
+      /** @type {ArrayBuffer} Another, if a long list has made it grow. */
       const memory = this.#exports.memory.buffer;
-      const header = new Uint32Array(memory, call(memory), 10);
+      const header = new Uint32Array(memory, address, 10);
       const part = (/** @type {number} */ word) => memory.slice(header[word], header[word] + header[word + 1]);
       [ending, fault] = header;
       list = {

@@ -37,7 +37,9 @@ export async function load(folder, options = {}) {
     });
     starting.catch(() => {}); // a failure of the device comes first
     device = await opening;
-    model = new Model(files, description, device, await starting);
+    const host = await starting;
+    if (description.unbounded) host.allow(device);
+    model = new Model(files, description, device, host);
     await model.loadFunction(names, { ...options, allShaders: false });
     return /** @type {import("./index.js").Model} */ (/** @type {unknown} */ (model));
   } catch (error) {
@@ -183,7 +185,12 @@ export class Model {
       const lacking = this.#executor.recordings.lacking(list.commands);
       if (lacking.length) {
         keepInputs(call);
-        await untilAborted(Promise.all(lacking.map((shader) => this.#parts.shaders.compile(shader))), signal);
+        // Those that only large tensors need have not been fetched either.
+        const { shaders } = this.#parts;
+        const ready = lacking.map((shader) =>
+          shaders.fetch(shader, this.#life.signal).then(() => shaders.compile(shader)),
+        );
+        await untilAborted(Promise.all(ready), signal);
       }
       const { outputs, words, isAwaited } = await this.#executor.submit(list, call);
       if (list.complete) onSubmitted?.();

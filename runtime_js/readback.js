@@ -5,10 +5,13 @@ import { hurried } from "./waiting.js";
 /** @import { Range } from "./formats.js" */
 
 // The browser copies one page out of the GPU's memory while we copy the one before it. Each costs a round trip.
-const PAGES = 3;
+const PAGES_A_READ = 3;
 const PAGE_BYTES = { least: 1 << 20, most: 16 << 20 };
 const IDLE_SETS = 2;
 const WORDS_A_MEMORY_PAGE = 1024;
+
+/** @param {Range} pieces */
+const bytesOf = (pieces) => pieces.reduce((sum, { bytes }) => sum + bytes, 0);
 
 /** Keeps the staging buffers of the last runs for the next ones. */
 export class StagingPool {
@@ -48,7 +51,7 @@ export class StagingPool {
 }
 
 export class Readback {
-  /** @type {{ size: number, parts: { range: number, from: number, to: number, bytes: number }[] }[]} */
+  /** @type {{ size: number, parts: { range: number, piece: Range[0], from: number, to: number, bytes: number }[] }[]} */
   #pages = [];
   #device;
   #ranges;
@@ -58,17 +61,18 @@ export class Readback {
   /** Encodes the copies. @param {GPUDevice} device @param {GPUCommandEncoder} encoder @param {Range[]} ranges @param {StagingPool} [pool] */
   constructor(device, encoder, ranges, pool) {
     const pages = this.#pages;
-    const share = ranges.reduce((sum, { bytes }) => sum + bytes, 0) / PAGES;
+    const share = bytesOf(ranges.flat()) / PAGES_A_READ;
     const full = Math.min(Math.ceil(share / PAGE_BYTES.least) * PAGE_BYTES.least, PAGE_BYTES.most);
-    ranges.forEach(({ bytes: size }, range) => {
-      for (let from = 0; from < size;) {
-        if ((pages.at(-1)?.size ?? full) === full) pages.push({ size: 0, parts: [] });
-        const page = pages[pages.length - 1];
-        const bytes = Math.min(size - from, full - page.size);
-        page.parts.push({ range, from, to: page.size, bytes });
-        page.size += bytes;
-        from += bytes;
-      }
+    ranges.forEach((pieces, range) => {
+      for (const piece of pieces)
+        for (let from = 0; from < piece.bytes;) {
+          if ((pages.at(-1)?.size ?? full) === full) pages.push({ size: 0, parts: [] });
+          const page = pages[pages.length - 1];
+          const bytes = Math.min(piece.bytes - from, full - page.size);
+          page.parts.push({ range, piece, from, to: page.size, bytes });
+          page.size += bytes;
+          from += bytes;
+        }
     });
     const sizes = pages.map(({ size }) => size);
     this.#device = device;
@@ -76,9 +80,8 @@ export class Readback {
     this.#pool = pool;
     this.#staging = pool?.borrow(device, sizes) ?? sizes.map((size) => stagingBuffer(device, size));
     pages.forEach(({ parts }, page) => {
-      for (const { range, from, to, bytes } of parts) {
-        const { buffer, offset } = ranges[range];
-        encoder.copyBufferToBuffer(/** @type {GPUBuffer} */ (buffer), offset + from, this.#staging[page], to, bytes);
+      for (const { piece, from, to, bytes } of parts) {
+        encoder.copyBufferToBuffer(piece.buffer, piece.offset + from, this.#staging[page], to, bytes);
       }
     });
   }
@@ -102,15 +105,15 @@ export class Readback {
       const finished = wait(Promise.all([mappings[0] ?? device.queue.onSubmittedWorkDone(), errors]));
       finished.catch(() => {});
       // New memory is slow at its first touch, so that happens while the GPU works.
-      const results = this.#ranges.map(({ bytes }) => new Uint32Array(bytes / 4));
+      const results = this.#ranges.map((pieces) => new Uint32Array(bytesOf(pieces) / 4));
       for (const words of results) for (let i = 0; i < words.length; i += WORDS_A_MEMORY_PAGE) words[i] = 1;
       await finished;
       for (const [page, { size, parts }] of pages.entries()) {
         if (page) await hurried(device, mappings[page]);
         if (pages[page + 1]) await mapNext();
         const memory = staging[page].getMappedRange(0, size);
-        for (const { range, from, to, bytes } of parts) {
-          results[range].set(new Uint32Array(memory, to, bytes / 4), from / 4);
+        for (const { range, piece, from, to, bytes } of parts) {
+          results[range].set(new Uint32Array(memory, to, bytes / 4), (piece.start + from) / 4);
         }
         staging[page].unmap();
       }
@@ -136,7 +139,7 @@ export class Readback {
 export async function readBuffer(device, buffer, bytes, earlier) {
   const { result: readback, errors } = withErrorScopes(device, "read()", () => {
     const encoder = device.createCommandEncoder();
-    const readback = new Readback(device, encoder, [{ buffer, offset: 0, bytes }]);
+    const readback = new Readback(device, encoder, [[{ buffer, offset: 0, start: 0, bytes }]]);
     device.queue.submit([encoder.finish()]);
     return readback;
   });

@@ -1,6 +1,6 @@
 // A command list's commands, resolved against the model's GPU objects and ready to encode.
 import { entry } from "./bundle.js";
-import { CHECK, CLEAR, COMPILE, COPY, DISPATCH, INPUT, OUTPUT, READ, SUBMIT } from "./commands.js";
+import { CHECK, CLEAR, COMPILE, COPY, DISPATCH, INPUT, OUTPUT, PAGES, READ, SUBMIT } from "./commands.js";
 import { shadersOf, splitCommands } from "./commands.js";
 import { damaged } from "./errors.js";
 /** @import { Recording, Step } from "./formats.js" */
@@ -37,7 +37,9 @@ export class Recordings {
 
   /** The shaders that a list needs and that are not compiled yet. @param {Uint32Array} words */
   lacking(words) {
-    return this.#known(words) ? [] : shadersOf(DISPATCH, words).filter((shader) => !this.#pipelines[shader]);
+    return this.#known(words)
+      ? []
+      : [...new Set(shadersOf(DISPATCH, words))].filter((shader) => !this.#pipelines[shader]);
   }
 
   /** Whether its buffers are still the model's. @param {Recording} recording */
@@ -73,6 +75,7 @@ export class Recordings {
       longBatches: new Set(),
       encoded: [],
       uses: 0,
+      pages: [Infinity, 0],
       inputs: [],
       outputs: [],
       reads: [],
@@ -100,6 +103,8 @@ export class Recordings {
       } else if (opcode === SUBMIT) {
         recording.longBatches.add(recording.batches.length - 1);
         recording.batches.push((steps = []));
+      } else if (opcode === PAGES) {
+        recording.pages = operands;
       } else if (opcode in lists) {
         lists[opcode].push(operands);
       } else if (opcode !== COMPILE) {

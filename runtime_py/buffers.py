@@ -50,7 +50,7 @@ class Buffers:
         self._check_size(max(small.values()))
         self._forget(small.keys() & self.slots.keys())
         for index, size in small.items():
-            self._grow(index, size, keep or self.description.buffers[index].kind == "state")
+            self._grow(index, size, keep or self.description.kind_of(index) == "state")
         self._reserved = sizes
 
     def holds(self, sizes: tuple[int, ...]) -> bool:
@@ -69,13 +69,20 @@ class Buffers:
     def sizes(self) -> dict[str, int]:
         totals = {"weight": 0, "derived": 0, "activation": 0, "state": 0}
         for index, buffer in self.slots.items():
-            totals[self.description.buffers[index].kind] += buffer.size
+            totals[self.description.kind_of(index)] += buffer.size
         return totals
 
     def close(self) -> None:
         self.keep_only(())
         self.shaders.pipelines.clear()
         self._uniforms.destroy()
+
+    def reserve_uniforms(self, size: int) -> None:
+        if size > self._uniforms.size:
+            self._on_change()
+            self._bind_groups.clear()
+            self._uniforms.destroy()
+            self._uniforms, self._written_uniforms = self.device.buffer(size, UNIFORM), b""
 
     def write_uniforms(self, uniforms: bytes) -> None:
         if uniforms and uniforms != self._written_uniforms:

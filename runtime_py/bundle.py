@@ -155,6 +155,10 @@ class Description(Record, frozen=True):
         """Every file that `build` wrote."""
         return (DESCRIPTION_FILE, self.wasm.path, *(shader.path for shader in self.shaders), *self.files)
 
+    def kind_of(self, buffer: int) -> BufferKind:
+        """Buffers past the listed ones hold the further pages of large tensors, and copies of parts of them."""
+        return self.buffers[buffer].kind if buffer < len(self.buffers) else "activation"
+
     def function_index(self, name: str | None) -> int:
         """With no name, that of the only function or of `main`."""
         names = [function.name for function in self.functions]

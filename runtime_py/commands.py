@@ -17,6 +17,7 @@ class Opcode(enum.IntEnum):
     READ = 7
     CHECK = 8
     COMPILE = 9
+    PAGES = 10
 
 
 class Ending(enum.IntEnum):

@@ -11,6 +11,7 @@ from .buffers import Buffers
 from .bundle import Description, Function
 from .commands import CommandList
 from .device import Device
+from .errors import InputError
 from .host import HostProgram
 from .profiling import DispatchTime, submit_timed
 from .readback import Span, StagingPool
@@ -67,6 +68,7 @@ class Executor:
     def _execute_list(self, commands: CommandList, call: Call, resumed: bool) -> bytes:
         try:
             self.buffers.reserve(commands.sizes, keep=resumed)
+            self.buffers.reserve_uniforms(len(commands.uniforms))
             recording = self._recording(commands.commands, call.to_host)
             before = self._upload(recording, call)
             after = self._keep_outputs(recording, call) if commands.is_last else []
@@ -97,11 +99,15 @@ class Executor:
         copies: list[native.Work] = []
         for index, buffer, offset in recording.inputs:
             value = call.inputs[index]
-            if not isinstance(value, GpuTensor):
-                if value.size:
-                    self._device.queue.write(buffer, offset, tensors.to_words(value, call.function.inputs[index]))
-            elif value.nbytes:
-                copies.append((tensors.buffer_of(value), 0, buffer, offset, value.nbytes))
+            if isinstance(value, GpuTensor):
+                pieces = recording.pieces(buffer, offset, value.nbytes)
+                copies += [
+                    (tensors.buffer_of(value), each.start, each.buffer, each.offset, each.size) for each in pieces
+                ]
+            elif value.size:
+                data = tensors.to_words(value, call.function.inputs[index]).reshape(-1).view(np.uint8)
+                for each in recording.pieces(buffer, offset, len(data)):
+                    self._device.queue.write(each.buffer, each.offset, data[each.start : each.start + each.size])
         return copies
 
     def _keep_outputs(self, recording: Recording, call: Call) -> list[native.Work]:
@@ -112,9 +118,13 @@ class Executor:
         for index in call.to_keep:
             output = recording.outputs[index]
             stated = call.function.outputs[index]
+            if (size := tensors.word_bytes(output.shape)) > (most := self._device.limits["maxBufferSize"]):
+                cause = f"it has {size:,} bytes, and one that stays on the GPU can have {most:,}"
+                raise InputError(cause, where=f"output {stated.name!r}", remedy="leave it out of keep_on_gpu")
             kept = call.outputs[index] = GpuTensor(self._device, output.shape, stated.dtype, stated.wide)
-            if size := kept.nbytes:
-                copies.append((self.buffers.slots[output.buffer], output.offset, tensors.buffer_of(kept), 0, size))
+            copies += [
+                (each.buffer, each.offset, tensors.buffer_of(kept), each.start, each.size) for each in output.pieces
+            ]
         return copies
 
     def _submit(self, recording: Recording, before: list[native.Work], after: list[native.Work]) -> None:
@@ -134,8 +144,8 @@ class Executor:
         words: list[bytes] = []
 
         def consume(pages: list[memoryview]) -> None:
-            def view(span: Span | None) -> memoryview:
-                return pages[span.page][span.start : span.end] if span else memoryview(b"")
+            def view(span: Span) -> memoryview:
+                return pages[span.page][span.start : span.end]
 
             for span in recording.checks:
                 if status := int.from_bytes(view(span), "little"):
@@ -143,7 +153,9 @@ class Executor:
             words.extend(bytes(view(span)) for span in recording.reads)
             for index in call.to_host if is_last else ():
                 output, stated = recording.outputs[index], call.function.outputs[index]
-                call.outputs[index] = tensors.from_words(view(output.span), output.shape, stated.dtype, stated.wide)
+                views = list(map(view, output.spans))
+                whole = views[0] if len(views) == 1 else memoryview(b"".join(views))
+                call.outputs[index] = tensors.from_words(whole, output.shape, stated.dtype, stated.wide)
 
         self._lists_in_flight += 1
         if recording.pages or self._lists_in_flight >= _MOST_LISTS_IN_FLIGHT:

@@ -34,7 +34,8 @@ class HostProgram:
         self._functions = {name: item for name, item in functions.items() if isinstance(item, wasmtime.Func)}
         if not isinstance(memory, wasmtime.Memory) or functions.keys() - self._functions.keys() - {"choose"}:
             raise self.damaged("it is not a host program")
-        self._memory = memoryview(memory.get_buffer_ptr(self._store)).cast("B")  # it never grows, so it never moves
+        self._limit = exports.get("limit")  # a program of version 1 has none
+        self._wasm_memory, self._memory = memory, memoryview(memory.get_buffer_ptr(self._store)).cast("B")
         self.traits = {trait: has_trait(trait) for trait in description.traits}
         self.offers: dict[int, int] = {}  # by kernel; with none or 0, the adapter decides
         self.configure({}, {})
@@ -47,6 +48,11 @@ class HostProgram:
         for kernel, offer in offers.items():
             self._call("choose", b"", kernel, offer)
         self._whole_runs.clear()
+
+    def allow(self, binding_bytes: int) -> None:
+        """Tell it of a device that binds more than the bundle's target, before any run."""
+        if isinstance(self._limit, wasmtime.Func):
+            self._limit(self._store, float(binding_bytes))
 
     def prepare(self, function: int) -> CommandList:
         return self._list_at(self._call("prepare", b"", function))
@@ -80,6 +86,8 @@ class HostProgram:
             address = self._functions[name](self._store, *operands)
         except (wasmtime.WasmtimeError, wasmtime.Trap, KeyError, ValueError) as error:
             raise self.damaged(f"{name} failed") from error
+        if self._wasm_memory.data_len(self._store) != len(self._memory):  # a long list has made it grow
+            self._memory = memoryview(self._wasm_memory.get_buffer_ptr(self._store)).cast("B")
         return address if isinstance(address, int) else 0
 
     def _list_at(self, address: int) -> CommandList:

@@ -68,6 +68,10 @@ class Model:
         warn_of_stand_ins(folder, self._manifest)
         self._device = _open_device_for(self.description, device)
         self._host = HostProgram(folder, self.description, self._device.has_trait)
+        if self.description.unbounded:
+            self._host.allow(
+                min(self._device.limits[name] for name in ("maxBufferSize", "maxStorageBufferBindingSize"))
+            )
         shaders = Shaders(self._folder, self._device, self.description)
         self._executor = Executor(self._device, self.description, self._host, shaders)
         self._loaded: dict[int, _State] = {}

@@ -12,11 +12,19 @@ from .readback import Readback, Span, StagingPool
 from .tensors import word_bytes
 
 
+class Piece(NamedTuple):
+    """What one buffer holds of an input or an output, in bytes."""
+
+    buffer: wgpu.GPUBuffer
+    offset: int
+    start: int  # in the tensor
+    size: int
+
+
 class Output(NamedTuple):
     shape: tuple[int, ...]
-    buffer: int
-    offset: int
-    span: Span | None  # None if it is empty or stays on the GPU
+    pieces: list[Piece]
+    spans: list[Span]  # none if it stays on the GPU
 
 
 class Recording:
@@ -25,13 +33,14 @@ class Recording:
     def __init__(self, commands: bytes, buffers: Buffers, staging: StagingPool, to_host: Container[int]) -> None:
         self.submissions: list[list[native.Work]] = [[]]
         self.dispatches: list[tuple[int, ...]] = []  # the operands of each, for profiles
-        self.inputs: list[tuple[int, wgpu.GPUBuffer, int]] = []
+        self.inputs: list[tuple[int, ...]] = []  # the operands of each
         self.outputs: dict[int, Output] = {}
         self.reads: list[Span] = []
         self.checks: list[Span] = []
         self.uses = 0
         self.encoded: list[native.Handle] = []  # command buffers for its first submissions, made ahead of time
         self._buffers = buffers
+        self._page_bytes, self._page_stride = 2**32, 0
         self._readback = Readback(buffers.device)
 
         for opcode, operands in split_commands(commands):
@@ -41,8 +50,17 @@ class Recording:
                 self._add_other(Opcode(opcode), operands, to_host)
         self.pages = self._readback.stage(staging, self.submissions[-1])
 
+    def pieces(self, buffer: int, offset: int, size: int) -> list[Piece]:
+        page, slots = self._page_bytes, self._buffers.slots
+        return [
+            Piece(slots[buffer + number * self._page_stride], offset, start, min(page, size - start))
+            for number, start in enumerate(range(0, size, page))
+        ]
+
     def _add_dispatch(self, operands: tuple[int, ...]) -> None:
         shader = operands[0]
+        if shader not in self._buffers.shaders.pipelines:  # only large tensors need it
+            self._buffers.shaders.compile(shader)
         pipeline = self._buffers.shaders.pipelines[shader]
         group = self._buffers.bind_group(shader, operands[6:])
         uniform_offset = operands[5] if "uniform" in pipeline.bindings else None
@@ -65,14 +83,15 @@ class Recording:
                 self.submissions[-1].append((None, 0, buffers[buffer], offset, size))
             case Opcode.SUBMIT:
                 self.submissions.append([])
+            case Opcode.PAGES:
+                self._page_bytes, self._page_stride = operands
             case Opcode.INPUT:
-                index, buffer, offset = operands
-                self.inputs.append((index, buffers[buffer], offset))
+                self.inputs.append(operands)
             case Opcode.OUTPUT:
                 index, buffer, offset = operands[:3]
-                size = word_bytes(operands[3:])
-                span = self._readback.add(buffers[buffer], offset, size) if size and index in to_host else None
-                self.outputs[index] = Output(operands[3:], buffer, offset, span)
+                pieces = self.pieces(buffer, offset, word_bytes(operands[3:]))
+                spans = [self._readback.add(each.buffer, each.offset, each.size) for each in pieces if index in to_host]
+                self.outputs[index] = Output(operands[3:], pieces, spans)
             case Opcode.READ:
                 self.reads.append(self._readback.add(buffers[operands[0]], *operands[1:]))
             case Opcode.CHECK:

@@ -29,6 +29,7 @@ from ..ir.program import Function, Input, Output, Program
 from ..ir.rewrite import symbols
 from ..kernels.family import UNKNOWN_SIZE, Variants, Workload
 from ..kernels.registry import families_for
+from ..selection.splits import Split, find_splits, is_like, without_unused_dispatches
 from ..target import Target
 from .limits import declared_limits
 from .publish import publish
@@ -41,18 +42,23 @@ def build_bundle(
     program: Program, variants: Variants, folder: Path, *, target: Target, weights_digest: str
 ) -> Description:
     """Write all of the bundle but its weights, in place of an earlier build."""
-    module = Module()
+    splits = find_splits(program, variants, target)
+    variants = without_unused_dispatches(variants, splits)
     buffers = BufferTable(program, variants)
-    launcher = Launcher(module, program.kernels, variants)
+    module = Module(len(buffers.entries))
+    launcher = Launcher(module, program.kernels, variants, splits)
     entries = [(module.block(), module.block()) for _ in program.functions]  # support.wat finds them by number
     for (name, function), (prepare, start) in zip(program.functions.items(), entries, strict=True):
         launcher.begin_function(buffers.functions[name], prepare)
         StepCompiler(module, launcher, buffers.functions[name]).compile(function, start)
         prepare.complete()
-    code = module.text(traits=len(launcher.traits), kernels=len(variants), sized_buffers=buffers.sized)
+    launcher.finish()
+    code = module.text(
+        traits=len(launcher.traits), kernels=len(variants), sized_buffers=buffers.sized, page_words=target.page_words
+    )
     wasm = bytes(wasmtime.wat2wasm(code))
 
-    limits, unbounded = declared_limits(program, variants, target.limits)
+    limits, unbounded = declared_limits(program, variants, splits, target)
     description = Description(
         format=bundle.FORMAT,
         version=bundle.VERSION,
@@ -63,7 +69,7 @@ def build_bundle(
         features=tuple(sorted({feature for each in variants for feature in each[-1].plan.features})),
         traits=tuple(launcher.traits),
         uniform_bytes=module.uniform_bytes,
-        kernels=tuple(_describe_kernels(program, variants, target, launcher.shaders)),
+        kernels=tuple(_describe_kernels(program, variants, splits, target, launcher.shaders)),
         shaders=tuple(launcher.shaders.entries),
         buffers=tuple(buffers.entries),
         faults=tuple(bundle.Fault(fault.where, fault.cause, fault.remedy) for fault in module.faults),
@@ -135,16 +141,20 @@ def _axis(size: Term) -> int | str:
 
 
 def _describe_kernels(
-    program: Program, variants: Variants, target: Target, shaders: ShaderTable
+    program: Program, variants: Variants, splits: dict[int, Split], target: Target, shaders: ShaderTable
 ) -> Iterator[bundle.Kernel]:
     sizes = {name: size for function in program.functions.values() for name, size in function.typical.items()}
-    for kernel, choices in zip(program.kernels, variants, strict=True):
+    for number, (kernel, choices) in enumerate(zip(program.kernels, variants, strict=True)):
         work = Workload(kernel, target, sizes)
         declined = [f"{family.name}: {why}" for family in families_for(kernel.kind) if (why := family.declines(work))]
         described = []
         for variant in choices:
+            plans = [variant.plan]
+            if number in splits and splits[number].is_certain:
+                parts = splits[number].variants
+                plans += [next((each for each in own if is_like(each, variant)), own[-1]).plan for own in parts]
             numbers = [
-                shaders.number(each, variant.plan.features) for each in (*variant.plan.setup, *variant.plan.dispatches)
+                shaders.number(each, plan.features) for plan in plans for each in (*plan.setup, *plan.dispatches)
             ]
             described.append(
                 bundle.Variant(

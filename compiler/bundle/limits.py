@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import logging
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
 
-from webgpu_compile.runtime.bundle import DEFAULT_LIMITS, LARGEST_BUFFER_BYTES
+from webgpu_compile.runtime.bundle import DEFAULT_LIMITS
 
 from ..ir import expr
 from ..ir.bounds import interval
@@ -15,8 +14,8 @@ from ..ir.expr import Term
 from ..ir.parameter_sizes import parameter_bytes
 from ..ir.program import Allocate, Launch, Program, walk, word_shape
 from ..kernels.family import Dispatch, Variants
-
-log = logging.getLogger(__name__)
+from ..selection.splits import Split
+from ..target import Target
 
 _BUFFER_LIMITS = ("maxBufferSize", "maxStorageBufferBindingSize")
 _WORKGROUP_SIZE = re.compile(r"@workgroup_size\(([^)]*)\)")
@@ -25,30 +24,27 @@ _ARRAY = re.compile(r"array<(.+),(\d+)u?>")
 _VECTOR = re.compile(r"(?:vec([234])<[fiu]32>|[fiu]32|atomic<[iu]32>)")
 
 
-def declared_limits(program: Program, variants: Variants, target: Mapping[str, int]) -> tuple[dict[str, int], bool]:
-    """The limits that every run needs, and whether some run may need larger buffers.
+def declared_limits(
+    program: Program, variants: Variants, splits: Mapping[int, Split], target: Target
+) -> tuple[dict[str, int], bool]:
+    """The limits that every run needs, and whether some run would gain from larger buffers.
 
     A size's upper bound is never demanded, since it may be far above any real input.
     """
     limits = dict(DEFAULT_LIMITS)
-    plans = [variant.plan for each in variants for variant in each]
+    parts = [own for split in splits.values() for own in split.variants]
+    plans = [variant.plan for each in (*variants, *parts) for variant in each]
     for dispatch in (dispatch for plan in plans for dispatch in (*plan.setup, *plan.dispatches)):
         for name, value in _shader_needs(dispatch):
-            limits[name] = max(limits[name], target.get(name, 0) if value is None else value)
+            limits[name] = max(limits[name], target.limits.get(name, 0) if value is None else value)
 
     largest, most = max(map(parameter_bytes, program.parameters.values()), default=0), 0.0
     for words, is_certain in _tensor_sizes(program, variants):
         low, high = (4 * bound for bound in interval(words))
-        most = max(most, high)
         if is_certain:
-            largest = max(largest, int(min(max(low, 0), LARGEST_BUFFER_BYTES)))
+            largest = max(largest, int(min(max(low, 0), 4 * target.page_words)))
+        most = max(most, high if low < high else min(high, 4 * target.page_words))
     largest += -largest % 16
-    if largest > max(target.get("maxStorageBufferBindingSize", 0), limits["maxStorageBufferBindingSize"]):
-        log.warning(
-            "a tensor takes %d MiB, so the bundle needs a maxStorageBufferBindingSize above the target's; "
-            "devices that lack it will refuse the bundle",
-            math.ceil(largest / 2**20),
-        )
     limits |= {name: max(limits[name], largest) for name in _BUFFER_LIMITS}
     return limits, most > limits["maxStorageBufferBindingSize"]
 

@@ -86,6 +86,10 @@ class Body:
 
     def set(self, symbol: Expr, value: str) -> None:
         self.add(f"(global.set {self._symbols.name(symbol)} {value})")
+        self.forget()
+
+    def forget(self) -> None:
+        """What was computed so far may be out of date, or may have been skipped."""
         self._known.clear()
 
     @contextlib.contextmanager

@@ -11,7 +11,7 @@ from ..ir import expr
 from ..ir.evaluate import evaluate
 from ..ir.expr import Term
 from ..ir.parameter_sizes import parameter_bytes
-from ..ir.program import Copy, Function, Launch, Program, ReadBack, walk, word_shape
+from ..ir.program import Function, Launch, Program, buffer_names, walk, word_shape
 from ..kernels.family import UNKNOWN_SIZE, Plan, Variants
 from .slots import Slots, assign_slots
 
@@ -45,7 +45,7 @@ class BufferTable:
                 share(name, key, Buffer("derived"))
         self.sized = len(self.entries)  # the command list gives the sizes of the buffers up to here
         for name, function in program.functions.items():
-            for weight in filter(program.parameters.__contains__, _buffer_names(function)):
+            for weight in filter(program.parameters.__contains__, buffer_names(function)):
                 share(name, weight, Buffer("weight", weight, parameter_bytes(program.parameters[weight])))
 
         self.functions = {
@@ -101,16 +101,3 @@ def _derived_keys(function: Function, variants: Variants) -> list[Hashable]:
     launches = [step for step in walk(function.steps) if isinstance(step, Launch)]
     plans = [(launch, variant.plan) for launch in launches for variant in variants[launch.kernel]]
     return [derived_key(launch, plan, name) for launch, plan in plans for name in plan.derived]
-
-
-def _buffer_names(function: Function) -> list[str]:
-    names: list[str] = []
-    for step in walk(function.steps):
-        match step:
-            case Launch():
-                names += step.buffers.values()
-            case Copy():
-                names.append(step.source)
-            case ReadBack():
-                names.append(step.buffer)
-    return names + [output.buffer for output in function.outputs]

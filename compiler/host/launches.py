@@ -6,7 +6,8 @@ launch's number, its first fault, and the numbers of its buffers, scratch buffer
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+import functools
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from webgpu_compile.runtime import bundle
@@ -16,9 +17,11 @@ from ..ir import expr
 from ..ir.expr import Term
 from ..ir.program import Fault, Kernel, Launch
 from ..kernels.family import FIRST_FAULT, STATUS, Dispatch, Variant, Variants
+from ..selection.splits import Split, is_like
 from .arithmetic import constant, word
 from .buffers import FunctionBuffers, derived_key
 from .module import STATUS_BUFFER, UNIFORM_ALIGNMENT, Block, Module
+from .parts import TABLE, run_part, too_large
 from .shaders import ShaderTable, uniform_bytes
 from .slots import Scratch
 from .work import operations
@@ -32,6 +35,7 @@ _CUT_SHORT = (
     "use smaller inputs, or run on a GPU",
 )
 _LAUNCH_FIELD, _FAULT_FIELD, _FIRST_BUFFER_FIELD = range(3)
+_Choice = tuple[Variant, dict[str, str], str]
 
 
 @dataclass(frozen=True)
@@ -47,13 +51,16 @@ class _Routine:
 
 
 class Launcher:
-    def __init__(self, module: Module, kernels: Sequence[Kernel], variants: Variants) -> None:
+    def __init__(
+        self, module: Module, kernels: Sequence[Kernel], variants: Variants, splits: Mapping[int, Split]
+    ) -> None:
         self.shaders = ShaderTable()
         self.traits: list[str] = []
         self.launches: list[bundle.Launch] = []
         self._module = module
         self._kernels = kernels
         self._variants = variants
+        self._splits = splits
         self._runs: dict[int, _Routine] = {}
         self._setups: dict[int, _Routine] = {}
         self._memos: dict[tuple[Term, ...], str] = {}
@@ -92,25 +99,82 @@ class Launcher:
             self._setups[kernel].call(self._prepare, table, number)
         self._prepared.update([kernel, *derived])
 
+    def finish(self) -> None:
+        """Add the routines for running in parts, whose shaders so come after those that every run needs."""
+        for kernel, split in self._splits.items():
+            if split.parts:
+                self._parts_routine(kernel, split)
+
     def can_fault(self, step: Launch) -> bool:
         return bool(step.faults) or self._is_watched(step.kernel)
 
     def _is_watched(self, kernel: int) -> bool:
-        plans = (variant.plan for variant in self._variants[kernel])
+        parts = self._splits[kernel].variants if kernel in self._splits else ()
+        plans = (variant.plan for variants in (self._variants[kernel], *parts) for variant in variants)
         return any(dispatch.is_watched for plan in plans for dispatch in (*plan.setup, *plan.dispatches))
 
     def _run_routine(self, kernel: int) -> _Routine:
-        body = Block(self._module.symbols, -1)
-        body.add(f"(call $count_work {body.value(operations(self._kernels[kernel]))})")
+        body, split = Block(self._module.symbols, -1), self._splits.get(kernel)
+        choices, in_parts = list(self._choices(kernel)), None
+        if split and split.parts:
+            in_parts = f"(call $in_parts{kernel} (local.get $table)) (return)"
+        for name in split.large if split else ():
+            number = choices[0][1][name]
+            body.add(f"(if (call $is_paged {number}) (then {in_parts or self._refusal(kernel, number)}))")
+        if split and split.is_certain:
+            body.add(f"{in_parts}")
+        else:
+            self._run_first_that_applies(body, self._kernels[kernel], choices, {}, in_parts)
+        return _Routine(self._module.add_function(body, TABLE), body)
+
+    def _refusal(self, kernel: int, buffer: str) -> str:
+        fault = self._module.fault(too_large(self._splits[kernel].where))
+        return f"(call $require_fit (call $length {buffer}) {word(fault)})"
+
+    def _run_first_that_applies(
+        self,
+        body: Block,
+        kernel: Kernel,
+        choices: Iterable[_Choice],
+        windows: Mapping[str, str],
+        in_parts: str | None = None,
+    ) -> None:
+        """`in_parts` is what to do if the variant's scratch does not fit a binding."""
+        body.add(f"(call $count_work {body.value(operations(kernel))})", "(block $served")
         body.command_words += 1
-        for variant, fields, on_device in self._choices(kernel):
+        for variant, fields, on_device in choices:
             with body.when(f"(i32.and {on_device} {body.value(expr.cast(variant.when, 'bool'))})"):
+                for words in variant.plan.scratch.values() if in_parts else ():
+                    body.add(f"(if (i64.gt_s {body.value(words)} (global.get $page)) (then {in_parts}))")
                 for name, words in variant.plan.scratch.items():
                     body.add(f"(call $need {fields[name]} {body.value(words)})")
                 for dispatch in variant.plan.dispatches:
-                    self._dispatch(body, dispatch, variant, fields)
-                body.add("(return)")
-        return _Routine(self._module.add_function(body, "(param $table i32)"), body)
+                    self._dispatch(body, dispatch, variant, fields, windows)
+                body.add("(br $served)")
+        body.add(")")
+        body.forget()
+
+    def _parts_routine(self, kernel: int, split: Split) -> None:
+        module, whole = self._module, list(self._choices(kernel))
+        names = dict.fromkeys(name for part in split.parts for name in part.temporaries)
+        buffers = whole[0][1] | {name: word(module.spare(name)) for name in names}
+        first_scratch = _FIRST_BUFFER_FIELD + len(self._kernels[kernel].buffers)
+
+        def choice(variant: Variant) -> _Choice:
+            """It has the scratch of the whole kernel as far as that goes, and the derived weights of its like."""
+            alike = [own for each, own, _ in whole if is_like(variant, each)]
+            fields = buffers | {name: alike[0][name] for name in variant.plan.derived}
+            for i, name in enumerate(variant.plan.scratch):
+                is_spare = i >= self._scratch_count(kernel)
+                fields[name] = word(module.spare(f"scratch {i}")) if is_spare else _field(first_scratch + i)
+            return variant, fields, self._suits_device(kernel, variant)
+
+        body, fault = Block(module.symbols, -1), module.fault(too_large(split.where))
+        for part, variants in zip(split.parts, split.variants, strict=True):
+            scratch = [expr.select(each.when, words, 0) for each in variants for words in each.plan.scratch.values()]
+            turn = functools.partial(self._run_first_that_applies, kernel=part.kernel, choices=map(choice, variants))
+            body.add(f"(call {run_part(module, part, buffers, scratch, fault, turn)} (local.get $table))")
+        module.add_function(body, TABLE, f"$in_parts{kernel}")
 
     def _setup_routine(self, kernel: int) -> _Routine:
         body = Block(self._module.symbols, -1)
@@ -119,24 +183,26 @@ class Launcher:
                 for name, words in variant.plan.derived.items():
                     body.add(f"(call $need {fields[name]} {constant(words)})")
                 for dispatch in variant.plan.setup:
-                    self._dispatch(body, dispatch, variant, fields)
+                    self._dispatch(body, dispatch, variant, fields, {})
                 if variant.when is True:
                     body.add("(return)")
-        return _Routine(self._module.add_function(body, "(param $table i32)"), body)
+        return _Routine(self._module.add_function(body, TABLE), body)
 
     def _compile_shaders(self, kernel: int) -> None:
         """Only the variants that this device can reach: up to the first that serves it at every size."""
-        block = self._prepare
-        block.add("(block $served")
-        for variant, _, on_device in self._choices(kernel):
-            with block.when(on_device):
-                for dispatch in (*variant.plan.setup, *variant.plan.dispatches):
-                    block.command(Opcode.COMPILE, word(self.shaders.number(dispatch, variant.plan.features)))
-                if variant.when is True:
-                    block.add("(br $served)")
-        block.add(")")
+        block, split = self._prepare, self._splits.get(kernel)
+        # A kernel that runs in parts only at some sizes leaves their shaders to the first run that needs them.
+        for variants in (self._variants[kernel], *(split.variants if split and split.is_certain else ())):
+            block.add("(block $served")
+            for variant in variants:
+                with block.when(self._suits_device(kernel, variant)):
+                    for dispatch in (*variant.plan.setup, *variant.plan.dispatches):
+                        block.command(Opcode.COMPILE, word(self.shaders.number(dispatch, variant.plan.features)))
+                    if variant.when is True:
+                        block.add("(br $served)")
+            block.add(")")
 
-    def _choices(self, kernel: int) -> Iterator[tuple[Variant, dict[str, str], str]]:
+    def _choices(self, kernel: int) -> Iterator[_Choice]:
         """Each variant, the instructions that give its buffers' numbers, and the one that says if the device suits."""
         names = self._kernels[kernel].buffers
         common = {name: _field(_FIRST_BUFFER_FIELD + i) for i, name in enumerate(names)} | {STATUS: word(STATUS_BUFFER)}
@@ -169,7 +235,9 @@ class Launcher:
             self.traits.append(trait)
         return f"(i32.load offset={8 * self.traits.index(trait)} (global.get $TRAITS))"
 
-    def _dispatch(self, body: Block, dispatch: Dispatch, variant: Variant, fields: dict[str, str]) -> None:
+    def _dispatch(
+        self, body: Block, dispatch: Dispatch, variant: Variant, fields: Mapping[str, str], windows: Mapping[str, str]
+    ) -> None:
         with body.when(body.value(expr.all_of(expr.apply("lt", 0, size) for size in dispatch.grid))):
             limits = f"{constant(1)} {constant(_MOST_WORKGROUPS)} {word(self._module.fault(_GRID_FAULT))}"
             grid = [
@@ -183,7 +251,10 @@ class Launcher:
             count = len(operands) + 3 * len(dispatch.bindings)
             body.add(f"(call $command {word(Opcode.DISPATCH)} {word(count)})")
             body.add(*(f"(call $word {operand})" for operand in operands))
-            body.add(*(f"(call $binding {fields[binding.buffer]})" for binding in dispatch.bindings))
+            for name in (binding.buffer for binding in dispatch.bindings):
+                body.add(
+                    f"(call $bind_window {windows[name]})" if name in windows else f"(call $binding {fields[name]})"
+                )
             body.command_words += 1 + count
 
     def _write_uniforms(self, body: Block, dispatch: Dispatch) -> str:
@@ -197,7 +268,7 @@ class Launcher:
         body.uniform_bytes[key] = size + -size % UNIFORM_ALIGNMENT
         if not _is_shared(uniforms):
             body.add(f"(i64.store {memo} {constant(0)})")
-        with body.when(f"(call $open_uniforms {memo})"):
+        with body.when(f"(call $open_uniforms {memo} {word(size)})"):
             if not _is_shared(uniforms):
                 body.set(FIRST_FAULT, f"(i64.extend_i32_u {_field(_FAULT_FIELD)})")
             for term in uniforms:

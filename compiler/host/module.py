@@ -22,6 +22,8 @@ SUBMISSION_OPERATIONS = 50 * 10**9
 _LOOP_COMMAND_BYTES = 64 << 10
 _LOOP_UNIFORM_BYTES = 64 << 10
 _LOOP_BLOCKS = 1 << 16
+_NEVER = 1 << 30
+_MOST_PAGES = 64  # of one tensor
 
 _SIZE_FAULT = Fault(
     "",
@@ -59,14 +61,19 @@ class Block(Body):
 
 
 class Module:
-    """Memory holds, in order: arguments, traits, choices, tables, the header, values, sizes, commands and uniforms."""
+    """Memory holds, in order: arguments, traits, choices, tables, header, values, lengths, sizes, commands, uniforms.
 
-    def __init__(self) -> None:
+    The last two have room for a run in which every kernel runs whole. They move to new memory if they outgrow it.
+    """
+
+    def __init__(self, buffers: int) -> None:
         self.symbols = Symbols()
         self.faults: list[Fault] = []
         self.argument_bytes = 0
-        self.value_count = 1
+        self.value_count = 2
         self.has_loops = False
+        self._buffers = buffers
+        self._spares: dict[str, int] = {}
         self._blocks: list[Block] = []
         self._functions: list[str] = []
         self._tables = bytearray()
@@ -77,8 +84,8 @@ class Module:
         self._blocks.append(Block(self.symbols, len(self._blocks)))
         return self._blocks[-1]
 
-    def add_function(self, body: Body, parameters: str = "") -> str:
-        name = f"$f{len(self._functions)}"
+    def add_function(self, body: Body, parameters: str = "", name: str = "") -> str:
+        name = name or f"$f{len(self._functions)}"
         self._functions.append(body.function(f"{name} {parameters}"))
         return name
 
@@ -87,6 +94,10 @@ class Module:
         offset = len(self._tables)
         self._tables += struct.pack(f"<{len(words)}I", *words)
         return f"(i32.add (global.get $TABLES) {word(offset)})"
+
+    def spare(self, role: str) -> int:
+        """The number of a buffer past those of model.json, for what only a kernel that runs in parts needs."""
+        return self._spares.setdefault(role, self._buffers + len(self._spares))
 
     def fault(self, *faults: Fault) -> int:
         """The index of the first of `faults`, which stand one after another in model.json."""
@@ -101,10 +112,11 @@ class Module:
             self._room([sum(block.uniform_bytes.values()) for block in self._blocks], _LOOP_UNIFORM_BYTES)[1], 16
         )
 
-    def text(self, *, traits: int, kernels: int, sized_buffers: int) -> str:
+    def text(self, *, traits: int, kernels: int, sized_buffers: int, page_words: int) -> str:
         command_bytes = [4 * block.command_words for block in self._blocks]
         uniform_bytes = [sum(block.uniform_bytes.values()) for block in self._blocks]
         pause_commands, command_room = self._room(command_bytes, _LOOP_COMMAND_BYTES)
+        stride = self._buffers + len(self._spares)
         areas = {
             "ARGUMENTS": max(self.argument_bytes, 8 * traits),
             "TRAITS": 8 * traits,
@@ -112,7 +124,8 @@ class Module:
             "TABLES": len(self._tables),
             "HEADER": HEADER.size,
             "VALUES": 8 * self.value_count,
-            "SIZES": 4 * sized_buffers,
+            "LENGTHS": 4 * stride,
+            "SIZES": 4 * stride * _MOST_PAGES,
             "COMMANDS": command_room + 12,  # every list may end with a CHECK
             "UNIFORMS": self.uniform_bytes,
         }
@@ -123,26 +136,37 @@ class Module:
             end = constants[name] + size
         constants |= {
             "TRAITS_BYTES": areas["TRAITS"],
-            "SIZES_BYTES": areas["SIZES"],
-            "PAUSE_COMMANDS": constants["COMMANDS"] + pause_commands,
-            "PAUSE_UNIFORMS": constants["UNIFORMS"] + self._room(uniform_bytes, _LOOP_UNIFORM_BYTES)[0],
+            "SIZES_BYTES": 4 * sized_buffers,
+            "PAGE_STRIDE": stride,
+            "MOST_PAGES": _MOST_PAGES,
+            "PAUSE_COMMANDS": pause_commands,
+            "PAUSE_UNIFORMS": self._room(uniform_bytes, _LOOP_UNIFORM_BYTES)[0],
             "PAUSE_BLOCKS": len(self._blocks) + _LOOP_BLOCKS,
             "SIZE_FAULT": self._size_fault,
             "NUMBER_FAULT": self._number_fault,
             **{opcode.name: opcode.value for opcode in Opcode},
+        }
+        variables = {
+            "commands_start": constants["COMMANDS"],
+            "commands_room": areas["COMMANDS"],
+            "uniforms_start": constants["UNIFORMS"],
+            "uniforms_room": areas["UNIFORMS"],
+            "sizes_end": constants["SIZES"],
         }
         pages = end // 65536 + 1
         data = "".join(f"\\{byte:02x}" for byte in self._tables)
         parts = [
             "(module",
             f'(@custom "{SIGNATURE.decode()}" "")',
-            f'(memory (export "memory") {pages} {pages})',
+            f'(memory (export "memory") {pages})',
             f'(data {word(constants["TABLES"])} "{data}")',
             f"(table funcref (elem {' '.join(f'$b{block.number}' for block in self._blocks)}))",
             *(f"(global ${name} i32 {word(value)})" for name, value in constants.items()),
             f"(global $SUBMISSION_WORK i64 {constant(SUBMISSION_OPERATIONS)})",
+            *(f"(global ${name} (mut i32) {word(value)})" for name, value in variables.items()),
+            f"(global $page (mut i64) {constant(page_words)})",
             *self.symbols.declarations(),
-            resources.files(__package__).joinpath("support.wat").read_text(),
+            *(resources.files(__package__).joinpath(name).read_text() for name in ("support.wat", "pages.wat")),
             *self._functions,
             *(block.function(f"$b{block.number} (result i32)") for block in self._blocks),
             ")",
@@ -152,4 +176,4 @@ class Module:
     def _room(self, block_bytes: Sequence[int], loop_bytes: int) -> tuple[int, int]:
         """The bytes after which a list pauses, which only a loop reaches, and the most that it can then hold."""
         once = sum(block_bytes)
-        return (once + loop_bytes, once + loop_bytes + max(block_bytes)) if self.has_loops else (once, once)
+        return (once + loop_bytes, once + loop_bytes + max(block_bytes)) if self.has_loops else (_NEVER, once)

@@ -50,6 +50,7 @@ class StepCompiler:
         for index, item in enumerate(function.inputs):
             if item.buffer in self._buffers.numbers:
                 self._allocate(item.buffer, expr.product(word_shape(item)))
+                first.add(f"(call $tell_pages {self._number(item.buffer)})")
                 first.command(Opcode.INPUT, word(index), self._number(item.buffer), word(0))
 
         self._steps(function.steps)
@@ -58,6 +59,7 @@ class StepCompiler:
         for index, output in enumerate(function.outputs):
             axes = [f"(call $unsigned {last.value(size)})" for size in word_shape(output)]
             place = (word(index), self._number(output.buffer), word(0))
+            last.add(f"(call $tell_pages {self._number(output.buffer)})")
             if output.rank is None:
                 last.command(Opcode.OUTPUT, *place, *axes)
                 continue
@@ -96,7 +98,7 @@ class StepCompiler:
     def _enter(self, block: Block) -> None:
         self._block = block
         self._length = 0
-        self._needed: set[tuple[str, Term]] = set()
+        self._lengths: dict[str, Term] = {}  # of the buffers that this block has allocated
 
     def _continue_in_new_block(self) -> None:
         following = self._module.block()
@@ -108,9 +110,9 @@ class StepCompiler:
 
     def _allocate(self, buffer: str, words: Term) -> None:
         number = self._number(buffer)
-        if (number, words) not in self._needed:
-            self._needed.add((number, words))
-            need = "$need_growing" if buffer in self._buffers.states else "$need"
+        if self._lengths.get(number) != words:
+            self._lengths[number] = words
+            need = "$need_growing" if buffer in self._buffers.states else "$allocate"
             self._block.add(f"(call {need} {number} {self._block.value(words)})")
 
     def _copy(self, step: Copy) -> None:

@@ -86,10 +86,13 @@
   (local.set $entry (i32.add (global.get $SIZES) (i32.shl (local.get $buffer) (i32.const 2))))
   (local.set $size (i32.and (i32.add (call $bytes (local.get $words)) (i32.const 15)) (i32.const -16)))
   (if (i32.eqz (local.get $size)) (then (local.set $size (i32.const 16))))
+  (if (i32.ge_u (local.get $entry) (global.get $sizes_end))
+    (then (global.set $sizes_end (i32.add (local.get $entry) (i32.const 4)))))
   (if (i32.gt_u (local.get $size) (i32.load (local.get $entry))) (then (i32.store (local.get $entry) (local.get $size)))))
 
 ;; A cache grows by a token at a time, so it asks for the next power of two, up to WebGPU's default binding size.
 (func $need_growing (param $buffer i32) (param $words i64)
+  (call $set_length (local.get $buffer) (local.get $words))
   (call $need (local.get $buffer)
     (select (i64.shl (i64.const 1) (i64.sub (i64.const 64) (i64.clz (local.get $words)))) (local.get $words)
             (i64.lt_u (local.get $words) (i64.const 0x2000000)))))
@@ -98,18 +101,37 @@
   (i32.store (global.get $commands) (local.get $word))
   (global.set $commands (i32.add (global.get $commands) (i32.const 4))))
 
+;; Moves what lies from `$start` to `$end` to new memory of `$room` bytes, and returns by how much it moved.
+;; If there is no such memory, that is a fault, and it returns 0.
+(func $move (param $start i32) (param $end i32) (param $room i32) (result i32)
+  (local $new i32)
+  (local.set $new (if (result i32) (i32.gt_u (local.get $room) (i32.const 0x10000000))
+    (then (i32.const -1))
+    (else (memory.grow (i32.add (i32.shr_u (local.get $room) (i32.const 16)) (i32.const 1))))))
+  (if (i32.lt_s (local.get $new) (i32.const 0)) (then
+    (call $value (f64.convert_i64_s (global.get $page)))
+    (call $fail (global.get $SIZE_FAULT))
+    (return (i32.const 0))))
+  (local.set $new (i32.shl (local.get $new) (i32.const 16)))
+  (memory.copy (local.get $new) (local.get $start) (i32.sub (local.get $end) (local.get $start)))
+  (i32.sub (local.get $new) (local.get $start)))
+
 (func $command (param $opcode i32) (param $operands i32)
+  (local $needed i32) (local $moved i32)
+  (local.set $needed (i32.add (i32.sub (global.get $commands) (global.get $commands_start))
+                              (i32.shl (i32.add (local.get $operands) (i32.const 1)) (i32.const 2))))
+  (if (i32.gt_u (local.get $needed) (global.get $commands_room)) (then
+    (local.set $needed (i32.shl (local.get $needed) (i32.const 1)))
+    (local.set $moved (call $move (global.get $commands_start) (global.get $commands) (local.get $needed)))
+    (global.set $commands_start (i32.add (global.get $commands_start) (local.get $moved)))
+    (global.set $commands (i32.add (global.get $commands) (local.get $moved)))
+    (if (local.get $moved)
+      (then (global.set $commands_room (local.get $needed)))
+      (else (global.set $commands (global.get $commands_start))))))
   (call $word (i32.or (local.get $opcode) (i32.shl (local.get $operands) (i32.const 8)))))
 
 (func $binding (param $buffer i32)
   (call $word (local.get $buffer)) (call $word (i32.const 0)) (call $word (i32.const 0)))
-
-(func $copy (param $source i32) (param $from i64) (param $target i32) (param $to i64) (param $words i64)
-  (if (i64.eqz (local.get $words)) (then (return)))
-  (call $command (global.get $COPY) (i32.const 5))
-  (call $word (local.get $source)) (call $word (call $bytes (local.get $from)))
-  (call $word (local.get $target)) (call $word (call $bytes (local.get $to)))
-  (call $word (call $bytes (local.get $words))))
 
 (func $clear (param $buffer i32) (param $words i64)
   (if (i64.eqz (local.get $words)) (then (return)))
@@ -126,11 +148,20 @@
 
 ;; Dispatches with the same uniforms share one block of them. Its memo holds the epoch and the block's offset.
 ;; Starts the block and returns 1, unless it is already written.
-(func $open_uniforms (param $memo i32) (result i32)
+(func $open_uniforms (param $memo i32) (param $size i32) (result i32)
+  (local $needed i32) (local $moved i32)
   (if (i64.eq (i64.load (local.get $memo)) (global.get $epoch)) (then (return (i32.const 0))))
   (global.set $uniforms (i32.and (i32.add (global.get $uniforms) (i32.const 255)) (i32.const -256)))
+  (local.set $needed (i32.add (i32.sub (global.get $uniforms) (global.get $uniforms_start)) (local.get $size)))
+  (if (i32.gt_u (local.get $needed) (global.get $uniforms_room)) (then
+    (local.set $needed (i32.shl (local.get $needed) (i32.const 1)))
+    (local.set $moved (call $move (global.get $uniforms_start) (global.get $uniforms) (local.get $needed)))
+    (if (i32.eqz (local.get $moved)) (then (global.set $uniforms (global.get $uniforms_start)) (return (i32.const 0))))
+    (global.set $uniforms_start (i32.add (global.get $uniforms_start) (local.get $moved)))
+    (global.set $uniforms (i32.add (global.get $uniforms) (local.get $moved)))
+    (global.set $uniforms_room (local.get $needed))))
   (i64.store (local.get $memo) (global.get $epoch))
-  (i32.store offset=8 (local.get $memo) (i32.sub (global.get $uniforms) (global.get $UNIFORMS)))
+  (i32.store offset=8 (local.get $memo) (i32.sub (global.get $uniforms) (global.get $uniforms_start)))
   (i32.const 1))
 
 (func $uniform (param $word i32)
@@ -148,13 +179,14 @@
 ;; A block returns the next block's number, or -1 to pause until `$next`, or -2 once the run is complete.
 (func $run (param $block i32) (result i32)
   (local $blocks i32)
-  (global.set $commands (global.get $COMMANDS))
-  (global.set $uniforms (global.get $UNIFORMS))
+  (global.set $commands (global.get $commands_start))
+  (global.set $uniforms (global.get $uniforms_start))
   (global.set $values (global.get $VALUES))
   (global.set $fault (i32.const 0))
   (global.set $work (i64.const 0))
-  (memory.fill (global.get $SIZES) (i32.const 0) (global.get $SIZES_BYTES))
-  (memory.fill (global.get $UNIFORMS) (i32.const 0) (i32.load offset=20 (global.get $HEADER)))
+  (memory.fill (global.get $SIZES) (i32.const 0) (i32.sub (global.get $sizes_end) (global.get $SIZES)))
+  (global.set $sizes_end (i32.add (global.get $SIZES) (global.get $SIZES_BYTES)))
+  (memory.fill (global.get $uniforms_start) (i32.const 0) (i32.load offset=20 (global.get $HEADER)))
   (call $new_epoch)
   (loop $again
     (local.set $block (call_indirect (result i32) (local.get $block)))
@@ -163,8 +195,8 @@
     (if (i32.lt_s (local.get $block) (i32.const 0))
       (then (return (call $end (i32.add (local.get $block) (i32.const 2))))))
     (br_if $again (i32.and (i32.lt_u (local.get $blocks) (global.get $PAUSE_BLOCKS))
-                  (i32.and (i32.le_u (global.get $commands) (global.get $PAUSE_COMMANDS))
-                           (i32.le_u (global.get $uniforms) (global.get $PAUSE_UNIFORMS))))))
+      (i32.and (i32.le_u (i32.sub (global.get $commands) (global.get $commands_start)) (global.get $PAUSE_COMMANDS))
+               (i32.le_u (i32.sub (global.get $uniforms) (global.get $uniforms_start)) (global.get $PAUSE_UNIFORMS))))))
   (global.set $next (local.get $block))
   (call $end (i32.const 1)))
 
@@ -173,9 +205,9 @@
     (call $command (global.get $CHECK) (i32.const 2)) (call $word (i32.const 0)) (call $word (i32.const 0))))
   (i32.store (global.get $HEADER) (local.get $ending))
   (i32.store offset=4 (global.get $HEADER) (i32.sub (global.get $fault) (i32.const 1)))
-  (call $span (i32.const 8) (global.get $COMMANDS) (global.get $commands))
-  (call $span (i32.const 16) (global.get $UNIFORMS) (global.get $uniforms))
-  (call $span (i32.const 24) (global.get $SIZES) (i32.add (global.get $SIZES) (global.get $SIZES_BYTES)))
+  (call $span (i32.const 8) (global.get $commands_start) (global.get $commands))
+  (call $span (i32.const 16) (global.get $uniforms_start) (global.get $uniforms))
+  (call $span (i32.const 24) (global.get $SIZES) (global.get $sizes_end))
   (call $span (i32.const 32) (global.get $VALUES) (global.get $values))
   (global.get $HEADER))
 

@@ -253,6 +253,20 @@ class Program:
     parameters: dict[str, Parameter] = field(default_factory=dict)  # by buffer name
 
 
+def buffer_names(function: Function) -> list[str]:
+    """Every buffer that a launch binds or that is read, in order."""
+    names: list[str] = []
+    for step in walk(function.steps):
+        match step:
+            case Launch():
+                names += step.buffers.values()
+            case Copy():
+                names.append(step.source)
+            case ReadBack():
+                names.append(step.buffer)
+    return names + [output.buffer for output in function.outputs]
+
+
 def walk(steps: Sequence[StepT]) -> Iterator[StepT]:
     """Every step, those inside branches and loops too, in the order written."""
     for step in steps:

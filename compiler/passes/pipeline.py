@@ -1,7 +1,6 @@
 """The order of the passes."""
 
 from .fusion.fuser import fuse
-from .fusion.wide_weights import split_wide_weight
 from .lowering.operators import drop_dead_statements, lower_nodes
 from .lowering.reductions import share_long_reductions
 from .phases import Phase, graph_text, program_text, statements_text
@@ -14,6 +13,7 @@ from .rewrites.repeats import share_repeated_nodes
 from .rewrites.sampling import sample_tokens
 from .rewrites.siblings import merge_sibling_matmuls
 from .rewrites.state import keep_caches_as_state
+from .splitting.weights import cut_large_weights
 
 PIPELINE = [
     Phase("graph", graph_text, [keep_caches_as_state, sample_tokens, drop_dead_nodes, share_repeated_nodes]),
@@ -28,10 +28,9 @@ PIPELINE = [
             everywhere(fold_channel_scales),
             everywhere(merge_sibling_matmuls),  # after attention, which would not see through the slices
             compress_weights,
-            everywhere(split_wide_weight),  # after compression, which may make that needless
             drop_dead_nodes,
         ],
     ),
     Phase("lowered", statements_text, [lower_nodes, share_long_reductions, drop_dead_statements]),
-    Phase("program", program_text, [fuse]),
+    Phase("program", program_text, [fuse, cut_large_weights]),
 ]

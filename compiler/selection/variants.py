@@ -42,7 +42,7 @@ def select_variants(
         if adapters not in offers:  # or else its only vendor was measured
             offers[adapters] = selector.variants(gpu, [[] for _ in tasks])
     return [
-        _with_enduring(task.work, _joined({adapters: offer[index] for adapters, offer in offers.items()}))
+        with_enduring(task.work, _joined({adapters: offer[index] for adapters, offer in offers.items()}))
         for index, task in enumerate(tasks)
     ]
 
@@ -101,7 +101,7 @@ def _vendor(adapter: str) -> str:
     return adapter.partition("/")[0] or adapter
 
 
-def _with_enduring(work: Workload, variants: tuple[Variant, ...]) -> tuple[Variant, ...]:
+def with_enduring(work: Workload, variants: tuple[Variant, ...]) -> tuple[Variant, ...]:
     """Put a variant first for the sizes at which one of these would run long, as a software driver cannot."""
     enduring = registry.enduring(work)
     if enduring is None:

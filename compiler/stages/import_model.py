@@ -158,7 +158,7 @@ def _limits_used(program: Program, target: Target) -> dict[str, int]:
     largest = max(map(parameter_bytes, program.parameters.values()), default=0)
     return {
         "maxStorageBuffersPerShaderStage": min(buffers, target.bindings),
-        "maxStorageBufferBindingSize": min(largest, target.binding_bytes),
+        "maxStorageBufferBindingSize": largest,
     }
 
 

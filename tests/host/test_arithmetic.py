@@ -25,7 +25,7 @@ def as_index(number):
 
 
 def compiled(term):
-    module = Module()
+    module = Module(buffers=1)
     module.block().complete()
     body = Body(module.symbols)
     body.set(a, "(local.get 0)")
@@ -33,7 +33,7 @@ def compiled(term):
     body.add(body.value(term))
     module.add_function(body, f'(export "term") (param i64 i64) (result {TYPES[term.dtype]})')
     store = wasmtime.Store()
-    code = wasmtime.Module(store.engine, module.text(traits=0, kernels=0, sized_buffers=1))
+    code = wasmtime.Module(store.engine, module.text(traits=0, kernels=0, sized_buffers=1, page_words=64))
     function = wasmtime.Instance(store, code, []).exports(store)["term"]
     return lambda *operands: function(store, *operands)
 

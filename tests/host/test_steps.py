@@ -18,7 +18,7 @@ from webgpu_compile.compiler.ir.program import (
     Require,
     State,
 )
-from webgpu_compile.runtime import DeviceError, InputError, load
+from webgpu_compile.runtime import InputError, load
 
 n, m, i = expr.symbol("n"), expr.symbol("m"), expr.symbol("i")
 X = Input("x", "int32", (n,), "x")
@@ -125,19 +125,17 @@ def test_refuses_a_tensor_past_32_bits(tmp_path, side):
 
 @pytest.mark.parametrize(
     "low, high, words, unbounded",
-    [(0, 100, 2**25, False), (0, 10**9, 2**25, True), (0, None, 2**25, True), (2**26, 2**27, 2**26, True)],
+    [(0, 100, 2**25, False), (0, 10**9, 2**25, True), (0, None, 2**25, True), (2**26, 2**27, 2**25, True)],
 )
-def test_declares_the_limits_that_every_run_needs(tmp_path, caplog, low, high, words, unbounded):
+def test_declares_the_limits_that_every_run_needs(tmp_path, low, high, words, unbounded):
     size = expr.symbol("size", low, high)
     description = build_steps(tmp_path, [Input("x", "int32", (size,), "x")], [Output("y", "int32", (size,), "x")], [])
     assert (description.limits["maxStorageBufferBindingSize"], description.unbounded) == (4 * words, unbounded)
-    assert ("maxStorageBufferBindingSize" in caplog.text) == (words > 2**25)
 
 
-def test_refuses_a_tensor_past_the_devices_limit(tmp_path):
+def test_refuses_a_tensor_that_no_index_could_reach(tmp_path):
     inputs = [Input("size", "int64", (), "size", (m,))]
     model = loaded(tmp_path, inputs, [Output("y", "int32", (m,), "y")], [Allocate("y", m)])
-    words = model.adapter.limits["maxStorageBufferBindingSize"] // 4 + 4
-    with pytest.raises((DeviceError, InputError), match=r"a buffer here holds at most|cannot hold"):
-        model.run({"size": words})
+    with pytest.raises(InputError, match="cannot hold"):
+        model.run({"size": 2**31})
     assert model.run({"size": 3})["y"].shape == (3,)

@@ -10,6 +10,7 @@ import pytest
 
 from tests.host.programs import build_steps
 from tests.support import assert_close, model_from_text, random_array, reference_outputs
+from tests.support.limits import small_bundle
 from tests.support.web import bundles
 from webgpu_compile.compiler.ir import expr
 from webgpu_compile.compiler.ir.program import Allocate, Assign, Copy, Input, Loop, Output, State
@@ -137,6 +138,20 @@ def test_matches_onnxruntime(load_anywhere, name):
                 assert_close(actual[key], value, name=key)
 
 
+@functools.cache
+def paged_case():
+    source = model_from_text("(float[n,37] x) => (y) { a = Add(x, b)  y = Transpose(a) }", b=floats(37))
+    return source, small_bundle(source, bundles.new_folder().parent)
+
+
+def test_inputs_and_outputs_may_lie_in_several_buffers(load_anywhere):
+    source, bundle = paged_case()
+    with load_anywhere(bundle) as model:
+        for rows in (3, 1001, 1001, 500):
+            inputs = {"x": floats(rows, 37)}
+            assert_close(model.run(inputs)["y"], reference_outputs(source, inputs)["y"])
+
+
 def test_bad_inputs_are_refused_and_the_model_goes_on(load_anywhere):
     refusals = [
         ({}, {}, "ids"),
@@ -195,18 +210,18 @@ def test_buffers_grow_and_are_freed_by_one_rule(load_anywhere):
 def test_a_cache_doubles_and_outlasts_a_run_that_is_too_large(load_anywhere, tmp_path):
     n, past, spare = expr.symbol("n"), expr.symbol("past"), expr.symbol("spare")
     inputs = [Input("x", "int32", (n,), "x"), Input("spare", "int64", (), "spare", values=(spare,))]
-    steps = [Allocate("scratch", spare), Allocate("cache", past + n, keep=True), Copy("x", "cache", n, 0, past)]
+    steps = [Allocate("cache", past + n + spare, keep=True), Copy("x", "cache", n, 0, past)]
     outputs, states = [Output("y", "int32", (past + n,), "cache")], [State("past", "cache", past, past + n)]
     build_steps(tmp_path, inputs, outputs, steps, states=states)
     with load_anywhere(tmp_path) as model:
         held = set()
         for step in range(20):
-            model.run({"x": np.int32([step]), "spare": np.int64(1)})
+            model.run({"x": np.int32([step]), "spare": np.int64(0)})
             held.add(model.memory()["state"])
         assert held == {16, 32, 64, 128}
         with pytest.raises(DeviceError, match="a tensor needs"):
-            model.run({"x": np.int32([0]), "spare": np.int64(2**30 - 4)})
-        assert model.run({"x": np.int32([20]), "spare": np.int64(1)})["y"].tolist() == list(range(21))
+            model.run({"x": np.int32([0]), "spare": np.int64(2**30 - 32)})
+        assert model.run({"x": np.int32([20]), "spare": np.int64(0)})["y"].tolist() == list(range(21))
 
 
 def test_values_and_seeds_that_the_host_program_cannot_take_are_refused(load_anywhere, tmp_path):

@@ -13,12 +13,8 @@ from ...ir.program import STORAGE_BITS, Attribute, Fault, Kernel, Launch, Parame
 from ...ir.recipes import Recipe
 from ...ir.rewrite import nodes, rewrite
 from ...ir.turns import may_be_cut_short
-from ...target import Target
 from ..statements import index_of, replace_loads
 from .layout import multiplied_matrices, weight_order
-
-MOST_PIECES = 5  # a larger weight that no pass has split stays whole, and the bundle asks for a larger binding
-_PIECE_ALIGNMENT = 1024  # elements
 
 
 def word_storage(dtype: str) -> Storage:
@@ -30,26 +26,14 @@ def _storage(recipe: Recipe) -> Storage:
     return next((name for name in STORAGE_BITS if name == recipe.dtype), word_storage(recipe.dtype))
 
 
-def bindings_needed(recipe: Recipe, target: Target) -> int:
-    per_binding = target.binding_bytes * 8 // STORAGE_BITS[_storage(recipe)]
-    return max(-(-recipe.size // per_binding), 1)
-
-
-def piece_count(recipe: Recipe, target: Target) -> int:
-    """Into how many bindings a weight is cut."""
-    count = bindings_needed(recipe, target)
-    return count if count <= MOST_PIECES else 1
-
-
 class Assembler:
-    def __init__(self, graph: Graph, target: Target) -> None:
+    def __init__(self, graph: Graph) -> None:
         graph_nodes = [node for region in graph.regions() for node in region.nodes]
         known = [*graph.weights.values(), *(each for node in graph_nodes for each in node.inputs)]
         self.kernels: list[Kernel] = []
         self.parameters: dict[str, Parameter] = {}
         self.weights = {each.name: each.recipe for each in known if each.recipe is not None}
         self._multiplied = multiplied_matrices(graph_nodes)
-        self._target = target
         self._numbers: dict[object, int] = {}
 
     def parameter(self, recipe: Recipe, storage: Storage) -> str:
@@ -57,11 +41,14 @@ class Assembler:
         self.parameters[name] = Parameter(recipe, storage)
         return name
 
+    def is_oversized(self, tensor: str, limit: int) -> bool:
+        recipe = self.weights.get(tensor)
+        return recipe is not None and recipe.size * STORAGE_BITS[_storage(recipe)] > 8 * limit
+
     def bindings(self, terms: Iterable[Term], *, is_watched: bool = False) -> int:
         """How many buffers the terms read, the status word included."""
         terms = list(terms)
-        names = frozenset().union(*(expr.wrap(term).loads for term in terms))
-        count = sum(piece_count(self.weights[name], self._target) if name in self.weights else 1 for name in names)
+        count = len(frozenset().union(*(expr.wrap(term).loads for term in terms)))
         is_watched = is_watched or may_be_cut_short("map", {}, terms)
         return count + 1 if is_watched or any(node.op == "checked" for node in nodes(*terms)) else count
 
@@ -125,16 +112,4 @@ class Assembler:
         recipe = recipes.transpose(self.weights[load.name], order)
         index = index_of(load)
         offset = flatten([index[axis] for axis in order], recipe.shape)
-        storage, count = _storage(recipe), piece_count(recipe, self._target)
-        if count == 1:
-            return expr.load(self.parameter(recipe, storage), load.dtype, [offset])
-        step = -(-recipe.size // (count * _PIECE_ALIGNMENT)) * _PIECE_ALIGNMENT
-        flat = recipes.reshape(recipe, [-1])
-
-        def from_piece(start: int) -> Term:
-            piece = self.parameter(recipes.take_slice(flat, 0, start, start + step), storage)
-            here = expr.load(piece, load.dtype, [offset - start])
-            end = start + step
-            return here if end >= recipe.size else expr.select(offset < end, here, from_piece(end))
-
-        return from_piece(0)
+        return expr.load(self.parameter(recipe, _storage(recipe)), load.dtype, [offset])

@@ -20,7 +20,7 @@ from ...ir.program import Allocate, Branch, Copy, Function, Loop, Program, ReadB
 from ...ir.rewrite import nodes, rewrite
 from ...ir.turns import may_be_cut_short
 from ..compilation import Append, Compilation
-from ..statements import Statement, index_of, replace_loads
+from ..statements import Statement, index_of, loads_in, replace_loads
 from .assembly import Assembler, word_storage
 from .epilogues import Epilogue, find_epilogues
 from .inlining import find_stored, is_unwieldy
@@ -54,7 +54,7 @@ def _wants_scratch_beside_hooks(operator: Operator) -> bool:
 
 class Fuser:
     def __init__(self, compilation: Compilation) -> None:
-        self.assembler = Assembler(compilation.graph, compilation.target)
+        self.assembler = Assembler(compilation.graph)
         self._compilation = compilation
         self._bindings = compilation.target.bindings
         self._exported = compilation.exported()
@@ -170,8 +170,15 @@ class Fuser:
             if not self._store_an_operand([statement]):
                 raise self._too_many_buffers(statement)
         self._values[tensor.name], self._inlined[tensor.name] = value, self._sources([statement])
-        if tensor.name in stored or sum(1 for _ in nodes(value.body)) > _LARGEST_VALUE or is_unwieldy(value.body):
+        is_long = sum(1 for _ in nodes(value.body)) > _LARGEST_VALUE or is_unwieldy(value.body)
+        if tensor.name in stored or is_long or self._gathers_from_pieces(value.body):
             self._store(tensor.name)
+
+    def _gathers_from_pieces(self, term: Term) -> bool:
+        """Such a map is launched once for each piece of the weight, so it stands alone."""
+        limit = self._compilation.target.binding_bytes
+        gathers = [load for load in loads_in(term) if any(index.loads for index in load.args)]
+        return any(self.assembler.is_oversized(load.name, limit) for load in gathers)
 
     def _store(self, name: str) -> None:
         tensor, value = self._tensors[name], self._values[name]

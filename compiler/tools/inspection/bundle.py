@@ -109,9 +109,8 @@ def _usage(folder: Path, description: Description, function: Function, at: Mappi
             raise
         return Usage(sizes, dict(memory), 0, complete=False)  # the model refuses our guess at its inputs
     needs = dict(enumerate(prepared.sizes)) | {index: size for index, size in enumerate(first.sizes) if size}
-    for index, buffer in enumerate(description.buffers):
-        if buffer.kind != "weight":
-            memory[buffer.kind] += needs.get(index, 0)
+    for index, size in needs.items():
+        memory[description.kind_of(index)] += size
     dispatches = sum(opcode == Opcode.DISPATCH for opcode, _ in split_commands(first.commands))
     return Usage(sizes, dict(+memory), dispatches, first.is_last)
 
@@ -154,7 +153,7 @@ def _limits(description: Description) -> Listing:
         for name, needed in _raised_limits(description).items()
     ]
     if description.unbounded:
-        rows.append(("buffer sizes", "the adapter's largest, as a tensor may outgrow these (see import --dim)", ""))
+        rows.append(("buffer sizes", "the adapter's largest, which saves working on large tensors in parts", ""))
     return Listing("Limits to request", ("limit", "value", "every device has"), rows)
 
 
