@@ -1,6 +1,6 @@
 // The one owner of a model's GPU buffers.
 import { entry } from "./bundle.js";
-import { storageBuffer } from "./device.js";
+import { storageBuffer, withErrorScopes } from "./device.js";
 import { DeviceError } from "./errors.js";
 import { StagingPool } from "./readback.js";
 import { Uploads } from "./uploads.js";
@@ -16,6 +16,8 @@ export class Buffers {
   ids = [];
   /** The version at which the uniform buffer was last freed. */
   sweptAt = 0;
+  /** The bytes of the budget that the next list leaves. */
+  spare = Infinity;
   staging = new StagingPool();
   /** @type {GPUBuffer[]} */
   slots = [];
@@ -74,6 +76,27 @@ export class Buffers {
     return (this.slots[index] = buffer);
   }
 
+  /** @param {CommandList} list */
+  lacks({ sizes }) {
+    return sizes.some((size, index) => size > (this.slots[index]?.size ?? 0));
+  }
+
+  /** Each old cache stays until the GPU has granted its replacement. @param {CommandList} list */
+  async reserveStates({ sizes }) {
+    for (const [index, size] of sizes.entries()) {
+      const old = this.slots[index];
+      if (size <= (old?.size ?? 0) || this.#kind(index) !== "state") continue;
+      const { result: buffer, errors } = withErrorScopes(this.device, "GPU", () => this.#enlarge(index, size, old));
+      await errors.catch((error) => {
+        buffer.destroy();
+        if (old) this.slots[index] = old;
+        else delete this.slots[index];
+        throw error;
+      });
+      if (old) this.#move(old, buffer);
+    }
+  }
+
   /** Replace the buffers that are too small for a list. docs/formats.md has the rule. @param {CommandList} list */
   reserve({ sizes, uniforms, resumed }) {
     const uniformBytes = Math.ceil(uniforms.length / 16) * 16; // they are bound as whole vectors
@@ -84,14 +107,28 @@ export class Buffers {
     for (let index = 0; index < sizes.length; index++) {
       const [size, old] = [sizes[index], this.slots[index]];
       if (size <= (old?.size ?? 0)) continue;
-      const buffer = this.create(index, size, old && old.size + Math.min(old.size, GROWTH_BYTES));
-      if (old && (resumed || this.#kind(index) === "state")) {
-        const encoder = this.device.createCommandEncoder();
-        encoder.copyBufferToBuffer(old, 0, buffer, 0, old.size);
-        this.device.queue.submit([encoder.finish()]);
-      }
-      old?.destroy();
+      const keeps = resumed || this.#kind(index) === "state";
+      if (!keeps) (old?.destroy(), delete this.slots[index]);
+      const buffer = this.#enlarge(index, size, old);
+      if (old && keeps) this.#move(old, buffer);
     }
+  }
+
+  /** @param {number} index @param {number} size @param {GPUBuffer} [old] */
+  #enlarge(index, size, old) {
+    const had = old?.size ?? 0;
+    const most = size + 16 * Math.floor(this.spare / 128); // an eighth, so that the others have room too
+    const buffer = this.create(index, size, Math.min(had + Math.min(had, GROWTH_BYTES), most));
+    this.spare -= buffer.size - size;
+    return buffer;
+  }
+
+  /** @param {GPUBuffer} old @param {GPUBuffer} buffer */
+  #move(old, buffer) {
+    const encoder = this.device.createCommandEncoder();
+    encoder.copyBufferToBuffer(old, 0, buffer, 0, old.size);
+    this.device.queue.submit([encoder.finish()]);
+    old.destroy();
   }
 
   /** Free all but the model's buffers that `keep` accepts, and the staging buffers in use. @param {(index: number) => boolean} keep */
@@ -102,6 +139,10 @@ export class Buffers {
       buffer.destroy();
       delete this.slots[index];
     });
+    this.freeTransfers();
+  }
+
+  freeTransfers() {
     this.staging.freeIdle();
     this.uploads.clear();
   }

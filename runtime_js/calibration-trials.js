@@ -31,6 +31,8 @@ export class Trials {
   /** @type {Uint32Array[][]} What the first run read back between its lists. */
   #reads = [];
   #mostBytes = Infinity;
+  /** What a memory budget leaves for activations and derived buffers. */
+  #room = Infinity;
   /** @type {Map<string, Plan>} The last few. */
   #plans = new Map();
   #parts;
@@ -60,8 +62,15 @@ export class Trials {
 
   /** The first run, which shows the way that the others take through branches and loops. @param {number[]} offers */
   async begin(offers) {
-    const { host, description } = this.#parts;
+    const { host, description, memory, buffers } = this.#parts;
     this.hasBegun = true;
+    if (memory.isLimited) {
+      await this.#hold([]);
+      const refusal = memory.admit(this.#parts, this.#start(), this.#call);
+      if (refusal) throw refusal;
+      this.#room = this.#passing(this.#start().sizes) + buffers.spare;
+      await this.#prepare(offers);
+    }
     const outputs = await this.#run(offers, this.#reads);
     // Each class keeps to the balanced plan, but a mixture of them need not.
     const { traits } = host.configuration;
@@ -95,7 +104,7 @@ export class Trials {
     const plan = {
       shaders: new Set(shadersOf(DISPATCH, prepare.commands)),
       sizes: greatest([prepare, ...lists]),
-      bytes: greatest([...prepares, ...lists]).reduce((sum, size, i) => sum + (this.#isLasting(i) ? 0 : size), 0),
+      bytes: this.#passing(greatest([...prepares, ...lists])),
       work: new Map(),
     };
     for (const { commands, uniforms } of lists) {
@@ -128,7 +137,7 @@ export class Trials {
 
   /** Whether there is memory to keep `plan`, and to try it beside `other`. @param {Plan} plan @param {Plan} other */
   fits(plan, other) {
-    return plan.bytes <= Math.max(this.#mostBytes, other.bytes);
+    return plan.bytes <= Math.max(this.#mostBytes, other.bytes) && this.#passing(greatest([plan, other])) <= this.#room;
   }
 
   /** @param {Plan} plan */
@@ -223,6 +232,11 @@ export class Trials {
   /** @param {number} buffer */
   #isLasting(buffer) {
     return ["weight", "state"].includes(this.#parts.description.buffers[buffer]?.kind);
+  }
+
+  /** The bytes of activations and derived buffers. @param {Iterable<number>} sizes */
+  #passing(sizes) {
+    return [...sizes].reduce((sum, size, i) => sum + (this.#isLasting(i) ? 0 : size), 0);
   }
 
   #start() {

@@ -52,7 +52,7 @@ export function release(device) {
  * Which of the bundle's traits hold on the device. That is known well before the device itself, which comes retained.
  * @param {Description} needs @param {import("./index.js").LoadOptions} options
  */
-export async function openDevice(needs, { device, gpu = globalThis.navigator?.gpu }) {
+export async function openDevice(needs, { device, memoryBudget, gpu = globalThis.navigator?.gpu }) {
   let info, features, opening;
   if (device) {
     requireOf(device, needs, "request it in requestDevice(), or let load() open the device");
@@ -87,10 +87,11 @@ export async function openDevice(needs, { device, gpu = globalThis.navigator?.gp
   }
   const vendor = `adapter:${slug(VENDORS[info?.vendor ?? ""] ?? info?.vendor)}`;
   const held = [vendor, `${vendor}/${slug(info?.architecture)}`, ...features.map((f) => `feature:${f}`)];
+  held.push("memory:balanced", memoryBudget === undefined ? "" : "memory:hungry");
   return {
     adapter: [held, info?.device, info?.description],
     opening: opening.then((opened) => (retain(opened), opened)),
-    traits: needs.traits.map((trait) => held.includes(trait) || trait.startsWith("memory:")),
+    traits: needs.traits.map((trait) => held.includes(trait)),
   };
 }
 
@@ -129,7 +130,10 @@ export function withErrorScopes(device, where, work) {
     errors = Promise.all(scopes).then(([outOfMemory, ...others]) => {
       checkAlive(device);
       const error = others.find(Boolean);
-      if (outOfMemory) throw new DeviceError(where, "the GPU is out of memory", "use smaller inputs or weights");
+      if (outOfMemory) {
+        const failure = new DeviceError(where, "the GPU is out of memory", "use smaller inputs or weights");
+        throw Object.assign(failure, { isOutOfMemory: true });
+      }
       if (error) throw new DeviceError(where, `the GPU reported: ${error.message}`);
     });
     errors.catch(() => {}); // the caller may wait for something else first

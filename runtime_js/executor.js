@@ -73,6 +73,7 @@ export class Executor {
         return { readback, places };
       });
 
+      const objections = failures.slice(1);
       // An input's error is this run's too, now that there is a run to carry it.
       for (const { gpu } of call.inputs) failures.push(/** @type {GpuTensor | undefined} */ (gpu)?.takeOutcome());
       /** @param {Promise<unknown>} work */
@@ -94,7 +95,7 @@ export class Executor {
         const origin = { outcome: words };
         for (const output of outputs.values()) /** @type {GpuTensor} */ (output).origin = origin;
       }
-      return { outputs, words, isAwaited };
+      return { outputs, words, isAwaited, objections };
     } catch (error) {
       disposeAll(outputs);
       throw error;

@@ -135,6 +135,7 @@ export interface Parts {
   host: import("./host.js").Host;
   shaders: import("./shaders.js").Shaders;
   buffers: import("./buffers.js").Buffers;
+  memory: import("./memory.js").Memory;
   disposal: AbortSignal;
   manifest?: Manifest;
 }
@@ -147,7 +148,16 @@ export type Borrower = (
   reconfigure: (change: Partial<Configuration>, request: LoadRequest) => Promise<void>,
 ) => Promise<void>;
 
-export type LoadRequest = Transfer & { allShaders?: boolean };
+export interface LoadRequest extends Transfer {
+  allShaders?: boolean;
+  /** The run that must fit the budget, in place of typical ones. */
+  call?: Call;
+  /** The fastest memory plan to consider. */
+  plan?: number;
+}
+
+/** What passes between the host and the GPU in a run. With no `outputs`, all of them come back. */
+export type Transfers = Pick<Call, "inputs"> & Partial<Call>;
 
 /** What a loaded function remembers between runs. A reset replaces it. */
 export interface State {
@@ -167,6 +177,8 @@ export interface Call {
   outputs: (undefined | { name: string; dtype: DType; wide?: boolean; keep: boolean })[];
   /** There are outputs, and all are kept, so the last list need not be waited for. */
   staysOnGpu?: boolean;
+  /** It has its own copy of the inputs, and has not ended its turn. */
+  mayRestart?: boolean;
   /** Only for a function with caches. */
   state?: State;
   signal?: AbortSignal;

@@ -107,6 +107,8 @@ export interface LoadOptions extends Transfer {
   device?: GPUDevice;
   /** The functions whose weights to load now: all by default. Others load when they first run. */
   functions?: readonly string[];
+  /** The bytes that the model may hold on the GPU. With none, it spends at most 256 MB on speed. */
+  memoryBudget?: number;
   /** Keep shards in the Cache API: true by default. */
   cache?: boolean;
 }
@@ -143,6 +145,8 @@ type Placed<T extends DType, Name, Keep> = Keep extends true
 export interface Model<F extends FunctionTypes = Functions> {
   readonly device: GPUDevice;
   readonly functions: Readonly<Record<string, Signature>>;
+  /** The memory plan in use now. */
+  readonly memoryPlan: "lean" | "balanced" | "hungry";
 
   /** Calls may overlap; they run in the order made. */
   run<

@@ -4,7 +4,7 @@ import { COMPILE, DISPATCH, shadersOf } from "./commands.js";
 import { withErrorScopes } from "./device.js";
 import { damaged, untilAborted } from "./errors.js";
 import { fewAtATime, streamWeights } from "./weights.js";
-/** @import { Description, LoadRequest, Parts } from "./formats.js" */
+/** @import { CommandList, Description, LoadRequest, Parts, State, Transfers } from "./formats.js" */
 
 const SHADER_DOWNLOADS = 16;
 const PREFETCHED_SHADERS = 256;
@@ -73,21 +73,32 @@ export async function loadFunctions(parts, functions, { allShaders, onProgress, 
 }
 
 /** What loading a function and running it at its typical sizes dispatch, if that can be told. @param {Parts} parts @param {number} index */
-function firstRunShaders({ description, host }, index) {
+function firstRunShaders(parts, index) {
+  if (parts.description.functions[index].states.length) return; // its sizes change with every step, and none should stall
+  const [run] = firstRun(parts, index);
+  if (run?.complete) return [parts.host.prepare(index), run].flatMap(({ commands }) => shadersOf(DISPATCH, commands));
+}
+
+/**
+ * The first list of a call, or of one at the typical sizes, unless the model refuses it.
+ * @param {Parts} parts @param {number} index @param {Transfers} [call] @param {State} [state] @returns {[CommandList?, Transfers?]}
+ */
+export function firstRun({ description, host }, index, call, state) {
   const { inputs, dimensions, states } = description.functions[index];
-  if (states.length) return; // its sizes change with every step, and none should stall
   const typical = new Map(dimensions.map(({ name, typical }) => [name, typical]));
-  const guesses = inputs.map(({ name, dtype, shape, values }) => ({
-    where: name,
-    dtype,
-    shape: shape.map((axis) => typical.get(`${axis}`) ?? Number(axis)),
-    data: Array(values).fill(1),
-  }));
+  call ??= {
+    inputs: inputs.map(({ name, dtype, wide, shape, values }) => ({
+      where: name,
+      dtype,
+      wide,
+      shape: shape.map((axis) => typical.get(`${axis}`) ?? Number(axis)),
+      data: Array(values).fill(1),
+    })),
+  };
   try {
-    const run = host.start(index, guesses, []);
-    if (run.complete) return [host.prepare(index), run].flatMap(({ commands }) => shadersOf(DISPATCH, commands));
+    return [host.start(index, call.inputs, state?.lengths ?? states.map(() => 0)), call];
   } catch {
-    // The model does not take the guess.
+    return [];
   }
 }
 
@@ -110,5 +121,5 @@ async function loadWeights(parts, functions, onProgress, signal) {
   );
   if (targets.size < missing.length) throw damaged("model.json", "two weights have the same name");
   const shards = parts.manifest?.records ?? [];
-  return [errors, ...streamWeights(files, shards, device, targets, onProgress, signal)];
+  return [errors, ...streamWeights(files, shards, device, targets, parts.memory.staging, onProgress, signal)];
 }

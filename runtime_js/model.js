@@ -5,7 +5,8 @@ import { DeviceError, InputError, damaged, untilAborted } from "./errors.js";
 import { Executor, disposeAll } from "./executor.js";
 import { Files } from "./files.js";
 import { Host } from "./host.js";
-import { loadFunctions, prefetchFunctions } from "./loading.js";
+import { firstRun, loadFunctions, prefetchFunctions } from "./loading.js";
+import { MEMORY_PLANS, Memory } from "./memory.js";
 import { Shaders } from "./shaders.js";
 import { checkInput, giveSeed } from "./tensors.js";
 import { hurried } from "./waiting.js";
@@ -19,6 +20,7 @@ const MOST_RUNS_AHEAD = 64;
 export async function load(folder, options = {}) {
   const failure = new AbortController(); // ends the prefetches
   const signal = AbortSignal.any([failure.signal, options.signal ?? failure.signal]);
+  const memory = new Memory(options.memoryBudget);
   const files = new Files(folder, options.cache);
   const calibrations = files.calibrations();
   const description = readDescription(await files.json("model.json", signal));
@@ -32,14 +34,14 @@ export async function load(folder, options = {}) {
       const host = await Host.create(wasm, description, traits);
       const winners = (await calibrations)?.[files.calibrationKey]?.offers;
       if (winners) host.configure({ offers: description.kernels.map((_, kernel) => winners[kernel] | 0) });
-      prefetchFunctions(files, description, host, names, signal);
+      if (!memory.isLimited) prefetchFunctions(files, description, host, names, signal);
       return host;
     });
     starting.catch(() => {}); // a failure of the device comes first
     device = await opening;
     const host = await starting;
     if (description.unbounded) host.allow(device);
-    model = new Model(files, description, device, host);
+    model = new Model(files, description, device, host, memory);
     await model.loadFunction(names, { ...options, allShaders: false });
     return /** @type {import("./index.js").Model} */ (/** @type {unknown} */ (model));
   } catch (error) {
@@ -64,14 +66,14 @@ export class Model {
   #parts;
   #executor;
 
-  /** @param {Files} files @param {Description} description @param {GPUDevice} device @param {Host} host */
-  constructor(files, description, device, host) {
+  /** @param {Files} files @param {Description} description @param {GPUDevice} device @param {Host} host @param {Memory} memory */
+  constructor(files, description, device, host, memory) {
     retain(device);
     this.device = device;
     this.functions = Object.fromEntries(description.functions.map((entry) => [entry.name, structuredClone(entry)]));
     const shaders = new Shaders(files, device, description);
     const { buffers } = (this.#executor = new Executor(device, description, shaders));
-    this.#parts = { files, description, device, host, shaders, buffers, disposal: this.#life.signal };
+    this.#parts = { files, description, device, host, shaders, buffers, memory, disposal: this.#life.signal };
   }
 
   /** For profiles. @param {Model} model @param {Probe | undefined} probe */
@@ -100,14 +102,28 @@ export class Model {
 
     return this.#inTurn(async (endTurn) => {
       signal?.throwIfAborted();
-      if (!this.#prepared.has(index)) await this.#load([index], { signal });
       for (const input of throughHost) Object.assign(input, await input.gpu?.read(), { gpu: undefined });
+      const { host, memory } = this.#parts;
+      if (!this.#prepared.has(index)) await this.#load([index], { signal, call, plan: memory.plan });
       const state = /** @type {State} */ (this.#loaded.get(index));
       if (state.lost) throw state.lost;
       if (state.lengths.length) call.state = state;
-      const first = this.#parts.host.start(index, call.inputs, state.lengths);
-      // The next run of a function with state starts from the lengths that this one leaves.
-      const results = await this.#execute(first, call, call.state ? undefined : endTurn);
+      // The next run of a function with state starts from the lengths that this one leaves, and under a budget, from
+      // the memory.
+      const onSubmitted = call.state || memory.isLimited ? undefined : () => ((call.mayRestart = false), endTurn());
+      /** @type {Map<string, unknown>} */
+      let results;
+      // A run only appends to its caches, so it can start again: first with what was idle freed, then a plan lower.
+      for (let tries = 0; ; tries = 1) {
+        try {
+          results = await this.#execute(host.start(index, call.inputs, state.lengths), call, onSubmitted);
+          break;
+        } catch (error) {
+          if (!memory.isShort(error) || !call.mayRestart || tries > memory.plan) throw error;
+          this.#sweep();
+          await this.#load([index], { signal, call, plan: memory.plan - tries });
+        }
+      }
       if (!names.every((name) => results.has(name))) throw damaged("model.wasm", "its outputs are not model.json's");
       return Object.fromEntries(names.map((name) => [name, results.get(name)]));
     });
@@ -115,6 +131,10 @@ export class Model {
 
   memory() {
     return this.#parts.buffers.sizes();
+  }
+
+  get memoryPlan() {
+    return MEMORY_PLANS[this.#parts.memory.plan];
   }
 
   /** @param {string} [name] */
@@ -181,10 +201,15 @@ export class Model {
   /** Run a first list and all that follow it. @param {CommandList} list @param {Call} call @param {() => void} [onSubmitted] Called once the GPU has the last. */
   async #execute(list, call, onSubmitted) {
     const { state, signal } = call;
+    const { buffers, memory } = this.#parts;
     for (;;) {
       const lacking = this.#executor.recordings.lacking(list.commands);
-      if (lacking.length) {
+      const grows = buffers.lacks(list) || !this.#executor.recordings.known(list.commands); // it may allocate
+      const refusal = memory.isLimited && memory.admit(this.#parts, list, call);
+      if (!list.resumed && (lacking.length || grows || refusal || (memory.isLimited && !list.complete)))
         keepInputs(call);
+      if (refusal) throw refusal;
+      if (lacking.length) {
         // Those that only large tensors need have not been fetched either.
         const { shaders } = this.#parts;
         const ready = lacking.map((shader) =>
@@ -192,14 +217,18 @@ export class Model {
         );
         await untilAborted(Promise.all(ready), signal);
       }
-      const { outputs, words, isAwaited } = await this.#executor.submit(list, call);
-      if (list.complete) onSubmitted?.();
+      if (grows && state) await buffers.reserveStates(list);
+      const { outputs, words, isAwaited, objections } = await this.#executor.submit(list, call);
       words.catch((error) => this.#recoverFrom(error, state));
       try {
+        // No other run may use new buffers until they are granted.
+        if (grows) await Promise.all(objections).catch(() => words);
+        if (list.complete) onSubmitted?.();
         const reads = await (isAwaited ? words : this.#runAhead(words, signal));
         signal?.throwIfAborted();
         this.#life.signal.throwIfAborted();
         if (list.complete) {
+          if (memory.isLimited) memory.count(outputs);
           if (state) advance(state, list, isAwaited ? undefined : words);
           return outputs;
         }
@@ -223,8 +252,12 @@ export class Model {
   /** A buffer whose allocation failed stays invalid, so start afresh. @param {unknown} error @param {State} [state] */
   #recoverFrom(error, state) {
     if (!(error instanceof DeviceError)) return;
-    if (state) lose(state, error);
-    this.#inTurn(async () => this.#sweep()).catch(() => {});
+    const { memory } = this.#parts;
+    if (!memory.isShort(error) && state) lose(state, error);
+    this.#inTurn(async () => {
+      if (memory.plan > memory.best) this.#prepared.clear();
+      this.#sweep();
+    }).catch(() => {});
   }
 
   /** Free the activations, and all that no loaded function needs. */
@@ -253,8 +286,16 @@ export class Model {
     await this.#load([...this.#loaded.keys()], request);
   }
 
-  /** Load functions, then derive what their kernels need. @param {number[]} indices @param {LoadRequest} request */
+  /** Choose a memory plan, load functions, then derive what their kernels need. @param {number[]} indices @param {LoadRequest} request */
   async #load(indices, request) {
+    const { memory } = this.#parts;
+    const { call, plan } = request;
+    const all = [...this.#loaded.keys(), ...indices];
+    const runs = () =>
+      (call ? indices : all).map((index) => firstRun(this.#parts, index, call, call && this.#loaded.get(index)));
+    const isNew = memory.choose(this.#parts, all, runs, plan);
+    if (isNew) this.#prepared.clear();
+    if (isNew || memory.isLimited) this.#sweep();
     try {
       await loadFunctions(this.#parts, indices, request);
       for (const index of indices) {
@@ -266,7 +307,8 @@ export class Model {
       }
     } catch (error) {
       this.#sweep();
-      throw error;
+      if (!memory.isShort(error) || memory.plan <= memory.best) throw error;
+      await this.#load(indices, request);
     }
   }
 }
@@ -318,8 +360,10 @@ function lose(state, error) {
 }
 
 /** The upload comes later, when the caller may have reused the arrays. @param {Call} call */
-export function keepInputs({ inputs }) {
-  for (const input of inputs) {
+export function keepInputs(call) {
+  if (call.mayRestart) return;
+  call.mayRestart = true;
+  for (const input of call.inputs) {
     const { data } = input;
     // A Buffer's own `slice` copies nothing.
     input.data = ArrayBuffer.isView(data) ? Uint8Array.prototype.slice.call(data) : data?.slice();

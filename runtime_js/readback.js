@@ -16,7 +16,7 @@ const bytesOf = (pieces) => pieces.reduce((sum, { bytes }) => sum + bytes, 0);
 /** Keeps the staging buffers of the last runs for the next ones. */
 export class StagingPool {
   /** @type {Set<GPUBuffer[]>} */
-  #all = new Set();
+  all = new Set();
   /** @type {GPUBuffer[][]} */
   #idle = [];
 
@@ -24,13 +24,13 @@ export class StagingPool {
   borrow(device, sizes) {
     const index = this.#idle.findIndex((set) => sizes.every((size, i) => set[i]?.size >= size));
     const set = index < 0 ? sizes.map((size) => stagingBuffer(device, size)) : this.#idle.splice(index, 1)[0];
-    this.#all.add(set);
+    this.all.add(set);
     return set;
   }
 
   /** @param {GPUBuffer[]} set */
   giveBack(set) {
-    if (!this.#all.has(set)) return;
+    if (!this.all.has(set)) return;
     this.#idle.push(set);
     this.#idle.sort((a, b) => a.length - b.length || (a.at(-1)?.size ?? 0) - (b.at(-1)?.size ?? 0));
     if (this.#idle.length > IDLE_SETS) this.destroy(this.#idle.splice(0, 1)[0]);
@@ -38,7 +38,7 @@ export class StagingPool {
 
   /** @param {GPUBuffer[]} set */
   destroy(set) {
-    if (this.#all.delete(set)) for (const buffer of set) buffer.destroy();
+    if (this.all.delete(set)) for (const buffer of set) buffer.destroy();
   }
 
   freeIdle() {
@@ -46,7 +46,7 @@ export class StagingPool {
   }
 
   dispose() {
-    for (const set of this.#all) this.destroy(set);
+    for (const set of this.all) this.destroy(set);
   }
 }
 

@@ -37,7 +37,7 @@ export class Recordings {
 
   /** The shaders that a list needs and that are not compiled yet. @param {Uint32Array} words */
   lacking(words) {
-    return this.#known(words)
+    return this.known(words)
       ? []
       : [...new Set(shadersOf(DISPATCH, words))].filter((shader) => !this.#pipelines[shader]);
   }
@@ -51,7 +51,7 @@ export class Recordings {
   get(words) {
     if (this.#version !== this.#buffers.version) this.#recent = [];
     this.#version = this.#buffers.version;
-    const recording = this.#known(words) ?? this.#decode(words);
+    const recording = this.known(words) ?? this.#decode(words);
     recording.commands = words; // a list that the host repeats is then known at a glance
     recording.uses++;
     if (this.#recent[0] !== recording)
@@ -60,7 +60,7 @@ export class Recordings {
   }
 
   /** @param {Uint32Array} words */
-  #known(words) {
+  known(words) {
     return this.#recent.find(({ commands }) => areEqual(commands, words));
   }
 

@@ -24,6 +24,8 @@ export const ARRAYS = {
 export class GpuTensor {
   /** @type {{ outcome: Promise<unknown>, isTaken?: boolean } | undefined} Its run, if that returned before the GPU had finished. */
   origin;
+  /** @type {Set<GPUBuffer> | undefined} What its model's budget counts. */
+  countedIn;
   #disposed = false;
 
   /** Takes over `buffer`. @param {GPUDevice} device @param {GPUBuffer} buffer @param {number[]} shape @param {DType} dtype */
@@ -71,6 +73,7 @@ export class GpuTensor {
     this.#disposed = true;
     // Only shaders of the caller's own can have used it, so no call is left to reject.
     if (!this.origin?.isTaken) this.takeOutcome()?.catch(console.error);
+    this.countedIn?.delete(this.buffer);
     this.buffer.destroy();
     release(this.device);
   }

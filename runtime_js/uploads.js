@@ -8,7 +8,7 @@ const STAGED_BYTES = { least: 32 << 10, most: 64 << 20 };
 
 export class Uploads {
   /** @type {Set<GPUBuffer>} */
-  #all = new Set();
+  all = new Set();
   /** @type {GPUBuffer[]} Those that are mapped. */
   #idle = [];
   /** @type {GPUBuffer[]} Those that commands not yet submitted copy from. */
@@ -52,7 +52,7 @@ export class Uploads {
       /** @type {Promise<unknown>} */
       const mapping = Promise.resolve(buffer.mapAsync(GPUMapMode.WRITE))
         .then(
-          () => this.#all.has(buffer) && this.#idle.push(buffer),
+          () => this.all.has(buffer) && this.#idle.push(buffer),
           () => this.#destroy(buffer),
         )
         .finally(() => this.#mapping.delete(mapping));
@@ -62,30 +62,30 @@ export class Uploads {
 
   /** Resolves once a buffer may have come free, or is absent if there is room now. */
   get busy() {
-    const isFull = !this.#idle.length && this.#all.size >= this.#most && this.#mapping.size;
+    const isFull = !this.#idle.length && this.all.size >= this.#most && this.#mapping.size;
     return isFull ? hurried(this.#device, Promise.race(this.#mapping)) : undefined;
   }
 
   clear() {
     this.#idle = [];
     this.#filled = [];
-    for (const buffer of this.#all) this.#destroy(buffer);
+    for (const buffer of this.all) this.#destroy(buffer);
   }
 
   /** A browser copies all of a buffer when it is unmapped, so one that is much too large will not do. @param {number} size */
   #take(size) {
     const index = this.#idle.findIndex((buffer) => buffer.size >= size && buffer.size <= 1.5 * size);
     if (index >= 0) return this.#idle.splice(index, 1)[0];
-    if (this.#all.size >= this.#most) this.#destroy(this.#idle.shift());
-    if (this.#all.size >= this.#most) return;
+    if (this.all.size >= this.#most) this.#destroy(this.#idle.shift());
+    if (this.all.size >= this.#most) return;
     const usage = GPUBufferUsage.MAP_WRITE | GPUBufferUsage.COPY_SRC;
     const buffer = this.#device.createBuffer({ size, usage, mappedAtCreation: true });
-    this.#all.add(buffer);
+    this.all.add(buffer);
     return buffer;
   }
 
   /** @param {GPUBuffer | undefined} buffer */
   #destroy(buffer) {
-    if (buffer && this.#all.delete(buffer)) buffer.destroy();
+    if (buffer && this.all.delete(buffer)) buffer.destroy();
   }
 }

@@ -8,7 +8,7 @@ import { hurried } from "./waiting.js";
 // Hashing, caching and uploading each copy a shard, so the host's peak is a few times this.
 const BYTES_IN_FLIGHT = 64 << 20;
 const SHARDS_IN_FLIGHT = { least: 2, most: 6 };
-const PIECE_BYTES = 2 << 20;
+const LEAST_PIECE_BYTES = 16 << 10; // too small for a staging buffer
 const PIECES_IN_FLIGHT = 4;
 
 /** Call `work` on each item, `width` at once, each in a place from 0 to `width`. @template T @param {T[]} items @param {number} width @param {(item: T, place: number) => Promise<void>} work */
@@ -22,9 +22,10 @@ export function fewAtATime(items, width, work) {
 /**
  * Start filling `targets`, by tensor name.
  * @param {import("./files.js").Files} files @param {Shard[]} allShards @param {GPUDevice} device
- * @param {Map<unknown, GPUBuffer>} targets @param {(progress: { loaded: number, total: number }) => void} onProgress @param {AbortSignal} signal
+ * @param {Map<unknown, GPUBuffer>} targets @param {number} staging The bytes that may be on their way to the GPU.
+ * @param {(progress: { loaded: number, total: number }) => void} onProgress @param {AbortSignal} signal
  */
-export function streamWeights(files, allShards, device, targets, onProgress, signal) {
+export function streamWeights(files, allShards, device, targets, staging, onProgress, signal) {
   const shards = allShards.filter((shard) => shard.records.some((record) => targets.has(record.tensor)));
   const total = shards.reduce((sum, shard) => sum + shard.nbytes, 0);
   const largest = shards.reduce((most, shard) => Math.max(most, shard.nbytes), 0);
@@ -34,7 +35,8 @@ export function streamWeights(files, allShards, device, targets, onProgress, sig
   );
   let loaded = 0;
   onProgress({ loaded, total }); // it may throw, so before any worker starts
-  const isLarge = total > PIECE_BYTES * PIECES_IN_FLIGHT;
+  const isLarge = total > staging;
+  const pieceBytes = Math.max(staging / PIECES_IN_FLIGHT, LEAST_PIECE_BYTES);
   const scratches = shards.slice(0, width).map(() => new Scratch(largest, isLarge));
   const uploads = new Uploads(device, PIECES_IN_FLIGHT);
 
@@ -48,12 +50,12 @@ export function streamWeights(files, allShards, device, targets, onProgress, sig
     };
     const { caching } = await files.shard(shard, scratches[place], onBytes, signal);
     const gpuErrors = [];
-    for (const parts of piecesOf(shard, scratches[place].bytes(shard.nbytes), targets)) {
+    for (const parts of piecesOf(shard, scratches[place].bytes(shard.nbytes), targets, pieceBytes)) {
       for (let busy; (busy = uploads.busy);) await busy;
       signal.throwIfAborted();
       const { errors } = withErrorScopes(device, shard.dataPath, () => {
         const encoder = device.createCommandEncoder();
-        const isWhole = parts.reduce((sum, { data }) => sum + data.byteLength, 0) === PIECE_BYTES;
+        const isWhole = parts.reduce((sum, { data }) => sum + data.byteLength, 0) === pieceBytes;
         uploads.write(() => encoder, parts, isLarge && isWhole);
         device.queue.submit([encoder.finish()]);
         uploads.recycle();
@@ -69,11 +71,11 @@ export function streamWeights(files, allShards, device, targets, onProgress, sig
   return [...streams, ended];
 }
 
-/** A shard's wanted records, PIECE_BYTES at a time. @param {Shard} shard @param {Uint8Array<ArrayBuffer>} bytes @param {Map<unknown, GPUBuffer>} targets */
-function* piecesOf({ records }, bytes, targets) {
+/** A shard's wanted records, a piece at a time. @param {Shard} shard @param {Uint8Array<ArrayBuffer>} bytes @param {Map<unknown, GPUBuffer>} targets @param {number} pieceBytes */
+function* piecesOf({ records }, bytes, targets, pieceBytes) {
   /** @type {import("./uploads.js").Part[]} */
   let parts = [];
-  let room = PIECE_BYTES;
+  let room = pieceBytes;
   for (const record of records) {
     const target = targets.get(record.tensor);
     if (!target) continue;
@@ -84,7 +86,7 @@ function* piecesOf({ records }, bytes, targets) {
       from += data.length;
       if ((room -= data.length)) continue;
       yield parts;
-      [parts, room] = [[], PIECE_BYTES];
+      [parts, room] = [[], pieceBytes];
     }
   }
   if (parts.length) yield parts;

@@ -1,5 +1,6 @@
 """The one owner of a model's GPU buffers, and of the bind groups that hold them."""
 
+import math
 from collections.abc import Callable, Container
 
 import wgpu
@@ -25,6 +26,7 @@ class Buffers:
         """`on_change` is called before a buffer or bind group goes away."""
         self.device = device
         self.slots: dict[int, wgpu.GPUBuffer] = {}
+        self.spare = math.inf  # the bytes of the budget that the next list leaves
         self.shaders = shaders
         self.description = description
         self._on_change = on_change
@@ -109,7 +111,9 @@ class Buffers:
     def _grow(self, index: int, size: int, keep: bool) -> None:
         old = self.slots.get(index)
         if old is not None:  # docs/formats.md has the rule
-            size = max(size, min(old.size + min(old.size, _GROWTH_BYTES), self._largest))
+            most = min(size + 16 * (self.spare // 128), self._largest) if self.spare < math.inf else self._largest
+            room = max(int(min(old.size + min(old.size, _GROWTH_BYTES), most)) - size, 0)
+            size, self.spare = size + room, self.spare - room
             if keep:
                 new = self.device.buffer(size)
                 self.device.run([(old, 0, new, 0, old.size)])

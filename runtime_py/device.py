@@ -52,8 +52,6 @@ class Device:
 
     def has_trait(self, trait: str) -> bool:
         kind, _, name = trait.partition(":")
-        if kind == "memory":
-            return True
         if kind == "feature":
             return name in self.features
         return kind == "adapter" and name in (self.adapter.key, self.adapter.key.partition("/")[0])
@@ -164,4 +162,4 @@ def _reported() -> Iterator[None]:
     try:
         yield
     except (wgpu.GPUError, wgpu.GPUPipelineError) as error:
-        raise native.failure(str(error)) from error
+        raise native.failure(str(error), isinstance(error, wgpu.GPUOutOfMemoryError)) from error

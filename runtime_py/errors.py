@@ -36,6 +36,10 @@ class DeviceError(Error):
     """There is no adapter, it lacks something that the bundle needs, or the GPU reported a failure."""
 
 
+class OutOfMemoryError(DeviceError):
+    pass
+
+
 def listed(names: Iterable[str]) -> str:
     names = list(names)
     more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""

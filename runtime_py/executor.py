@@ -11,8 +11,9 @@ from .buffers import Buffers
 from .bundle import Description, Function
 from .commands import CommandList
 from .device import Device
-from .errors import InputError
+from .errors import InputError, OutOfMemoryError
 from .host import HostProgram
+from .memory import Memory, Run
 from .profiling import DispatchTime, submit_timed
 from .readback import Span, StagingPool
 from .recording import Recording
@@ -38,12 +39,29 @@ class Call:
     guess_next: Callable[[], CommandList | None] | None = None  # the next run's list, if it will likely differ
     outputs: dict[int, np.ndarray | GpuTensor] = field(default_factory=dict)
 
+    def with_list(self, commands: CommandList, resumed: bool = False) -> Run:
+        pairs = zip(self.function.inputs, self.inputs, strict=False)
+        input_bytes = sum((8 if item.wide else 4) * each.size for item, each in pairs if isinstance(each, np.ndarray))
+        return Run(commands, input_bytes, self.to_host + self.to_keep, self.to_keep, resumed)
+
+    def restart(self) -> None:
+        for output in self.outputs.values():
+            if isinstance(output, GpuTensor):
+                output.dispose()
+        self.outputs.clear()
+        if self.profile:
+            self.profile.clear()
+
 
 class Executor:
-    def __init__(self, device: Device, description: Description, host: HostProgram, shaders: Shaders) -> None:
+    def __init__(
+        self, device: Device, description: Description, host: HostProgram, shaders: Shaders, memory: Memory
+    ) -> None:
+        self.memory = memory
         self._device = device
         self._host = host
         self._staging = StagingPool(device)
+        self._staging.is_roomy = not memory.is_limited
         self._lists_in_flight = 0
         self._recordings = collections.OrderedDict[tuple[bytes, tuple[int, ...]], Recording]()
         self.buffers = Buffers(device, description, shaders, self._recordings.clear)
@@ -60,13 +78,18 @@ class Executor:
         """A device's first mappable buffer takes about 25 ms, which can pass while shaders compile."""
         self._staging.page(0, 16)
 
-    def close(self) -> None:
+    def free_staging(self) -> None:
         self._recordings.clear()
         self._staging.clear()
+
+    def close(self) -> None:
+        self.free_staging()
         self.buffers.close()
 
     def _execute_list(self, commands: CommandList, call: Call, resumed: bool) -> bytes:
         try:
+            if self.memory.is_limited and not self._has_room(call.with_list(commands, resumed)):
+                self.free_staging()
             self.buffers.reserve(commands.sizes, keep=resumed)
             self.buffers.reserve_uniforms(len(commands.uniforms))
             recording = self._recording(commands.commands, call.to_host)
@@ -82,6 +105,12 @@ class Executor:
             call.profile += submit_timed(self._device, recording)
             self._device.run(after)
         return self._collect(recording, call, commands.is_last)
+
+    def _has_room(self, run: Run) -> bool:
+        """Whether the staging buffers may stay. A list that passes the budget even without them is refused."""
+        held = {index: buffer.size for index, buffer in self.buffers.slots.items()}
+        self.buffers.spare = self.memory.admit(held, run) - self._staging.idle_bytes(run.read_bytes)
+        return self.buffers.spare >= 0
 
     def _recording(self, commands: bytes, to_host: tuple[int, ...]) -> Recording:
         key = (commands, to_host)
@@ -122,6 +151,8 @@ class Executor:
                 cause = f"it has {size:,} bytes, and one that stays on the GPU can have {most:,}"
                 raise InputError(cause, where=f"output {stated.name!r}", remedy="leave it out of keep_on_gpu")
             kept = call.outputs[index] = GpuTensor(self._device, output.shape, stated.dtype, stated.wide)
+            if self.memory.is_limited:
+                self.memory.kept.add(kept)
             copies += [
                 (each.buffer, each.offset, tensors.buffer_of(kept), each.start, each.size) for each in output.pieces
             ]
@@ -168,10 +199,16 @@ class Executor:
     def _encode_ahead(self, recording: Recording, call: Call, is_last: bool) -> None:
         """While the GPU works, encode what will likely run next. A command buffer runs only once."""
         guess = call.guess_next() if call.guess_next and is_last else None
-        if guess is not None and self.buffers.holds(guess.sizes):
-            recording = self._recording(guess.commands, call.to_host)
+        if guess is not None and self.buffers.holds(guess.sizes) and self._may_stage(guess, call):
+            try:
+                recording = self._recording(guess.commands, call.to_host)
+            except OutOfMemoryError:  # this run does not need it
+                return
         elif recording.uses < 2:
             return
         if not recording.encoded:
             first = recording.submissions[:_SUBMISSIONS_ENCODED_AHEAD]
             recording.encoded = [self._device.queue.encode(work) for work in first]
+
+    def _may_stage(self, commands: CommandList, call: Call) -> bool:
+        return not self.memory.is_limited or call.with_list(commands).read_bytes <= self.buffers.spare

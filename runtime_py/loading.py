@@ -23,7 +23,7 @@ def load_function(
         targets = {entries[i].name: buffers.create(i, entries[i].size) for i in sorted(missing)}
         if len(targets) < len(missing):
             raise BundleError("two weights have the same name", where="model.json", remedy=REBUILD)
-        upload_weights(folder, manifest, buffers.device, targets)
+        upload_weights(folder, manifest, buffers.device, targets, executor.memory.staging)
         executor.warm_up()
         list(compiling)
     finally:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,13 +16,14 @@ from numpy.typing import ArrayLike
 from . import tensors
 from .adapters import Adapter, choose_adapter
 from .buffers import TooLargeError
-from .bundle import LARGEST_BUFFER_BYTES, Description, Function, read_description
+from .bundle import LARGEST_BUFFER_BYTES, MEMORY_PLANS, Description, Function, read_description
 from .commands import CommandList
 from .device import Device, open_device
 from .errors import DeviceError, InputError, find, listed
 from .executor import Call, Executor
 from .host import HostProgram, pack_integers
 from .loading import load_function
+from .memory import Memory, Run, typical_run
 from .profiling import DispatchTime
 from .shaders import Shaders
 from .tensors import GpuTensor
@@ -40,18 +42,22 @@ class _State:
 
 
 def load(
-    folder: str | os.PathLike[str], *, device: int | str | None = None, functions: Iterable[str] | None = None
+    folder: str | os.PathLike[str],
+    *,
+    device: int | str | None = None,
+    functions: Iterable[str] | None = None,
+    memory_budget: float | None = None,
 ) -> Model:
     """Load the bundle in `folder` onto a GPU.
 
     `device` is an adapter's number or a part of its name. Only the weights of `functions` (by default, all) are loaded
-    now; any other function is loaded when it first runs.
+    now; any other function is loaded when it first runs. The model holds at most `memory_budget` bytes on the GPU. With
+    none, it spends at most 256 MB on speed.
     """
-    model = Model(Path(folder), None if device is None else str(device))
+    model = Model(Path(folder), None if device is None else str(device), memory_budget)
     try:
         every = [function.name for function in model.description.functions]
-        for name in _names(every if functions is None else functions):
-            model.load_function(name)
+        model.load_function(every if functions is None else functions)
     except BaseException:
         model.close()
         raise
@@ -61,8 +67,9 @@ def load(
 class Model:
     """A loaded bundle. Calls from several threads take turns."""
 
-    def __init__(self, folder: Path, device: str | None = None) -> None:
+    def __init__(self, folder: Path, device: str | None = None, memory_budget: float | None = None) -> None:
         self.description = read_description(folder)
+        self._memory = Memory(self.description, memory_budget)
         self._folder = folder.absolute()
         self._manifest = read_manifest(folder, self.description)
         warn_of_stand_ins(folder, self._manifest)
@@ -72,8 +79,9 @@ class Model:
             self._host.allow(
                 min(self._device.limits[name] for name in ("maxBufferSize", "maxStorageBufferBindingSize"))
             )
+        self._memory.take(self._host, self._memory.plan)
         shaders = Shaders(self._folder, self._device, self.description)
-        self._executor = Executor(self._device, self.description, self._host, shaders)
+        self._executor = Executor(self._device, self.description, self._host, shaders, self._memory)
         self._loaded: dict[int, _State] = {}
         self._derived: dict[int, set[int]] = {}  # of the functions that are prepared for the present traits and offers
         self._closed = False
@@ -85,6 +93,11 @@ class Model:
     @property
     def has_stand_in_weights(self) -> bool:
         return self._manifest.metadata.stand_in
+
+    @property
+    def memory_plan(self) -> str:
+        """The one in use now: "lean", "balanced" or "hungry"."""
+        return MEMORY_PLANS[self._memory.plan]
 
     def run(
         self,
@@ -131,10 +144,10 @@ class Model:
                 if only in (None, index):
                     self._loaded[index] = _State((0,) * len(self.description.functions[index].states))
 
-    def load_function(self, function: str) -> None:
-        """Put a function's weights on the GPU and compile its shaders, unless that is done."""
+    def load_function(self, function: str | Iterable[str]) -> None:
+        """Put the weights of one or more functions on the GPU and compile their shaders, unless that is done."""
         with self._device.lock:
-            self._load(self.description.function_index(function))
+            self._load([self.description.function_index(name) for name in _names(function)])
 
     def release_function(self, function: str) -> None:
         """Free the activations, the function's state, and the weights that no other loaded function uses."""
@@ -149,6 +162,7 @@ class Model:
         with self._device.lock:
             self._closed = True
             self._loaded.clear()
+            self._derived.clear()
             self._executor.close()
             self._device.finish()
 
@@ -164,7 +178,9 @@ class Model:
         _check_input_names(signature, inputs)
         with self._device.lock:
             call.inputs = [tensors.accept(inputs[item.name], item, self._device) for item in signature.inputs]
-            state = self._load(index)
+            if index not in self._derived:
+                self._load([index], call, self._memory.plan)
+            state = self._loaded[index]
             if state.lost:
                 cause = f"its state was lost when a run failed: {state.lost}"
                 raise DeviceError(cause, where=f"function {signature.name!r}", remedy="call reset()")
@@ -172,13 +188,23 @@ class Model:
             if signature.states:
                 earlier, state.arguments = state.arguments or arguments, arguments
                 call.guess_next = lambda: self._next_step(index, earlier, arguments)
-            try:
-                state.lengths = self._executor.execute(self._host.start(index, arguments), call).state_lengths
-            except DeviceError as error:
-                if not isinstance(error, TooLargeError):
-                    state.lost = str(error) if signature.states else ""
+            # A run only appends to its caches, so it can start again: with what was idle freed, then a plan lower.
+            tries = 0
+            while True:
+                try:
+                    state.lengths = self._executor.execute(self._host.start(index, arguments), call).state_lengths
+                    return
+                except TooLargeError:
+                    raise
+                except DeviceError as error:
+                    is_short = self._memory.is_short(error)
+                    state.lost = str(error) if signature.states and not is_short else ""
+                    call.restart()
                     self._sweep()
-                raise
+                    if not is_short or tries > self._memory.plan:
+                        raise
+                self._load([index], call, self._memory.plan - tries)
+                tries = 1
 
     def _next_step(self, index: int, earlier: bytes, latest: bytes) -> CommandList | None:
         """In decoding, sizes change by the same amount at each step, so two steps foretell the third."""
@@ -189,20 +215,51 @@ class Model:
             return None
         return commands if commands.is_last else None
 
-    def _load(self, index: int) -> _State:
+    def _load(self, indices: Sequence[int], call: Call | None = None, plan: int | None = None) -> None:
+        """Choose a memory plan up to `plan`, for `call` or else for typical runs. Then prepare the functions."""
         if self._closed:
             raise DeviceError("the model was closed", remedy="load it again")
+        memory, every = self._memory, [*self._loaded, *indices]
+        slots = self._executor.buffers.slots
+        states = {
+            i: slots[i].size for i, entry in enumerate(self.description.buffers) if entry.kind == "state" and i in slots
+        }
+
+        def runs() -> list[Run | None]:
+            return (
+                [self._first_run(indices[0], call)]
+                if call
+                else [typical_run(self._host, self.description, i) for i in every]
+            )
+
+        if is_new := memory.choose(self._host, memory.best if plan is None else plan, every, states, runs):
+            self._derived.clear()
+        if is_new or memory.is_limited:
+            self._sweep()
+        try:
+            for index in indices:
+                self._prepare(index)
+        except BaseException as error:
+            self._sweep()  # or a half-filled weight would pass for a loaded one
+            if not memory.is_short(error) or memory.plan <= memory.best:
+                raise
+            self._load(indices, call, plan)
+
+    def _first_run(self, index: int, call: Call) -> Run | None:
+        lengths = self._loaded[index].lengths if index in self._loaded else (0,) * len(call.function.states)
+        with contextlib.suppress(InputError):  # the run reports it
+            return call.with_list(
+                self._host.start(index, _arguments(call.function, call.inputs) + pack_integers(lengths))
+            )
+        return None
+
+    def _prepare(self, index: int) -> None:
         if index not in self._derived:
             function, prepare = self.description.functions[index], self._host.prepare(index)
-            try:
-                load_function(self._folder, self._manifest, function, prepare, self._executor)
-                self._executor.execute(prepare, Call(function))
-            except BaseException:
-                self._sweep()  # or a half-filled weight would pass for a loaded one
-                raise
+            load_function(self._folder, self._manifest, function, prepare, self._executor)
+            self._executor.execute(prepare, Call(function))
             self._loaded.setdefault(index, _State((0,) * len(function.states)))
             self._derived[index] = {buffer for buffer, size in enumerate(prepare.sizes) if size}
-        return self._loaded[index]
 
     def _reconfigure(self, traits: Mapping[str, bool], offers: Mapping[int, int]) -> None:
         """Change traits and offers, under the lock. Weights and states stay, and a run under way must start again.
@@ -212,8 +269,7 @@ class Model:
         self._host.configure(traits, offers)
         self._derived.clear()
         self._sweep()
-        for index in self._loaded:
-            self._load(index)
+        self._load(list(self._loaded))
 
     def _sweep(self) -> None:
         """Free the activations, and all that no loaded function needs."""
@@ -226,6 +282,7 @@ class Model:
         }
         self._device.finish()  # a write that is still staged must not outlive its buffer
         self._executor.buffers.keep_only(needed)
+        self._executor.free_staging()
 
 
 def _open_device_for(description: Description, name: str | None) -> Device:

@@ -13,7 +13,7 @@ import numpy as np
 import wgpu
 from wgpu.backends.wgpu_native import _api, _ffi
 
-from .errors import DeviceError
+from .errors import DeviceError, OutOfMemoryError
 
 ffi: Any = _ffi.ffi
 lib: Any = _ffi.lib
@@ -63,10 +63,10 @@ def dispatch(
     return handle(pipeline), handle(group), 1, ffi.new("uint32_t[]", [uniform_offset]), x, y, z
 
 
-def failure(message: str) -> DeviceError:
+def failure(message: str, is_out_of_memory: bool = False) -> DeviceError:
     detail = " ".join(message.split())
-    if "memory" in detail.lower():
-        return DeviceError(f"the GPU ran out of memory: {detail}", remedy="use smaller inputs, or free GPU memory")
+    if is_out_of_memory or "memory" in detail.lower():
+        return OutOfMemoryError(f"the GPU ran out of memory: {detail}", remedy="use smaller inputs, or free GPU memory")
     return DeviceError(
         f"the GPU reported an error: {detail}", remedy="build the bundle again; if that does not help, report it"
     )

@@ -1,5 +1,6 @@
 """Brings ranges of GPU buffers to the host, through staging buffers of a bounded size."""
 
+import weakref
 from typing import NamedTuple
 
 import wgpu
@@ -22,16 +23,27 @@ class StagingPool:
     def __init__(self, device: Device) -> None:
         self._device = device
         self._pages: dict[int, wgpu.GPUBuffer] = {}
+        self._all = weakref.WeakSet[wgpu.GPUBuffer]()
+        self.is_roomy = True
 
     def page(self, number: int, size: int) -> wgpu.GPUBuffer:
         # A replaced page is not destroyed: it lives for as long as a recording still uses it.
         old = self._pages[number].size if number in self._pages else 0
         if old < size or not old:
-            roomy = min(2 * old, self._device.limits["maxBufferSize"])
+            roomy = min(2 * old, self._device.limits["maxBufferSize"]) if self.is_roomy else 0
             self._pages[number] = self._device.buffer(max(size, roomy), STAGING)
+            self._all.add(self._pages[number])
         return self._pages[number]
 
+    def idle_bytes(self, size: int) -> int:
+        """What it holds beyond the `size` bytes that a list reads."""
+        serves = 0 in self._pages and self._pages[0].size >= size
+        return sum(page.size for page in self._all) - (size if serves else 0)
+
     def clear(self) -> None:
+        """No recording may outlast this."""
+        while self._all:
+            self._all.pop().destroy()
         self._pages.clear()
 
 

@@ -35,6 +35,10 @@ class GpuTensor:
         self._device = device
         self._buffer: wgpu.GPUBuffer | None = device.buffer(self.nbytes)
 
+    @property
+    def held_bytes(self) -> int:
+        return 0 if self._buffer is None else self._buffer.size
+
     def read(self) -> np.ndarray:
         words = self._device.read(buffer_of(self), self.nbytes)
         return from_words(memoryview(words), self._words, self.dtype.name, self._wide)

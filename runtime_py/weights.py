@@ -24,7 +24,7 @@ _REEXPORT = "run `webgpu-compile export-params`, or copy the whole bundle again"
 
 # Checksums are the slow part, so shards are read ahead on threads, within this much memory.
 _READ_AHEAD_BYTES = 128 << 20
-_UPLOAD_BYTES = 32 << 20  # the driver stages each write in memory of its own until the GPU has taken it
+_LEAST_STAGING_BYTES = 64 << 10
 
 log = logging.getLogger(__name__)
 
@@ -87,20 +87,30 @@ def warn_of_stand_ins(folder: Path, manifest: Manifest) -> None:
         log.warning("%s has stand-in weights, not the model's own", folder)
 
 
-def upload_weights(folder: Path, manifest: Manifest, device: Device, targets: Mapping[str, wgpu.GPUBuffer]) -> None:
-    """Fill `targets`, reading only the shards that hold a part of them."""
+def upload_weights(
+    folder: Path,
+    manifest: Manifest,
+    device: Device,
+    targets: Mapping[str, wgpu.GPUBuffer],
+    staging: int,
+) -> None:
+    """Fill `targets`, reading only the shards that hold a part of them.
+
+    The driver stages each write in memory of its own until the GPU has taken it, so `staging` bytes go at a time.
+    """
+    staging = max(staging, _LEAST_STAGING_BYTES)
     shards = [shard for shard in manifest.records if any(piece.tensor in targets for piece in shard.records)]
     staged = 0
     for shard, data in _read_ahead(folder, shards):
         for piece in shard.records:
             if piece.tensor not in targets:
                 continue
-            for offset, chunk in _decoded_chunks(piece, data):
-                device.write(targets[piece.tensor], chunk, offset)
-                staged += chunk.nbytes
-                if staged >= _UPLOAD_BYTES:
+            for offset, chunk in _decoded_chunks(piece, data, staging // 4):
+                if staged + chunk.nbytes > staging:
                     device.finish()
                     staged = 0
+                device.write(targets[piece.tensor], chunk, offset)
+                staged += chunk.nbytes
 
 
 def _problems(manifest: Manifest, sizes: Mapping[str, int]) -> Iterator[str]:
@@ -136,9 +146,8 @@ def _read_ahead(folder: Path, shards: Sequence[Shard]) -> Iterator[tuple[Shard, 
             yield pending[0][0], pending.popleft()[1].result()
 
 
-def _decoded_chunks(piece: Piece, shard: bytes) -> Iterator[tuple[int, np.ndarray]]:
+def _decoded_chunks(piece: Piece, shard: bytes, step: int) -> Iterator[tuple[int, np.ndarray]]:
     stored = np.frombuffer(shard, np.uint8, piece.nbytes, piece.byte_offset)
-    step = _UPLOAD_BYTES // 4
     for start in range(0, piece.nbytes, step):
         chunk = stored[start : start + step]
         if piece.format == "raw":

@@ -9,6 +9,8 @@ from typing import Any
 
 import minify_html
 
+from .short_names import shortened
+
 SIGNATURE_FILE = "signature.d.ts"
 COMMENT = re.compile(rb"/\*\*(?s:.*?)\*/|(^ *|(?<=[;{,]) )// (?!@ts-).*", re.MULTILINE)
 IMPORT = re.compile(rb'^import \{[^}]*\} from "\./([\w-]+\.js)";$', re.MULTILINE)
@@ -42,7 +44,10 @@ def linked_runtime() -> dict[str, bytes]:
 
     join_imports_of(ENTRY)
     kept = {name: code for name, code in sources.items() if name not in joined} | {CORE: b"".join(joined.values())}
-    return {name: _minified(relinked(code)) if name.endswith(".js") else code for name, code in kept.items()}
+    small = {name: _minified(relinked(code)).decode() for name, code in kept.items() if name.endswith(".js")}
+    public = [code.decode() for name, code in kept.items() if name.endswith(".d.ts") and name != "formats.d.ts"]
+    small = shortened(small, COMMENT.sub(b"", kept[CORE]).decode(), public)
+    return kept | {name: code.encode() for name, code in small.items()}
 
 
 def runtime_files(description: Mapping[str, Any]) -> dict[str, bytes]:

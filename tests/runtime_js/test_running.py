@@ -119,18 +119,19 @@ def test_a_validation_error_rejects_and_the_next_run_recovers(js):
     assert_close(y, X * W * V)
 
 
-def test_running_out_of_memory_rejects_and_a_state_lost_to_it_is_not_used(node):
+def test_a_state_lost_to_an_error_of_the_gpu_is_not_used(node):
     body = """const step = () => model.run({ x: { data: [1], shape: [1] } });
+        await step();
         const [push, pop, filters] = [spy.device.pushErrorScope, spy.device.popErrorScope, []];
         spy.device.pushErrorScope = (filter) => void filters.push(filter);
-        spy.device.popErrorScope = async () => (filters.pop() === "out-of-memory" ? { message: "full" } : null);
+        spy.device.popErrorScope = async () => (filters.pop() === "internal" ? { message: "hung" } : null);
         const outcomes = [await outcome(step())];
         Object.assign(spy.device, { pushErrorScope: push, popErrorScope: pop });
         outcomes.push(await outcome(step()));
         await model.reset();
         return [...outcomes, (await step()).y];"""
-    full, lost, y = with_model(node, bundles.history(), body)
-    assert "out of memory" in full
+    hung, lost, y = with_model(node, bundles.history(), body)
+    assert "hung" in hung
     assert "call reset()" in lost
     assert y.tolist() == [1]
 
@@ -155,7 +156,7 @@ def build_adders(folder, variants, launches=1):
         code = f"""@group(0) @binding(0) var<storage, read_write> x: array<i32>;
             @compute @workgroup_size(1) fn main() {{ x[0] += {addend}; }}"""
         plan = Plan((Dispatch("add", code, (Binding("x", True),), (), (1, 1, 1)),), features=features)
-        return Variant("test", {}, plan, adapter=adapter)
+        return Variant("test", {}, plan, adapters=(adapter,) if adapter else ())
 
     steps = [Allocate("y", 1), Copy("x", "y", 1), *[Launch(0, {"x": "y"}, ("node",))] * launches]
     inputs, outputs = [Input("x", "int32", (), "x")], [Output("y", "int32", (), "y")]

@@ -141,11 +141,11 @@ def test_an_interrupted_wait_leaves_the_model_usable(model, monkeypatch):
 
 def test_a_state_lost_to_an_error_of_the_gpu_is_not_used(monkeypatch):
     def fail(*_):
-        raise native.failure("out of memory")
+        raise native.failure("the device hung")
 
     with load(bundles.history()) as model:
         model.run({"x": [1]})
-        with monkeypatch.context() as patch, pytest.raises(DeviceError, match="ran out of memory"):
+        with monkeypatch.context() as patch, pytest.raises(DeviceError, match="hung"):
             patch.setattr(native.Queue, "encode", fail)
             model.run({"x": [2]})
         with pytest.raises(DeviceError, match=r"call reset\(\)"):

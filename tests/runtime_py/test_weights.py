@@ -6,7 +6,7 @@ import pytest
 
 from tests.support import model_from_text, random_array
 from webgpu_compile.compiler import compile_model
-from webgpu_compile.runtime import load, weights
+from webgpu_compile.runtime import load, memory, weights
 
 
 @pytest.mark.parametrize("encoding, stored", [("raw", "float32"), ("f32-to-bf16", ml_dtypes.bfloat16)])
@@ -15,7 +15,7 @@ def test_streams_a_tensor_over_many_shards_in_bounded_memory(tmp_path, monkeypat
     model = model_from_text("(int64[n] ids) => (y) { y = Gather(w, ids) }", w=table)
     compile_model(model, tmp_path / "dist", db=tmp_path / "db", encoding=encoding, shard_mb=1)
     monkeypatch.setattr(weights, "_READ_AHEAD_BYTES", 2 << 20)
-    monkeypatch.setattr(weights, "_UPLOAD_BYTES", 1 << 20)
+    monkeypatch.setattr(memory, "_UNLIMITED_STAGING_BYTES", 1 << 20)
     with load(tmp_path / "dist", functions=[]) as loaded:
         tracemalloc.start()
         loaded.load_function("main")

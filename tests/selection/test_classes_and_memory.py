@@ -1,6 +1,7 @@
 """Which variants each class of GPU and each memory plan gets, and that all of them are right."""
 
 import functools
+import math
 
 import pytest
 
@@ -69,9 +70,11 @@ def test_the_balanced_plan_keeps_its_allowance():
 
 @pytest.mark.parametrize("vendor, plan", [("intel", "lean"), ("intel", "balanced"), ("arm", "hungry"), ("cpu", "lean")])
 def test_every_plan_is_right(vendor, plan, monkeypatch):
-    monkeypatch.setattr(Device, "has_trait", lambda _, trait: trait in traits_of(vendor, plan))
+    monkeypatch.setattr(Device, "has_trait", lambda _, trait: trait == f"adapter:{vendor}")
     inputs = random_inputs(convolutions())
-    with load(built()) as model:
+    budget = {"lean": needs(built(), vendor, "balanced")[1], "balanced": None, "hungry": math.inf}[plan]
+    with load(built(), memory_budget=budget) as model:
+        assert model.memory_plan == plan
         assert_close(model.run(inputs)["x4"], reference_outputs(convolutions(), inputs)["x4"], atol=1e-4)
 
 

@@ -58,20 +58,21 @@ class Host:
         """Load the bundle with its own copy of the runtime, run it once and free it."""
         return self.call(RUN, self.url(bundle), inputs, options)
 
-    def load(self, bundle):
-        return JavaScriptModel(self, bundle)
+    def load(self, bundle, memory_budget=None):
+        return JavaScriptModel(self, bundle, memory_budget)
 
 
 class JavaScriptModel:
     """A model in a host, behind the Python runtime's interface."""
 
-    def __init__(self, host, folder):
+    def __init__(self, host, folder, memory_budget):
         self._host = host
         self._key = f"model{id(self)}"
-        script = """async (key, url) => {
-          globalThis[key] = await (await import(url + "runtime/index.js")).load(url, { cache: false });
+        script = """async (key, url, budget) => {
+          const options = { cache: false, memoryBudget: budget ?? undefined };
+          globalThis[key] = await (await import(url + "runtime/index.js")).load(url, options);
         }"""
-        self._call(script, host.url(folder))
+        self._call(script, host.url(folder), memory_budget)
 
     def run(self, inputs, **options):
         return self._method("run", {name: np.asarray(value) for name, value in inputs.items()}, options)
