@@ -33,10 +33,9 @@ SHOWN_LINES = 3
 def command(session: Session, model: str | None, at: dict[str, int], html: Path | None) -> None:
     """Describe the bundle: its functions, download, GPU memory, limits and kernels. It needs no GPU."""
     if model is None:
-        from webgpu_compile.compiler.stages.build import read_current_bundle
         from webgpu_compile.compiler.tools.inspection.bundle import inspect_bundle
 
-        report = inspect_bundle(session.workspace.output, read_current_bundle(session.workspace), at)
+        report = inspect_bundle(session.workspace, at)
     elif at:
         raise click.UsageError("--at is for a bundle, not for --model.")
     else:
@@ -45,8 +44,7 @@ def command(session: Session, model: str | None, at: dict[str, int], html: Path 
         with session.progress("Reading the model"):
             report = inspect_model(model)
     if html:
-        html.parent.mkdir(parents=True, exist_ok=True)
-        html.write_text(report.html(), encoding="utf-8", errors="backslashreplace")
+        report.save_html(html)
     session.report(report.data, *_show(report, everything=session.verbose), summary=html is not None)
 
 

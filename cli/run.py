@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,7 +11,6 @@ import click
 from rich.table import Table
 
 from webgpu_compile.compiler.tools.wording import tensor_type
-from webgpu_compile.runtime.errors import Error
 
 from .browser import device_options
 from .display import first_few, summary, table
@@ -103,40 +101,19 @@ def _report_check(
         for name, each in (verdict.rounding or {}).items()
         if each.cosine is not None
     ]
-    drifts = {name: _drift(each) for name, each in verdict.outputs.items() if each.drift is not None}
     if verdict.passed:
-        for name, drift in drifts.items():
+        for name, drift in verdict.drifts.items():
             log.warning("on %r, %s; the bundle is within that noise, and smaller errors cannot be seen", name, drift)
         noise = " and onnxruntime's own noise" if any(each.noise_counted for each in verdict.outputs.values()) else ""
         weights = ", on stand-in weights" if fields["stand_ins"] else ""
         lines.append(summary("check", f"passed, within {verdict.tolerance}{noise}{weights}"))
     session.report({**fields, "check": check}, _table(outputs, verdict), *lines, summary=verdict.passed)
-    if verdict.passed:
-        return
-    faulty = [(name, each) for name, each in verdict.outputs.items() if each.fault]
-    name, found = min(faulty, key=lambda item: (item[1].undecided, not item[1].is_blamable))
-    cause = f"it does not match onnxruntime within {verdict.tolerance}: {found.fault}"
-    if found.undecided:
-        cause = f"it cannot be judged by onnxruntime: {found.fault}"
-    if not found.is_blamable:
-        cause += f"\n  {drifts[name]}" if name in drifts else ""
-        remedy = "try other inputs, or check an earlier value with import --keep-output"
-    elif mismatch is None:
-        remedy = "no node differs when compiled again; check that the bundle comes from this model and these weights"
-    elif verdict.case:
-        remedy = f"that node and its inputs are in {verdict.case}, for a bug report"
-    else:
-        remedy = "add --save-case DIR to write that node as a small model for a bug report"
-    raise Error(f"{cause}\n  {mismatch}" if mismatch else cause, where=f"output {name!r}", remedy=remedy)
+    if not verdict.passed:
+        raise verdict.failure()
 
 
 def _cost(found: Comparison) -> dict[str, float | None]:
     return {"error": found.error, "largest": found.largest, "cosine": found.cosine}
-
-
-def _drift(found: Comparison) -> str:
-    amount = "" if found.drift is None or math.isnan(found.drift) else f" by up to {found.drift:.2g}"
-    return f"onnxruntime disagrees with itself{amount} after a one-ulp change of the inputs and weights"
 
 
 def _table(outputs: Mapping[str, Array], verdict: Verdict | None) -> Table:

@@ -24,14 +24,9 @@ Examples:
 @click.pass_obj
 def command(session: Session, launch: bool, browser: BrowserOptions) -> None:
     """Try the bundle in a local page, until Ctrl-C."""
-    from webgpu_compile.compiler.devices.browser.server import Server
-    from webgpu_compile.compiler.stages.build import read_current_bundle
-    from webgpu_compile.compiler.tools.tensors.sample_inputs import inputs_for_page
+    from webgpu_compile.compiler.tools.serve import page_server
 
-    read_current_bundle(session.workspace)
-    with Server("serve.html", browser) as server, contextlib.suppress(KeyboardInterrupt):
-        server.bundles["bundle"] = session.workspace.output
-        server.make_inputs = inputs_for_page
+    with page_server(session.workspace, browser) as server, contextlib.suppress(KeyboardInterrupt):
         session.report({"url": server.url}, summary("serve", server.url))
         if launch:
             click.launch(server.url)

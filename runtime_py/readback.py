@@ -64,7 +64,7 @@ class Readback:
         self._ranges.append((buffer, offset, span))
         return span
 
-    def stage(self, pool: StagingPool, work: list[native.Work]) -> list[tuple[wgpu.GPUBuffer, int]]:
+    def add_copies(self, pool: StagingPool, work: list[native.Work]) -> list[tuple[wgpu.GPUBuffer, int]]:
         """Add the copies to `work`, and return the pages that they fill, with their sizes."""
         pages = [(pool.page(number, size), size) for number, size in enumerate(self._sizes)]
         work += [(source, at, pages[to.page][0], to.start, to.end - to.start) for source, at, to in self._ranges]

@@ -48,7 +48,7 @@ class Recording:
                 self._add_dispatch(operands)
             else:
                 self._add_other(Opcode(opcode), operands, to_host)
-        self.pages = self._readback.stage(staging, self.submissions[-1])
+        self.pages = self._readback.add_copies(staging, self.submissions[-1])
 
     def pieces(self, buffer: int, offset: int, size: int) -> list[Piece]:
         page, slots = self._page_bytes, self._buffers.slots

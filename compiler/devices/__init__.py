@@ -1,4 +1,4 @@
-"""Where a bundle or a trial runs. `open_device` is the only code that knows the kinds of device apart."""
+"""Where a bundle or a trial runs. Once `open_device` has opened a device, nothing asks which kind it is."""
 
 from __future__ import annotations
 

@@ -26,7 +26,7 @@ class Lifetime:
     last: int
     words: int = 0  # at the typical sizes
     # The block whose Allocate starts every life of the buffer, if there is one. Only loops inside it prolong the life.
-    scope: tuple[int, ...] | None = None
+    home: tuple[int, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class _Liveness:
             self.position += 1
             match step:
                 case Allocate() if not self._fixed(step.buffer):
-                    new = Lifetime(self.position, self.position, scope=None if step.keep else block)
+                    new = Lifetime(self.position, self.position, home=None if step.keep else block)
                     life = self.lifetimes.setdefault(step.buffer, new)
                     life.words = max(life.words, self._typical(step.words))
                     self.use(step.buffer, block)
@@ -106,15 +106,15 @@ class _Liveness:
             return
         life = self.lifetimes.setdefault(name, Lifetime(self.position, self.position))
         life.last = self.position
-        if life.scope is not None and block[: len(life.scope)] != life.scope:
-            life.scope = None
+        if life.home is not None and block[: len(life.home)] != life.home:
+            life.home = None
         self._used_in[name].update(block)
 
     def prolong_over_loops(self) -> None:
         """What may carry a value from one round to the next lives for the whole loop."""
         for name, blocks in self._used_in.items():
             life = self.lifetimes[name]
-            for body in blocks.difference(life.scope or ()) & self._loops.keys():
+            for body in blocks.difference(life.home or ()) & self._loops.keys():
                 first, last = self._loops[body]
                 life.first, life.last = min(life.first, first), max(life.last, last)
 

@@ -43,7 +43,7 @@ class Dispatch:
     uniforms: tuple[Term, ...]  # if any, the next binding: a word each, float32 as its bits and all else as an integer
     grid: tuple[Term, Term, Term]
     is_watched: bool = False  # whether it reports CUT_SHORT if the driver ends its loops (see `ir.turns`)
-    may_share: bool = False  # whether its threads do so much else that sizes cost nothing as uniforms (`host.sharing`)
+    may_share: bool = False  # whether its threads do so much that sizes cost nothing as uniforms (`selection.sharing`)
 
 
 @dataclass(frozen=True)

@@ -86,6 +86,7 @@ def read_current_bundle(workspace: Workspace) -> Description:
     functions = {name: function for name in sorted(keys) if (function := read_function(workspace, keys[name]))}
     built = read_record(workspace.work / "build.json", Built)
     if built is None or built.program_digest != program_digest(functions):
+        current_functions(workspace)  # if `build` would refuse too, that is the cause to give
         cause = "the model that was last imported has not been built"
         raise BundleError(cause, where=str(workspace.output), remedy="run `build export-params` first")
     description = read_description(workspace.output)

@@ -89,7 +89,8 @@ def current_functions(workspace: Workspace) -> dict[str, ImportedFunction]:
     for name in sorted(keys):
         function = read_function(workspace, keys[name])
         if function is None:
-            raise BundleError(f"the last import of {name!r} did not finish", where=where, remedy=IMPORT_AGAIN)
+            cause = f"the last import of {name!r} did not finish, or was another version's"
+            raise BundleError(cause, where=where, remedy=IMPORT_AGAIN)
         if function.version != tool_version():
             raise BundleError(f"version {function.version} imported this program", where=where, remedy=IMPORT_AGAIN)
         for file in function.watched:

@@ -1,10 +1,10 @@
 {% from "attention/common.wgsl" import locate, functions with context %}
 {% set step = 4 %}
 {% set operands = [("keys", "k", depth, depth_share), ("values", "v", channels, channel_share)] %}
-{# What the team's member `lane ^ j` holds. #}
+{# What the team's `member ^ j` holds. #}
 {% macro partner(value, j) %}{{ "subgroupShuffleXor(%s, %du)" % (value, j) if j else value }}{% endmacro %}
 // A team of {{ team }} threads keeps {{ team }} queries and their sums in registers, each thread every {{ team }}th vector of them all, so
-// what it reads of a key serves {{ team }} queries. Its slot j is for the query of the member `lane ^ j`: the parts of a
+// what it reads of a key serves {{ team }} queries. Its slot j is for the query of `member ^ j`: the parts of a
 // score then meet, and a weight spreads, by one shuffle a slot. A thread does the softmax of its own query, in slot 0.
 {% for name, _, _, share in operands %}
 var<workgroup> {{ name }}: array<array<array<array<vec4<f32>, {{ team }}>, {{ share }}>, {{ step }}>, {{ tile // step }}>;
@@ -12,14 +12,14 @@ var<workgroup> {{ name }}: array<array<array<array<vec4<f32>, {{ team }}>, {{ sh
 
 {{ main(threads, "subgroup_invocation_id") }} {
 {{ locate(threads, tile) }}
-  let lane = subgroup_invocation_id % {{ team }}u;
+  let member = subgroup_invocation_id % {{ team }}u;
   let query = min(first_query + thread, last_query);
 {% for j in range(team) %}
   let query{{ j }} = first_query + {{ partner("thread", j) }};
 {% endfor %}
 {% for j in range(team) %}
 {% for d in range(depth_share) %}
-  let q{{ j }}_{{ d }} = fetch_q(batch, head, min(query{{ j }}, last_query), {{ d * team }}u + lane);
+  let q{{ j }}_{{ d }} = fetch_q(batch, head, min(query{{ j }}, last_query), {{ d * team }}u + member);
 {% endfor %}
  {% for c in range(channel_share) %} var sum{{ j }}_{{ c }} = vec4(0.0);{% endfor %}
 
@@ -45,7 +45,7 @@ var<workgroup> {{ name }}: array<array<array<array<vec4<f32>, {{ team }}>, {{ sh
      {% for j in range(team) %} var part{{ i }}_{{ j }} = 0.0;{% endfor %}
 
 {% for d in range(depth_share) %}
-      { let k = keys[turn][{{ i }}][{{ d }}][lane];{% for j in range(team) %} part{{ i }}_{{ j }} = add_dot(part{{ i }}_{{ j }}, q{{ j }}_{{ d }}, k);{% endfor %} }
+      { let k = keys[turn][{{ i }}][{{ d }}][member];{% for j in range(team) %} part{{ i }}_{{ j }} = add_dot(part{{ i }}_{{ j }}, q{{ j }}_{{ d }}, k);{% endfor %} }
 {% endfor %}
 {% endfor %}
 {% for i in range(step) %}
@@ -73,7 +73,7 @@ var<workgroup> {{ name }}: array<array<array<array<vec4<f32>, {{ team }}>, {{ sh
 {% endfor %}
 {% for i in range(step) %}
 {% for c in range(channel_share) %}
-      { let v = values[turn][{{ i }}][{{ c }}][lane];{% for j in range(team) %} sum{{ j }}_{{ c }} = fma(vec4(p{{ i }}_{{ j }}), v, sum{{ j }}_{{ c }});{% endfor %} }
+      { let v = values[turn][{{ i }}][{{ c }}][member];{% for j in range(team) %} sum{{ j }}_{{ c }} = fma(vec4(p{{ i }}_{{ j }}), v, sum{{ j }}_{{ c }});{% endfor %} }
 {% endfor %}
 {% endfor %}
     }
@@ -81,14 +81,14 @@ var<workgroup> {{ name }}: array<array<array<array<vec4<f32>, {{ team }}>, {{ sh
 {% for j in range(team) %}
   let softmax{{ j }} = {{ partner("vec2(total, peak)", j) }};
 {% endfor %}
-  let present = subgroupBallot(true)[subgroup_invocation_id / 32u] >> (subgroup_invocation_id % 32u - lane);
+  let present = subgroupBallot(true)[subgroup_invocation_id / 32u] >> (subgroup_invocation_id % 32u - member);
   if ((present & {{ 2 ** team - 1 }}u) != {{ 2 ** team - 1 }}u) {
     attend_alone(batch, head, key_head, first_query + thread, split, first_key, end_key);
     return;
   }
 {% for j in range(team) %}
 {% for c in range(channel_share) %}
-  finish(batch, head, query{{ j }}, split, {{ c * team }}u + lane, sum{{ j }}_{{ c }}, softmax{{ j }}.x, softmax{{ j }}.y);
+  finish(batch, head, query{{ j }}, split, {{ c * team }}u + member, sum{{ j }}_{{ c }}, softmax{{ j }}.x, softmax{{ j }}.y);
 {% endfor %}
 {% endfor %}
 }

@@ -6,7 +6,7 @@
       let {{ name }}{{ offset }} = {{ caller("min(thread + %du, %du)" % (offset, count - 1) if offset + threads > count else "(thread + %du)" % offset) }};
 {% endfor %}
 {% endmacro %}
-{% macro stage(name, count) %}
+{% macro share(name, count) %}
 {% for offset in range(0, count, threads) %}
       { let i = thread + {{ offset }}u; {{ "if (i < %du) " % count if offset + threads > count }}{ shared_tile[{{ caller() }}] = {{ name }}{{ offset }}; } }
 {% endfor %}
@@ -39,8 +39,8 @@ var<workgroup> exchange: array<vec4<f32>, {{ threads * quads }}>; // among the t
 {% call(i) fetch("next_q", block * t.depth_step) %}{{ read("q", "d") }}(batch, head, min(first_query + {{ i }} / {{ step }}, last_query), d4 + {{ i }} % {{ step }}){% endcall %}
 {% call(i) fetch("next_k", tile * t.depth_step) %}{{ read("k", "d") }}(batch, key_head, min(start + {{ i }} / {{ step }}, end_key - 1u), d4 + {{ i }} % {{ step }}){% endcall %}
       workgroupBarrier();
-{% call stage("next_q", block * t.depth_step) %}i % {{ step }} * {{ block + 1 }}u + i / {{ step }} % {{ 4 * quads }}u * {{ rows }}u + i / {{ t.depth_step * 4 * quads }}u{% endcall %}
-{% call stage("next_k", tile * t.depth_step) %}{{ (block + 1) * t.depth_step }}u + i % {{ step }} * {{ tile + 1 }}u + i / {{ step }}{% endcall %}
+{% call share("next_q", block * t.depth_step) %}i % {{ step }} * {{ block + 1 }}u + i / {{ step }} % {{ 4 * quads }}u * {{ rows }}u + i / {{ t.depth_step * 4 * quads }}u{% endcall %}
+{% call share("next_k", tile * t.depth_step) %}{{ (block + 1) * t.depth_step }}u + i % {{ step }} * {{ tile + 1 }}u + i / {{ step }}{% endcall %}
       workgroupBarrier();
       for (var slice = 0u; slice < {{ t.depth_step }}u; slice += {{ t.depths_unrolled }}u) {
 {% for d in range(t.depths_unrolled) %}
@@ -85,7 +85,7 @@ var<workgroup> exchange: array<vec4<f32>, {{ threads * quads }}>; // among the t
 {% if t.key_step < tile %}
       if (key > 0u) { workgroupBarrier(); }
 {% endif %}
-{% call stage("next_v", t.key_step * channels) %}{{ tile * pitch }}u + i{% endcall %}
+{% call share("next_v", t.key_step * channels) %}{{ tile * pitch }}u + i{% endcall %}
       workgroupBarrier();
       for (var row = 0u; row < {{ t.key_step }}u; row += {{ t.keys_unrolled }}u) {
 {% for j in range(t.keys_unrolled) %}

@@ -192,11 +192,13 @@ def _tiling(depth: int, channels: int, room: int, rows: int, columns: int, quads
     own_channels = math.ceil(channels / columns)
     depth_step = _largest_divisor(depth, min(room // (block + tile + 2), max(12 * threads // (block + tile), 1)))
     key_step = _largest_divisor(tile, min((room - weights) // channels, 64 // (own_channels * quads)))
-    registers = 4 * quads * (4 * own_channels + own_keys + 3) + 4 * own_keys + 40
-    vectors = max((block + tile + 2) * depth_step, weights + key_step * channels)
-    depths = _largest_divisor(depth_step, max(_UNROLLED // (16 * quads * own_keys), 1))
-    keys = _largest_divisor(key_step, max(_UNROLLED // (16 * quads * own_channels), 1))
-    return _Tiling(threads, block, tile, registers, own_channels, depth_step, key_step, depths, keys, vectors)
+    return _Tiling(
+        threads, block, tile, own_channels=own_channels, depth_step=depth_step, key_step=key_step,
+        registers=4 * quads * (4 * own_channels + own_keys + 3) + 4 * own_keys + 40,
+        vectors=max((block + tile + 2) * depth_step, weights + key_step * channels),
+        depths_unrolled=_largest_divisor(depth_step, max(_UNROLLED // (16 * quads * own_keys), 1)),
+        keys_unrolled=_largest_divisor(key_step, max(_UNROLLED // (16 * quads * own_channels), 1)),
+    )  # fmt: skip
 
 
 @registered
@@ -237,8 +239,8 @@ class Tiled(_Attention):
         reads = depth * (own_keys + 4 * quads) + shape.tile * (quads + shape.own_channels) + quads * knobs["columns"]
         staged = ((shape.block + shape.tile) * depth + shape.tile * channels) / shape.threads
         issue = products + 40 * quads * own_keys + _SHARED_READ * reads + 0.7 * _STAGED_VECTOR * staged
-        stages = depth // shape.depth_step + shape.tile // shape.key_step
-        return self._microseconds(work, knobs["splits"], shape, issue, 100 * stages)
+        barriers = depth // shape.depth_step + shape.tile // shape.key_step
+        return self._microseconds(work, knobs["splits"], shape, issue, 100 * barriers)
 
     def plan(self, work: Workload, knobs: Knobs) -> Plan:
         shape = self._shape(work, knobs)

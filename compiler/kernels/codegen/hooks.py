@@ -96,10 +96,6 @@ def is_vectorized(kernel: Kernel, hook: str, along: str) -> bool:
     return bool(vectors) and all(vectors)
 
 
-def depends_on(kernel: Kernel, hook: str, axis_name: str) -> bool:
-    return any(axis.name == axis_name for axis in expr.wrap(kernel.reads[hook].body).axes)
-
-
 def is_constant(kernel: Kernel, hook: str) -> bool:
     """Whether a read hook gives the same in every run, so that `Plan.setup` may use it."""
     read = kernel.reads[hook]

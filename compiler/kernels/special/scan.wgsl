@@ -1,5 +1,5 @@
 // {{ team }} threads scan a block of a row: each its own stretch, and then the stretches' totals together.
-// This stage computes the {{ part }}.
+// This dispatch computes the {{ part }}.
 {% set totals = none if is_short else buffer("totals", element, writable=part != "results") %}
 var<workgroup> stretches: array<{{ element }}, {{ threads }}>;
 
@@ -23,11 +23,11 @@ fn item(row: u32, k: u32) -> {{ element }} {
 
 {{ main(threads) }} {
   let segment = workgroup_index(group, groups) * {{ threads // team }}u + thread / {{ team }}u;
-  let lane = thread % {{ team }}u;
+  let member = thread % {{ team }}u;
   let blocks = max({{ size(blocks) }}, 1u);
   let row = segment / blocks;
   let block = segment % blocks;
-  let first = (block * {{ team }}u + lane) * {{ size(per_thread) }};
+  let first = (block * {{ team }}u + member) * {{ size(per_thread) }};
   let end = select(0u, min(first + {{ size(per_thread) }}, {{ size(length) }}), row < {{ size(rows) }});
 
   var total = {{ identity }};
@@ -35,17 +35,17 @@ fn item(row: u32, k: u32) -> {{ element }} {
   stretches[thread] = total;
   for (var reach = 1u; reach < {{ team }}u; reach *= 2u) {
     workgroupBarrier();
-    if (lane >= reach) { total = join(stretches[thread - reach], total); }
+    if (member >= reach) { total = join(stretches[thread - reach], total); }
     workgroupBarrier();
     stretches[thread] = total;
   }
 {% if part == "totals" %}
-  if (lane == {{ team - 1 }}u && row < {{ size(rows) }}) { {{ totals }}[segment] = total; }
+  if (member == {{ team - 1 }}u && row < {{ size(rows) }}) { {{ totals }}[segment] = total; }
 {% else %}
   workgroupBarrier();
 
   var running = {{ identity }};
-  if (lane > 0u) { running = stretches[thread - 1u]; }
+  if (member > 0u) { running = stretches[thread - 1u]; }
 {% if part == "results" and not is_short %}
   if (block > 0u && first < end) { running = join({{ totals }}[segment - 1u], running); }
 {% endif %}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -47,6 +48,34 @@ class Verdict:
     @property
     def passed(self) -> bool:
         return not any(comparison.fault for comparison in self.outputs.values())
+
+    @property
+    def drifts(self) -> dict[str, str]:
+        """A sentence for each output on which onnxruntime is unsure."""
+        return {name: _drift(each.drift) for name, each in self.outputs.items() if each.drift is not None}
+
+    def failure(self) -> Error:
+        """The error of a check that has not passed, about the output that says most."""
+        faulty = [(name, each) for name, each in self.outputs.items() if each.fault]
+        name, found = min(faulty, key=lambda item: (item[1].undecided, not item[1].is_blamable))
+        cause = f"it does not match onnxruntime within {self.tolerance}: {found.fault}"
+        if found.undecided:
+            cause = f"it cannot be judged by onnxruntime: {found.fault}"
+        if not found.is_blamable:
+            cause += f"\n  {self.drifts[name]}" if name in self.drifts else ""
+            remedy = "try other inputs, or check an earlier value with import --keep-output"
+        elif self.mismatch is None:
+            remedy = "no node differs when compiled again; check that the bundle is from this model and these weights"
+        elif self.case:
+            remedy = f"that node and its inputs are in {self.case}, for a bug report"
+        else:
+            remedy = "add --save-case DIR to write that node as a small model for a bug report"
+        return Error(f"{cause}\n  {self.mismatch}" if self.mismatch else cause, where=f"output {name!r}", remedy=remedy)
+
+
+def _drift(drift: float) -> str:
+    amount = "" if math.isnan(drift) else f" by up to {drift:.2g}"
+    return f"onnxruntime disagrees with itself{amount} after a one-ulp change of the inputs and weights"
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,8 @@ from webgpu_compile.runtime.commands import Opcode, split_commands
 from webgpu_compile.runtime.errors import InputError, suggest
 from webgpu_compile.runtime.weights import MANIFEST_FILE, Manifest, read_manifest
 
+from ...stages.build import read_current_bundle
+from ...stages.workspace import Workspace
 from ..tensors.sample_sizes import SizeFinder, first_guess
 from ..wording import byte_size, tensor_type
 from .report import Chart, Listing, Report, Row
@@ -31,7 +33,8 @@ class Usage:
     complete: bool  # False where the rest of the run depends on data, so that the figures are lower bounds
 
 
-def inspect_bundle(folder: Path, description: Description, at: Mapping[str, int]) -> Report:
+def inspect_bundle(workspace: Workspace, at: Mapping[str, int]) -> Report:
+    folder, description = workspace.output, read_current_bundle(workspace)
     dimensions = dict.fromkeys(name for each in description.functions for name in first_guess(each, {}).sizes)
     for name in at:
         if name not in dimensions:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib import resources
+from pathlib import Path
 
 import jinja2
 
@@ -44,8 +45,9 @@ class Report:
     listings: list[Listing]
     data: dict[str, object]  # the same in full, for --json
 
-    def html(self) -> str:
+    def save_html(self, path: Path) -> None:
         """One page with no script and nothing to fetch."""
         source = resources.files(__package__).joinpath("report.html.jinja").read_text(encoding="utf-8")
         environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-        return environment.from_string(source).render(report=self)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(environment.from_string(source).render(report=self), "utf-8", errors="backslashreplace")

@@ -9,24 +9,24 @@ fn main(
 ) {
   hidden_zero = groups.z - 1u;
   let segment = workgroup_index(group, groups) * 2u + thread / 128u;
-  let lane = thread % 128u;
+  let member = thread % 128u;
   let runs = max(1u, 1u);
   let row = segment / runs;
   let start = segment % runs * 128u;
-  let inside = row < 2u && start + lane < 100u;
+  let inside = row < 2u && start + member < 100u;
   var key = 0u;
-  if (inside) { key = read_key(row, start + lane); }
+  if (inside) { key = read_key(row, start + member); }
   keys[thread] = key;
   workgroupBarrier();
   if (!inside) { return; }
 
   var rank = 0u;
   for (var other = 0u; other < min(128u, 100u - start); other++) {
-    let rival = keys[thread - lane + other];
-    rank += u32(rival < key || (rival == key && other < lane));
+    let rival = keys[thread - member + other];
+    rank += u32(rival < key || (rival == key && other < member));
   }
   if (rank >= 100u) { return; }
-  if (true) { write_out(row, rank, i32(start + lane)); }
+  if (true) { write_out(row, rank, i32(start + member)); }
 }
 
 fn workgroup_index(group: vec3<u32>, groups: vec3<u32>) -> u32 { return group.y * groups.x + group.x; }

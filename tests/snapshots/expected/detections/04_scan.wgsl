@@ -1,5 +1,5 @@
 // 2 threads scan a block of a row: each its own stretch, and then the stretches' totals together.
-// This stage computes the results.
+// This dispatch computes the results.
 var<workgroup> stretches: array<i32, 256>;
 
 fn join(a: i32, b: i32) -> i32 {
@@ -17,11 +17,11 @@ fn main(
   @builtin(num_workgroups) groups: vec3<u32>,
 ) {
   let segment = workgroup_index(group, groups) * 128u + thread / 2u;
-  let lane = thread % 2u;
+  let member = thread % 2u;
   let blocks = max(1u, 1u);
   let row = segment / blocks;
   let block = segment % blocks;
-  let first = (block * 2u + lane) * 8u;
+  let first = (block * 2u + member) * 8u;
   let end = select(0u, min(first + 8u, 10u), row < 1u);
 
   var total = 0i;
@@ -29,14 +29,14 @@ fn main(
   stretches[thread] = total;
   for (var reach = 1u; reach < 2u; reach *= 2u) {
     workgroupBarrier();
-    if (lane >= reach) { total = join(stretches[thread - reach], total); }
+    if (member >= reach) { total = join(stretches[thread - reach], total); }
     workgroupBarrier();
     stretches[thread] = total;
   }
   workgroupBarrier();
 
   var running = 0i;
-  if (lane > 0u) { running = stretches[thread - 1u]; }
+  if (member > 0u) { running = stretches[thread - 1u]; }
   for (var k = first; k < end; k++) {
     running = join(running, item(row, k));
     write_out(row, k, running);

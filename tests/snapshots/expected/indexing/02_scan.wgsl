@@ -1,5 +1,5 @@
 // 1 threads scan a block of a row: each its own stretch, and then the stretches' totals together.
-// This stage computes the results.
+// This dispatch computes the results.
 var<workgroup> stretches: array<f32, 256>;
 
 fn join(a: f32, b: f32) -> f32 {
@@ -17,11 +17,11 @@ fn main(
   @builtin(num_workgroups) groups: vec3<u32>,
 ) {
   let segment = workgroup_index(group, groups) * 256u + thread / 1u;
-  let lane = thread % 1u;
+  let member = thread % 1u;
   let blocks = max(1u, 1u);
   let row = segment / blocks;
   let block = segment % blocks;
-  let first = (block * 1u + lane) * 8u;
+  let first = (block * 1u + member) * 8u;
   let end = select(0u, min(first + 8u, 8u), row < sizes.s0);
 
   var total = 0.0f;
@@ -29,14 +29,14 @@ fn main(
   stretches[thread] = total;
   for (var reach = 1u; reach < 1u; reach *= 2u) {
     workgroupBarrier();
-    if (lane >= reach) { total = join(stretches[thread - reach], total); }
+    if (member >= reach) { total = join(stretches[thread - reach], total); }
     workgroupBarrier();
     stretches[thread] = total;
   }
   workgroupBarrier();
 
   var running = 0.0f;
-  if (lane > 0u) { running = stretches[thread - 1u]; }
+  if (member > 0u) { running = stretches[thread - 1u]; }
   for (var k = first; k < end; k++) {
     running = join(running, item(row, k));
     write_out(row, k, running);

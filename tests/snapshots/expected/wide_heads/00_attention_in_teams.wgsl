@@ -1,5 +1,5 @@
 // A team of 4 threads keeps 4 queries and their sums in registers, each thread every 4th vector of them all, so
-// what it reads of a key serves 4 queries. Its slot j is for the query of the member `lane ^ j`: the parts of a
+// what it reads of a key serves 4 queries. Its slot j is for the query of `member ^ j`: the parts of a
 // score then meet, and a weight spreads, by one shuffle a slot. A thread does the softmax of its own query, in slot 0.
 var<workgroup> keys: array<array<array<array<vec4<f32>, 4>, 4>, 4>, 4>;
 var<workgroup> values: array<array<array<array<vec4<f32>, 4>, 4>, 4>, 4>;
@@ -18,31 +18,31 @@ fn work(thread: u32, group: vec3<u32>, groups: vec3<u32>, subgroup_invocation_id
   let first_key = split * share;
   let end_key = min(first_key + share, visible);
 
-  let lane = subgroup_invocation_id % 4u;
+  let member = subgroup_invocation_id % 4u;
   let query = min(first_query + thread, last_query);
   let query0 = first_query + thread;
   let query1 = first_query + subgroupShuffleXor(thread, 1u);
   let query2 = first_query + subgroupShuffleXor(thread, 2u);
   let query3 = first_query + subgroupShuffleXor(thread, 3u);
-  let q0_0 = fetch_q(batch, head, min(query0, last_query), 0u + lane);
-  let q0_1 = fetch_q(batch, head, min(query0, last_query), 4u + lane);
-  let q0_2 = fetch_q(batch, head, min(query0, last_query), 8u + lane);
-  let q0_3 = fetch_q(batch, head, min(query0, last_query), 12u + lane);
+  let q0_0 = fetch_q(batch, head, min(query0, last_query), 0u + member);
+  let q0_1 = fetch_q(batch, head, min(query0, last_query), 4u + member);
+  let q0_2 = fetch_q(batch, head, min(query0, last_query), 8u + member);
+  let q0_3 = fetch_q(batch, head, min(query0, last_query), 12u + member);
  var sum0_0 = vec4(0.0); var sum0_1 = vec4(0.0); var sum0_2 = vec4(0.0); var sum0_3 = vec4(0.0);
-  let q1_0 = fetch_q(batch, head, min(query1, last_query), 0u + lane);
-  let q1_1 = fetch_q(batch, head, min(query1, last_query), 4u + lane);
-  let q1_2 = fetch_q(batch, head, min(query1, last_query), 8u + lane);
-  let q1_3 = fetch_q(batch, head, min(query1, last_query), 12u + lane);
+  let q1_0 = fetch_q(batch, head, min(query1, last_query), 0u + member);
+  let q1_1 = fetch_q(batch, head, min(query1, last_query), 4u + member);
+  let q1_2 = fetch_q(batch, head, min(query1, last_query), 8u + member);
+  let q1_3 = fetch_q(batch, head, min(query1, last_query), 12u + member);
  var sum1_0 = vec4(0.0); var sum1_1 = vec4(0.0); var sum1_2 = vec4(0.0); var sum1_3 = vec4(0.0);
-  let q2_0 = fetch_q(batch, head, min(query2, last_query), 0u + lane);
-  let q2_1 = fetch_q(batch, head, min(query2, last_query), 4u + lane);
-  let q2_2 = fetch_q(batch, head, min(query2, last_query), 8u + lane);
-  let q2_3 = fetch_q(batch, head, min(query2, last_query), 12u + lane);
+  let q2_0 = fetch_q(batch, head, min(query2, last_query), 0u + member);
+  let q2_1 = fetch_q(batch, head, min(query2, last_query), 4u + member);
+  let q2_2 = fetch_q(batch, head, min(query2, last_query), 8u + member);
+  let q2_3 = fetch_q(batch, head, min(query2, last_query), 12u + member);
  var sum2_0 = vec4(0.0); var sum2_1 = vec4(0.0); var sum2_2 = vec4(0.0); var sum2_3 = vec4(0.0);
-  let q3_0 = fetch_q(batch, head, min(query3, last_query), 0u + lane);
-  let q3_1 = fetch_q(batch, head, min(query3, last_query), 4u + lane);
-  let q3_2 = fetch_q(batch, head, min(query3, last_query), 8u + lane);
-  let q3_3 = fetch_q(batch, head, min(query3, last_query), 12u + lane);
+  let q3_0 = fetch_q(batch, head, min(query3, last_query), 0u + member);
+  let q3_1 = fetch_q(batch, head, min(query3, last_query), 4u + member);
+  let q3_2 = fetch_q(batch, head, min(query3, last_query), 8u + member);
+  let q3_3 = fetch_q(batch, head, min(query3, last_query), 12u + member);
  var sum3_0 = vec4(0.0); var sum3_1 = vec4(0.0); var sum3_2 = vec4(0.0); var sum3_3 = vec4(0.0);
   var total = 0.0;
   var peak = LOWEST;
@@ -60,25 +60,25 @@ fn work(thread: u32, group: vec3<u32>, groups: vec3<u32>, subgroup_invocation_id
     for (var turn = 0u; turn < 4u; turn++) {
       var highest = peak;
  var part0_0 = 0.0; var part0_1 = 0.0; var part0_2 = 0.0; var part0_3 = 0.0;
-      { let k = keys[turn][0][0][lane]; part0_0 = add_dot(part0_0, q0_0, k); part0_1 = add_dot(part0_1, q1_0, k); part0_2 = add_dot(part0_2, q2_0, k); part0_3 = add_dot(part0_3, q3_0, k); }
-      { let k = keys[turn][0][1][lane]; part0_0 = add_dot(part0_0, q0_1, k); part0_1 = add_dot(part0_1, q1_1, k); part0_2 = add_dot(part0_2, q2_1, k); part0_3 = add_dot(part0_3, q3_1, k); }
-      { let k = keys[turn][0][2][lane]; part0_0 = add_dot(part0_0, q0_2, k); part0_1 = add_dot(part0_1, q1_2, k); part0_2 = add_dot(part0_2, q2_2, k); part0_3 = add_dot(part0_3, q3_2, k); }
-      { let k = keys[turn][0][3][lane]; part0_0 = add_dot(part0_0, q0_3, k); part0_1 = add_dot(part0_1, q1_3, k); part0_2 = add_dot(part0_2, q2_3, k); part0_3 = add_dot(part0_3, q3_3, k); }
+      { let k = keys[turn][0][0][member]; part0_0 = add_dot(part0_0, q0_0, k); part0_1 = add_dot(part0_1, q1_0, k); part0_2 = add_dot(part0_2, q2_0, k); part0_3 = add_dot(part0_3, q3_0, k); }
+      { let k = keys[turn][0][1][member]; part0_0 = add_dot(part0_0, q0_1, k); part0_1 = add_dot(part0_1, q1_1, k); part0_2 = add_dot(part0_2, q2_1, k); part0_3 = add_dot(part0_3, q3_1, k); }
+      { let k = keys[turn][0][2][member]; part0_0 = add_dot(part0_0, q0_2, k); part0_1 = add_dot(part0_1, q1_2, k); part0_2 = add_dot(part0_2, q2_2, k); part0_3 = add_dot(part0_3, q3_2, k); }
+      { let k = keys[turn][0][3][member]; part0_0 = add_dot(part0_0, q0_3, k); part0_1 = add_dot(part0_1, q1_3, k); part0_2 = add_dot(part0_2, q2_3, k); part0_3 = add_dot(part0_3, q3_3, k); }
  var part1_0 = 0.0; var part1_1 = 0.0; var part1_2 = 0.0; var part1_3 = 0.0;
-      { let k = keys[turn][1][0][lane]; part1_0 = add_dot(part1_0, q0_0, k); part1_1 = add_dot(part1_1, q1_0, k); part1_2 = add_dot(part1_2, q2_0, k); part1_3 = add_dot(part1_3, q3_0, k); }
-      { let k = keys[turn][1][1][lane]; part1_0 = add_dot(part1_0, q0_1, k); part1_1 = add_dot(part1_1, q1_1, k); part1_2 = add_dot(part1_2, q2_1, k); part1_3 = add_dot(part1_3, q3_1, k); }
-      { let k = keys[turn][1][2][lane]; part1_0 = add_dot(part1_0, q0_2, k); part1_1 = add_dot(part1_1, q1_2, k); part1_2 = add_dot(part1_2, q2_2, k); part1_3 = add_dot(part1_3, q3_2, k); }
-      { let k = keys[turn][1][3][lane]; part1_0 = add_dot(part1_0, q0_3, k); part1_1 = add_dot(part1_1, q1_3, k); part1_2 = add_dot(part1_2, q2_3, k); part1_3 = add_dot(part1_3, q3_3, k); }
+      { let k = keys[turn][1][0][member]; part1_0 = add_dot(part1_0, q0_0, k); part1_1 = add_dot(part1_1, q1_0, k); part1_2 = add_dot(part1_2, q2_0, k); part1_3 = add_dot(part1_3, q3_0, k); }
+      { let k = keys[turn][1][1][member]; part1_0 = add_dot(part1_0, q0_1, k); part1_1 = add_dot(part1_1, q1_1, k); part1_2 = add_dot(part1_2, q2_1, k); part1_3 = add_dot(part1_3, q3_1, k); }
+      { let k = keys[turn][1][2][member]; part1_0 = add_dot(part1_0, q0_2, k); part1_1 = add_dot(part1_1, q1_2, k); part1_2 = add_dot(part1_2, q2_2, k); part1_3 = add_dot(part1_3, q3_2, k); }
+      { let k = keys[turn][1][3][member]; part1_0 = add_dot(part1_0, q0_3, k); part1_1 = add_dot(part1_1, q1_3, k); part1_2 = add_dot(part1_2, q2_3, k); part1_3 = add_dot(part1_3, q3_3, k); }
  var part2_0 = 0.0; var part2_1 = 0.0; var part2_2 = 0.0; var part2_3 = 0.0;
-      { let k = keys[turn][2][0][lane]; part2_0 = add_dot(part2_0, q0_0, k); part2_1 = add_dot(part2_1, q1_0, k); part2_2 = add_dot(part2_2, q2_0, k); part2_3 = add_dot(part2_3, q3_0, k); }
-      { let k = keys[turn][2][1][lane]; part2_0 = add_dot(part2_0, q0_1, k); part2_1 = add_dot(part2_1, q1_1, k); part2_2 = add_dot(part2_2, q2_1, k); part2_3 = add_dot(part2_3, q3_1, k); }
-      { let k = keys[turn][2][2][lane]; part2_0 = add_dot(part2_0, q0_2, k); part2_1 = add_dot(part2_1, q1_2, k); part2_2 = add_dot(part2_2, q2_2, k); part2_3 = add_dot(part2_3, q3_2, k); }
-      { let k = keys[turn][2][3][lane]; part2_0 = add_dot(part2_0, q0_3, k); part2_1 = add_dot(part2_1, q1_3, k); part2_2 = add_dot(part2_2, q2_3, k); part2_3 = add_dot(part2_3, q3_3, k); }
+      { let k = keys[turn][2][0][member]; part2_0 = add_dot(part2_0, q0_0, k); part2_1 = add_dot(part2_1, q1_0, k); part2_2 = add_dot(part2_2, q2_0, k); part2_3 = add_dot(part2_3, q3_0, k); }
+      { let k = keys[turn][2][1][member]; part2_0 = add_dot(part2_0, q0_1, k); part2_1 = add_dot(part2_1, q1_1, k); part2_2 = add_dot(part2_2, q2_1, k); part2_3 = add_dot(part2_3, q3_1, k); }
+      { let k = keys[turn][2][2][member]; part2_0 = add_dot(part2_0, q0_2, k); part2_1 = add_dot(part2_1, q1_2, k); part2_2 = add_dot(part2_2, q2_2, k); part2_3 = add_dot(part2_3, q3_2, k); }
+      { let k = keys[turn][2][3][member]; part2_0 = add_dot(part2_0, q0_3, k); part2_1 = add_dot(part2_1, q1_3, k); part2_2 = add_dot(part2_2, q2_3, k); part2_3 = add_dot(part2_3, q3_3, k); }
  var part3_0 = 0.0; var part3_1 = 0.0; var part3_2 = 0.0; var part3_3 = 0.0;
-      { let k = keys[turn][3][0][lane]; part3_0 = add_dot(part3_0, q0_0, k); part3_1 = add_dot(part3_1, q1_0, k); part3_2 = add_dot(part3_2, q2_0, k); part3_3 = add_dot(part3_3, q3_0, k); }
-      { let k = keys[turn][3][1][lane]; part3_0 = add_dot(part3_0, q0_1, k); part3_1 = add_dot(part3_1, q1_1, k); part3_2 = add_dot(part3_2, q2_1, k); part3_3 = add_dot(part3_3, q3_1, k); }
-      { let k = keys[turn][3][2][lane]; part3_0 = add_dot(part3_0, q0_2, k); part3_1 = add_dot(part3_1, q1_2, k); part3_2 = add_dot(part3_2, q2_2, k); part3_3 = add_dot(part3_3, q3_2, k); }
-      { let k = keys[turn][3][3][lane]; part3_0 = add_dot(part3_0, q0_3, k); part3_1 = add_dot(part3_1, q1_3, k); part3_2 = add_dot(part3_2, q2_3, k); part3_3 = add_dot(part3_3, q3_3, k); }
+      { let k = keys[turn][3][0][member]; part3_0 = add_dot(part3_0, q0_0, k); part3_1 = add_dot(part3_1, q1_0, k); part3_2 = add_dot(part3_2, q2_0, k); part3_3 = add_dot(part3_3, q3_0, k); }
+      { let k = keys[turn][3][1][member]; part3_0 = add_dot(part3_0, q0_1, k); part3_1 = add_dot(part3_1, q1_1, k); part3_2 = add_dot(part3_2, q2_1, k); part3_3 = add_dot(part3_3, q3_1, k); }
+      { let k = keys[turn][3][2][member]; part3_0 = add_dot(part3_0, q0_2, k); part3_1 = add_dot(part3_1, q1_2, k); part3_2 = add_dot(part3_2, q2_2, k); part3_3 = add_dot(part3_3, q3_2, k); }
+      { let k = keys[turn][3][3][member]; part3_0 = add_dot(part3_0, q0_3, k); part3_1 = add_dot(part3_1, q1_3, k); part3_2 = add_dot(part3_2, q2_3, k); part3_3 = add_dot(part3_3, q3_3, k); }
       let s0 = score(part0_0 + subgroupShuffleXor(part0_1, 1u) + subgroupShuffleXor(part0_2, 2u) + subgroupShuffleXor(part0_3, 3u), batch, head, query, start + turn * 4u + 0u);
       highest = max(highest, s0);
       let s1 = score(part1_0 + subgroupShuffleXor(part1_1, 1u) + subgroupShuffleXor(part1_2, 2u) + subgroupShuffleXor(part1_3, 3u), batch, head, query, start + turn * 4u + 1u);
@@ -113,49 +113,49 @@ fn work(thread: u32, group: vec3<u32>, groups: vec3<u32>, subgroup_invocation_id
       let p3 = exp(s3 - peak);
       total += p3;
  let p3_0 = p3; let p3_1 = subgroupShuffleXor(p3, 1u); let p3_2 = subgroupShuffleXor(p3, 2u); let p3_3 = subgroupShuffleXor(p3, 3u);
-      { let v = values[turn][0][0][lane]; sum0_0 = fma(vec4(p0_0), v, sum0_0); sum1_0 = fma(vec4(p0_1), v, sum1_0); sum2_0 = fma(vec4(p0_2), v, sum2_0); sum3_0 = fma(vec4(p0_3), v, sum3_0); }
-      { let v = values[turn][0][1][lane]; sum0_1 = fma(vec4(p0_0), v, sum0_1); sum1_1 = fma(vec4(p0_1), v, sum1_1); sum2_1 = fma(vec4(p0_2), v, sum2_1); sum3_1 = fma(vec4(p0_3), v, sum3_1); }
-      { let v = values[turn][0][2][lane]; sum0_2 = fma(vec4(p0_0), v, sum0_2); sum1_2 = fma(vec4(p0_1), v, sum1_2); sum2_2 = fma(vec4(p0_2), v, sum2_2); sum3_2 = fma(vec4(p0_3), v, sum3_2); }
-      { let v = values[turn][0][3][lane]; sum0_3 = fma(vec4(p0_0), v, sum0_3); sum1_3 = fma(vec4(p0_1), v, sum1_3); sum2_3 = fma(vec4(p0_2), v, sum2_3); sum3_3 = fma(vec4(p0_3), v, sum3_3); }
-      { let v = values[turn][1][0][lane]; sum0_0 = fma(vec4(p1_0), v, sum0_0); sum1_0 = fma(vec4(p1_1), v, sum1_0); sum2_0 = fma(vec4(p1_2), v, sum2_0); sum3_0 = fma(vec4(p1_3), v, sum3_0); }
-      { let v = values[turn][1][1][lane]; sum0_1 = fma(vec4(p1_0), v, sum0_1); sum1_1 = fma(vec4(p1_1), v, sum1_1); sum2_1 = fma(vec4(p1_2), v, sum2_1); sum3_1 = fma(vec4(p1_3), v, sum3_1); }
-      { let v = values[turn][1][2][lane]; sum0_2 = fma(vec4(p1_0), v, sum0_2); sum1_2 = fma(vec4(p1_1), v, sum1_2); sum2_2 = fma(vec4(p1_2), v, sum2_2); sum3_2 = fma(vec4(p1_3), v, sum3_2); }
-      { let v = values[turn][1][3][lane]; sum0_3 = fma(vec4(p1_0), v, sum0_3); sum1_3 = fma(vec4(p1_1), v, sum1_3); sum2_3 = fma(vec4(p1_2), v, sum2_3); sum3_3 = fma(vec4(p1_3), v, sum3_3); }
-      { let v = values[turn][2][0][lane]; sum0_0 = fma(vec4(p2_0), v, sum0_0); sum1_0 = fma(vec4(p2_1), v, sum1_0); sum2_0 = fma(vec4(p2_2), v, sum2_0); sum3_0 = fma(vec4(p2_3), v, sum3_0); }
-      { let v = values[turn][2][1][lane]; sum0_1 = fma(vec4(p2_0), v, sum0_1); sum1_1 = fma(vec4(p2_1), v, sum1_1); sum2_1 = fma(vec4(p2_2), v, sum2_1); sum3_1 = fma(vec4(p2_3), v, sum3_1); }
-      { let v = values[turn][2][2][lane]; sum0_2 = fma(vec4(p2_0), v, sum0_2); sum1_2 = fma(vec4(p2_1), v, sum1_2); sum2_2 = fma(vec4(p2_2), v, sum2_2); sum3_2 = fma(vec4(p2_3), v, sum3_2); }
-      { let v = values[turn][2][3][lane]; sum0_3 = fma(vec4(p2_0), v, sum0_3); sum1_3 = fma(vec4(p2_1), v, sum1_3); sum2_3 = fma(vec4(p2_2), v, sum2_3); sum3_3 = fma(vec4(p2_3), v, sum3_3); }
-      { let v = values[turn][3][0][lane]; sum0_0 = fma(vec4(p3_0), v, sum0_0); sum1_0 = fma(vec4(p3_1), v, sum1_0); sum2_0 = fma(vec4(p3_2), v, sum2_0); sum3_0 = fma(vec4(p3_3), v, sum3_0); }
-      { let v = values[turn][3][1][lane]; sum0_1 = fma(vec4(p3_0), v, sum0_1); sum1_1 = fma(vec4(p3_1), v, sum1_1); sum2_1 = fma(vec4(p3_2), v, sum2_1); sum3_1 = fma(vec4(p3_3), v, sum3_1); }
-      { let v = values[turn][3][2][lane]; sum0_2 = fma(vec4(p3_0), v, sum0_2); sum1_2 = fma(vec4(p3_1), v, sum1_2); sum2_2 = fma(vec4(p3_2), v, sum2_2); sum3_2 = fma(vec4(p3_3), v, sum3_2); }
-      { let v = values[turn][3][3][lane]; sum0_3 = fma(vec4(p3_0), v, sum0_3); sum1_3 = fma(vec4(p3_1), v, sum1_3); sum2_3 = fma(vec4(p3_2), v, sum2_3); sum3_3 = fma(vec4(p3_3), v, sum3_3); }
+      { let v = values[turn][0][0][member]; sum0_0 = fma(vec4(p0_0), v, sum0_0); sum1_0 = fma(vec4(p0_1), v, sum1_0); sum2_0 = fma(vec4(p0_2), v, sum2_0); sum3_0 = fma(vec4(p0_3), v, sum3_0); }
+      { let v = values[turn][0][1][member]; sum0_1 = fma(vec4(p0_0), v, sum0_1); sum1_1 = fma(vec4(p0_1), v, sum1_1); sum2_1 = fma(vec4(p0_2), v, sum2_1); sum3_1 = fma(vec4(p0_3), v, sum3_1); }
+      { let v = values[turn][0][2][member]; sum0_2 = fma(vec4(p0_0), v, sum0_2); sum1_2 = fma(vec4(p0_1), v, sum1_2); sum2_2 = fma(vec4(p0_2), v, sum2_2); sum3_2 = fma(vec4(p0_3), v, sum3_2); }
+      { let v = values[turn][0][3][member]; sum0_3 = fma(vec4(p0_0), v, sum0_3); sum1_3 = fma(vec4(p0_1), v, sum1_3); sum2_3 = fma(vec4(p0_2), v, sum2_3); sum3_3 = fma(vec4(p0_3), v, sum3_3); }
+      { let v = values[turn][1][0][member]; sum0_0 = fma(vec4(p1_0), v, sum0_0); sum1_0 = fma(vec4(p1_1), v, sum1_0); sum2_0 = fma(vec4(p1_2), v, sum2_0); sum3_0 = fma(vec4(p1_3), v, sum3_0); }
+      { let v = values[turn][1][1][member]; sum0_1 = fma(vec4(p1_0), v, sum0_1); sum1_1 = fma(vec4(p1_1), v, sum1_1); sum2_1 = fma(vec4(p1_2), v, sum2_1); sum3_1 = fma(vec4(p1_3), v, sum3_1); }
+      { let v = values[turn][1][2][member]; sum0_2 = fma(vec4(p1_0), v, sum0_2); sum1_2 = fma(vec4(p1_1), v, sum1_2); sum2_2 = fma(vec4(p1_2), v, sum2_2); sum3_2 = fma(vec4(p1_3), v, sum3_2); }
+      { let v = values[turn][1][3][member]; sum0_3 = fma(vec4(p1_0), v, sum0_3); sum1_3 = fma(vec4(p1_1), v, sum1_3); sum2_3 = fma(vec4(p1_2), v, sum2_3); sum3_3 = fma(vec4(p1_3), v, sum3_3); }
+      { let v = values[turn][2][0][member]; sum0_0 = fma(vec4(p2_0), v, sum0_0); sum1_0 = fma(vec4(p2_1), v, sum1_0); sum2_0 = fma(vec4(p2_2), v, sum2_0); sum3_0 = fma(vec4(p2_3), v, sum3_0); }
+      { let v = values[turn][2][1][member]; sum0_1 = fma(vec4(p2_0), v, sum0_1); sum1_1 = fma(vec4(p2_1), v, sum1_1); sum2_1 = fma(vec4(p2_2), v, sum2_1); sum3_1 = fma(vec4(p2_3), v, sum3_1); }
+      { let v = values[turn][2][2][member]; sum0_2 = fma(vec4(p2_0), v, sum0_2); sum1_2 = fma(vec4(p2_1), v, sum1_2); sum2_2 = fma(vec4(p2_2), v, sum2_2); sum3_2 = fma(vec4(p2_3), v, sum3_2); }
+      { let v = values[turn][2][3][member]; sum0_3 = fma(vec4(p2_0), v, sum0_3); sum1_3 = fma(vec4(p2_1), v, sum1_3); sum2_3 = fma(vec4(p2_2), v, sum2_3); sum3_3 = fma(vec4(p2_3), v, sum3_3); }
+      { let v = values[turn][3][0][member]; sum0_0 = fma(vec4(p3_0), v, sum0_0); sum1_0 = fma(vec4(p3_1), v, sum1_0); sum2_0 = fma(vec4(p3_2), v, sum2_0); sum3_0 = fma(vec4(p3_3), v, sum3_0); }
+      { let v = values[turn][3][1][member]; sum0_1 = fma(vec4(p3_0), v, sum0_1); sum1_1 = fma(vec4(p3_1), v, sum1_1); sum2_1 = fma(vec4(p3_2), v, sum2_1); sum3_1 = fma(vec4(p3_3), v, sum3_1); }
+      { let v = values[turn][3][2][member]; sum0_2 = fma(vec4(p3_0), v, sum0_2); sum1_2 = fma(vec4(p3_1), v, sum1_2); sum2_2 = fma(vec4(p3_2), v, sum2_2); sum3_2 = fma(vec4(p3_3), v, sum3_2); }
+      { let v = values[turn][3][3][member]; sum0_3 = fma(vec4(p3_0), v, sum0_3); sum1_3 = fma(vec4(p3_1), v, sum1_3); sum2_3 = fma(vec4(p3_2), v, sum2_3); sum3_3 = fma(vec4(p3_3), v, sum3_3); }
     }
   }
   let softmax0 = vec2(total, peak);
   let softmax1 = subgroupShuffleXor(vec2(total, peak), 1u);
   let softmax2 = subgroupShuffleXor(vec2(total, peak), 2u);
   let softmax3 = subgroupShuffleXor(vec2(total, peak), 3u);
-  let present = subgroupBallot(true)[subgroup_invocation_id / 32u] >> (subgroup_invocation_id % 32u - lane);
+  let present = subgroupBallot(true)[subgroup_invocation_id / 32u] >> (subgroup_invocation_id % 32u - member);
   if ((present & 15u) != 15u) {
     attend_alone(batch, head, key_head, first_query + thread, split, first_key, end_key);
     return;
   }
-  finish(batch, head, query0, split, 0u + lane, sum0_0, softmax0.x, softmax0.y);
-  finish(batch, head, query0, split, 4u + lane, sum0_1, softmax0.x, softmax0.y);
-  finish(batch, head, query0, split, 8u + lane, sum0_2, softmax0.x, softmax0.y);
-  finish(batch, head, query0, split, 12u + lane, sum0_3, softmax0.x, softmax0.y);
-  finish(batch, head, query1, split, 0u + lane, sum1_0, softmax1.x, softmax1.y);
-  finish(batch, head, query1, split, 4u + lane, sum1_1, softmax1.x, softmax1.y);
-  finish(batch, head, query1, split, 8u + lane, sum1_2, softmax1.x, softmax1.y);
-  finish(batch, head, query1, split, 12u + lane, sum1_3, softmax1.x, softmax1.y);
-  finish(batch, head, query2, split, 0u + lane, sum2_0, softmax2.x, softmax2.y);
-  finish(batch, head, query2, split, 4u + lane, sum2_1, softmax2.x, softmax2.y);
-  finish(batch, head, query2, split, 8u + lane, sum2_2, softmax2.x, softmax2.y);
-  finish(batch, head, query2, split, 12u + lane, sum2_3, softmax2.x, softmax2.y);
-  finish(batch, head, query3, split, 0u + lane, sum3_0, softmax3.x, softmax3.y);
-  finish(batch, head, query3, split, 4u + lane, sum3_1, softmax3.x, softmax3.y);
-  finish(batch, head, query3, split, 8u + lane, sum3_2, softmax3.x, softmax3.y);
-  finish(batch, head, query3, split, 12u + lane, sum3_3, softmax3.x, softmax3.y);
+  finish(batch, head, query0, split, 0u + member, sum0_0, softmax0.x, softmax0.y);
+  finish(batch, head, query0, split, 4u + member, sum0_1, softmax0.x, softmax0.y);
+  finish(batch, head, query0, split, 8u + member, sum0_2, softmax0.x, softmax0.y);
+  finish(batch, head, query0, split, 12u + member, sum0_3, softmax0.x, softmax0.y);
+  finish(batch, head, query1, split, 0u + member, sum1_0, softmax1.x, softmax1.y);
+  finish(batch, head, query1, split, 4u + member, sum1_1, softmax1.x, softmax1.y);
+  finish(batch, head, query1, split, 8u + member, sum1_2, softmax1.x, softmax1.y);
+  finish(batch, head, query1, split, 12u + member, sum1_3, softmax1.x, softmax1.y);
+  finish(batch, head, query2, split, 0u + member, sum2_0, softmax2.x, softmax2.y);
+  finish(batch, head, query2, split, 4u + member, sum2_1, softmax2.x, softmax2.y);
+  finish(batch, head, query2, split, 8u + member, sum2_2, softmax2.x, softmax2.y);
+  finish(batch, head, query2, split, 12u + member, sum2_3, softmax2.x, softmax2.y);
+  finish(batch, head, query3, split, 0u + member, sum3_0, softmax3.x, softmax3.y);
+  finish(batch, head, query3, split, 4u + member, sum3_1, softmax3.x, softmax3.y);
+  finish(batch, head, query3, split, 8u + member, sum3_2, softmax3.x, softmax3.y);
+  finish(batch, head, query3, split, 12u + member, sum3_3, softmax3.x, softmax3.y);
 }
 
 // A subgroup need not be full. A thread whose team lacks a member has only helped with the tiles, and starts again.
