@@ -45,6 +45,10 @@ class Task:
         shapes = ["x".join(map(str, self.work.shape(hook))) or "1" for hook in list(kernel.reads or kernel.writes)[:2]]
         return " ".join([kernel.kind, *shapes])
 
+    def fits(self, limits: Mapping[str, int]) -> bool:
+        """Whether a device can run it whole, as trials do."""
+        return 4 * max(self.words.values()) <= min(limits["maxStorageBufferBindingSize"], limits["maxBufferSize"])
+
     @property
     def operations(self) -> int:
         """Floating-point operations by the textbook's count; one an element for kernels that multiply no matrices."""

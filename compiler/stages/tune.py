@@ -99,6 +99,9 @@ def tune_program(
         tasks = sorted(tasks, key=lambda task: (-_estimate(task), task.key))[shard[0] - 1 :: shard[1]]
     target = replace(target, gpu=class_of(device.adapter.key))  # only now, as shares are the same on every machine
     tasks = [replace(task, work=task.work.on(gpu=target.gpu)) for task in tasks]
+    if too_large := [task for task in tasks if not task.fits(device.adapter.limits)]:
+        log.warning("kernels that this adapter can run only in parts stay untuned: %d", len(too_large))
+        tasks = [task for task in tasks if task not in too_large]
     with open_database(database) as (records, append):
         skipped: Counter[str] = Counter()
         boards = open_scoreboards(tasks, device, records, skipped)

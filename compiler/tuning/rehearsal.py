@@ -125,6 +125,8 @@ class Rehearsal:
 
         for number, (launch, sizes, words) in enumerate(sized_launches(program, function, self._at)):
             task, plan = self._tasks[launch.kernel], plans[launch.kernel]
+            if not task.fits(self._device.adapter.limits):
+                continue
             names = {}
             for local, buffer in launch.buffers.items():
                 names[local] = run.need(place(buffer), evaluate(words[buffer], sizes, UNKNOWN_SIZE))

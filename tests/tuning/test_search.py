@@ -189,6 +189,12 @@ def test_a_device_below_the_target_is_refused(use_family, database):
         tune_program(doubling_program(8), DESKTOP, database, ScriptedDevice(), Budget())
 
 
+def test_a_kernel_too_large_for_the_adapter_stays_untuned(use_family, database, caplog):
+    use_family(Tiled)
+    assert run(database, sizes=(256, 2**30 + 256)).tasks == 1
+    assert "stay untuned: 1" in caplog.text
+
+
 def test_a_clock_that_falls_while_the_gpu_idles_misleads_nobody(use_family, database, monkeypatch):
     use_family(Tiled)
     monkeypatch.setattr(stopwatch, "WARM_UP_SECONDS", 0.01)
