@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import statistics
 import subprocess
 import sys
@@ -26,7 +27,7 @@ import numpy as np
 from webgpu_compile.compiler.devices.local import peer
 from webgpu_compile.compiler.devices.timing import Arrays, time_once
 from webgpu_compile.compiler.ir.recipes import Array
-from webgpu_compile.compiler.stages.build import BuildOptions, build
+from webgpu_compile.compiler.stages.build import build
 from webgpu_compile.compiler.stages.export_params import export_params
 from webgpu_compile.compiler.stages.workspace import Workspace
 from webgpu_compile.compiler.tools.checking.comparison import compare
@@ -128,16 +129,15 @@ def measure(workspace: Workspace, steps: int, rounds: int) -> bool:
     del theirs
     if not np.ptp(expected) > 0:
         raise click.ClickException("The peer's picture is blank or not a number, so a match would prove nothing.")
-    for derived_weights in (False, True):
-        build(workspace, BuildOptions(derived_weights))
+    for budget in (None, math.inf):
         start = time.perf_counter()
-        with load(workspace.output) as model:
+        with load(workspace.output, memory_budget=budget) as model:
             row, picture = timed(model, noise, steps, rounds, start)
             row |= {"ratio": min(peer_seconds) / row["seconds"], "memory": model.memory(), "gpu": model.adapter.name}
         found = compare(picture, expected, Tolerance(of_largest=True))
         faults.append(found.fault)
         row |= {"error": found.error / found.largest, "fault": found.fault}
-        print(json.dumps({"side": "webgpu-compile", "derived_weights": derived_weights, **row}), flush=True)
+        print(json.dumps({"side": "webgpu-compile", "memory_plan": model.memory_plan, **row}), flush=True)
     return not any(faults)
 
 
@@ -146,13 +146,24 @@ def measure(workspace: Workspace, steps: int, rounds: int) -> bool:
 @click.option("--only", type=click.Choice(["import", "measure"]))
 @click.option("--steps", default=20, type=click.IntRange(1, TIMESTEPS))
 @click.option("--rounds", default=3, type=click.IntRange(1), help="Pictures to time after the first.")
-def main(folder: Path, only: str | None, steps: int, rounds: int) -> None:
+@click.option("--precision", default="f16", type=click.Choice(["f16", "f32"]), help="Of the weights.")
+def main(folder: Path, only: str | None, steps: int, rounds: int, precision: str) -> None:
     workspace = Workspace.at(folder / "dist", folder / "work", folder / "tuning.jsonl")
     tool = [sys.executable, "-m", "webgpu_compile.cli", "-o", str(workspace.output), "--work-dir", str(workspace.work)]
     if only != "measure":
         export_networks(folder)
         imports = [
-            word for name, file in MODELS.items() for word in ("import", folder / file, "--add", "--function", name)
+            word
+            for name, file in MODELS.items()
+            for word in (
+                "import",
+                folder / file,
+                "--add",
+                "--function",
+                name,
+                "--precision",
+                "f32" if name == "step" else precision,
+            )
         ]
         subprocess.run([*tool, *imports], check=True)
     if only == "import":

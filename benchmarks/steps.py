@@ -99,24 +99,33 @@ def build_tuned(case: Case, folder: Path) -> Figures:
 
 
 def time_ours(
-    case: Case, folder: Path, place: Place, tuned: bool, least_cosine: float | None, seconds: float
+    case: Case,
+    folder: Path,
+    place: Place,
+    tuned: bool,
+    least_cosine: float | None,
+    seconds: float,
+    memory_budget: float | None = None,
 ) -> Figures:
     workspace = case.workspace(folder, tuned=tuned)
     inputs = dict(np.load(workspace.output.parent / "inputs.npz"))
     description = read_description(workspace.output)
     (function,) = description.functions
     with open_device(*place) as device:
-        ours = device.measure(workspace.output, function, inputs, seconds, profile=True)
+        ours = device.measure(workspace.output, function, inputs, seconds, profile=True, memory_budget=memory_budget)
     return {
         **_adapter(device),
         **dataclasses.asdict(ours.timing),
         **check(case, folder, ours.outputs, least_cosine),
         "first_result_ms": ours.first_result_ms,
         "memory": ours.memory,
+        "memory_plan": ours.memory_plan,
         "split": ours.split,
         "shaders": len({each.shader for each in ours.dispatches}),
         "dispatches": len(ours.dispatches),
-        "kernels": kernel_times(description, ours.dispatches, tasks_of(workspace, function, inputs)),
+        "kernels": kernel_times(
+            description, ours.dispatches, tasks_of(workspace, function, inputs), device.adapter.key
+        ),
     }
 
 

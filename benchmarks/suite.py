@@ -29,6 +29,7 @@ import report
 import steps
 from cases import CASES, FAMILIES, SUITE, Case
 
+from webgpu_compile.cli.options import memory_budget_option
 from webgpu_compile.compiler.devices.browser.options import BROWSERS, BrowserOptions
 
 STEP_TIMEOUT_SECONDS = 600
@@ -78,7 +79,9 @@ class Run:
             now = time.monotonic()
             click.echo(f"{now - self._start:4.0f} s  {case.name} {name} ({now - start:.0f} s): {outcome}", err=True)
 
-    def measure(self, cases: Sequence[Case], tune_seconds: float, seconds: float, peer: bool) -> None:
+    def measure(
+        self, cases: Sequence[Case], tune_seconds: float, seconds: float, peer: bool, memory_budget: float | None = None
+    ) -> None:
         with ThreadPoolExecutor(max(1, (os.cpu_count() or 1) // 2)) as pool:
             # The GPU's own clock times the trials, so they may share the processor; the runs below may not.
             preparations = [pool.submit(self.step, case, "prepare", steps.prepare) for case in reversed(cases)]
@@ -90,9 +93,9 @@ class Run:
             list(pool.map(lambda case: self.step(case, "build", steps.build_tuned), cases if tune_seconds else ()))
         for case in cases:
             least_cosine = self.results[case.name]["prepare"]["least_cosine"]
-            self.step(case, "untuned", steps.time_ours, self._place, False, least_cosine, seconds)
+            self.step(case, "untuned", steps.time_ours, self._place, False, least_cosine, seconds, memory_budget)
             if self.results[case.name].get("build", {}).get("tuned"):
-                self.step(case, "tuned", steps.time_ours, self._place, True, least_cosine, seconds)
+                self.step(case, "tuned", steps.time_ours, self._place, True, least_cosine, seconds, memory_budget)
             if peer and case.times_peer:
                 self.step(case, "peer", steps.time_onnxruntime, self._place, least_cosine, seconds)
 
@@ -126,6 +129,7 @@ def find_case(name: str) -> Case:
 @click.option("--seconds", default=0.5, show_default=True, help="How long to time each runtime on each case.")
 @click.option("--peer/--no-peer", default=True, help="Time ONNX Runtime too.")
 @click.option("--timeout", default=STEP_TIMEOUT_SECONDS, show_default=True, help="Seconds for any one step.")
+@memory_budget_option
 def main(
     folder: Path,
     names: Sequence[str],
@@ -137,6 +141,7 @@ def main(
     seconds: float,
     peer: bool,
     timeout: int,
+    memory_budget: float | None,
 ) -> None:
     cases = [find_case(name) for name in names or (SUITE + FAMILIES if device in BROWSERS else CASES)]
     place = device, BrowserOptions(flags=flags, web_peer=web_peer if peer else None)
@@ -144,7 +149,7 @@ def main(
         for case in cases:
             import_case(case, folder)
     if only in (None, "measure"):
-        Run(folder, place, timeout).measure(cases, tune_seconds, seconds, peer)
+        Run(folder, place, timeout).measure(cases, tune_seconds, seconds, peer, memory_budget)
     if only != "import":
         results = msgspec.json.decode((folder / "results.json").read_bytes())
         click.echo(report.tables(results))

@@ -15,7 +15,7 @@ from webgpu_compile.compiler.devices.browser.options import BROWSERS, BrowserOpt
 
 from .browser import device_options
 from .display import first_few, summary, table, text
-from .options import at_option, function_option, input_option
+from .options import at_option, function_option, input_option, memory_budget_option
 from .session import Session
 
 if TYPE_CHECKING:
@@ -51,6 +51,7 @@ SHOWN_KERNELS = 25
     "--trace", type=click.Path(dir_okay=False, path_type=Path), metavar="FILE",
     help="Where --profile writes it.  [default: trace.json in the work folder]",
 )  # fmt: skip
+@memory_budget_option
 @device_options
 @click.pass_obj
 def command(session: Session, /, against: str | None, browser: BrowserOptions, **options: Any) -> None:
@@ -72,6 +73,7 @@ def command(session: Session, /, against: str | None, browser: BrowserOptions, *
         "software": found.adapter.is_software,
     }
     fields |= asdict(ours.timing) | {"first_result_ms": ours.first_result_ms, "memory": ours.memory}
+    fields["memory_plan"] = ours.memory_plan
     shown: list[RenderableType] = []
     if found.trace:
         fields |= {"kernels": found.kernels, "trace": found.trace}

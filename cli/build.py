@@ -32,7 +32,7 @@ def command(session: Session, derived_weights: bool, gpu_classes: tuple[str, ...
     workspace = session.workspace
     with session.progress("Building"):
         built, skipped = build(workspace, BuildOptions(derived_weights, gpu_classes))
-    state = "is up to date" if skipped else f"has {count(built.shaders, 'shader')}"
+    state = "is up to date" if skipped else f"has {count(built.shaders, 'shader')}, of which a GPU fetches only its own"
     session.report(
         {"skipped": skipped, "kernels": built.kernels, "tuned": built.tuned, "shaders": built.shaders},
         summary("build", f"{workspace.output} {state}; {built.tuned} of {count(built.kernels, 'kernel')} tuned"),

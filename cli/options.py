@@ -33,6 +33,17 @@ def parse_shape(text: str) -> tuple[int, ...]:
     return tuple(map(parse_size, re.split(r"\s*[xX×,]\s*|\s+", sizes.strip()))) if sizes else ()
 
 
+def parse_bytes(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
+    if text is None:
+        return None
+    if text.strip().lower() in ("inf", "infinity"):
+        return math.inf
+    match = re.fullmatch(r"(\d+\.?\d*(?:e\+?\d+)?) *(?:([kmg])(i?))?b?", text.strip().lower())
+    if not match:
+        raise click.BadParameter(f"{text!r} is not a size such as 500MB, 2GiB, 3e9 or inf")
+    return float(match[1]) * float((1024 if match[3] else 1000) ** " kmg".index(match[2] or " "))
+
+
 def parse_levels(_: click.Context, parameter: click.Parameter, text: str) -> tuple[float, ...]:
     try:
         values = tuple(float(part) for part in text.split(","))
@@ -68,6 +79,12 @@ at_option = assignments(
 )
 function_option: Decorator = click.option(
     "--function", metavar="NAME", help="The bundle's function.  [default: main, or the only one]"
+)
+memory_budget_option: Decorator = click.option(
+    "--memory-budget",
+    metavar="SIZE",
+    callback=parse_bytes,
+    help="The most that the model may hold on the GPU, such as 2GB, or inf.  [default: its lean plan and 256 MB]",
 )
 input_option: Decorator = click.option(
     "--input",

@@ -14,7 +14,7 @@ from webgpu_compile.compiler.tools.wording import tensor_type
 
 from .browser import device_options
 from .display import first_few, summary, table
-from .options import at_option, function_option, input_option, parse_levels
+from .options import at_option, function_option, input_option, memory_budget_option, parse_levels
 from .session import Session
 
 if TYPE_CHECKING:
@@ -59,6 +59,7 @@ log = logging.getLogger(__name__)
 )
 @click.option("--mean", default="0", metavar="R,G,B", callback=parse_levels, help="Taken from levels of 0 to 1.")
 @click.option("--std", default="1", metavar="R,G,B", callback=parse_levels, help="The levels are then divided by this.")
+@memory_budget_option
 @device_options
 @click.pass_obj
 def command(session: Session, /, **options: Any) -> None:

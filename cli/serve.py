@@ -9,6 +9,7 @@ from webgpu_compile.compiler.devices.browser.options import BrowserOptions
 
 from .browser import browser_options
 from .display import summary
+from .options import memory_budget_option
 from .session import Session
 
 EXAMPLES = """\b
@@ -20,15 +21,17 @@ Examples:
 
 @click.command("serve", epilog=EXAMPLES)
 @click.option("--open", "launch", is_flag=True, help="Open the page in the default browser.")
+@memory_budget_option
 @browser_options
 @click.pass_obj
-def command(session: Session, launch: bool, browser: BrowserOptions) -> None:
+def command(session: Session, launch: bool, memory_budget: float | None, browser: BrowserOptions) -> None:
     """Try the bundle in a local page, until Ctrl-C."""
-    from webgpu_compile.compiler.tools.serve import page_server
+    from webgpu_compile.compiler.tools.serve import page_server, page_url
 
     with page_server(session.workspace, browser) as server, contextlib.suppress(KeyboardInterrupt):
-        session.report({"url": server.url}, summary("serve", server.url))
+        url = page_url(server, memory_budget)
+        session.report({"url": url}, summary("serve", url))
         if launch:
-            click.launch(server.url)
+            click.launch(url)
         while True:
             time.sleep(3600)

@@ -23,13 +23,20 @@ class LoadedModel(Protocol):
 class Device(Protocol):
     adapter: Adapter
 
-    def load(self, folder: Path) -> AbstractContextManager[LoadedModel]: ...
+    def load(self, folder: Path, memory_budget: float | None = None) -> AbstractContextManager[LoadedModel]: ...
 
     def trials(self, limits: Mapping[str, int]) -> AbstractContextManager[TrialDevice]:
         """With at least these limits, as far as the adapter has them."""
 
     def measure(
-        self, folder: Path, function: Function, inputs: Arrays, seconds: float, *, profile: bool
+        self,
+        folder: Path,
+        function: Function,
+        inputs: Arrays,
+        seconds: float,
+        *,
+        profile: bool,
+        memory_budget: float | None = None,
     ) -> Measurement:
         """Load the bundle afresh, and time it from host arrays to host arrays."""
 

@@ -55,6 +55,7 @@ class Measurement:
     first_result_ms: float  # from the folder to the first outputs
     outputs: Arrays  # of the last timed run
     memory: dict[str, int]
+    memory_plan: str
     dispatches: Sequence[DispatchTime] = ()  # of a typical run, in a profile
     split: Split | None = None  # in a page's profile
 

@@ -55,6 +55,7 @@ def run(
     rtol: float | None = None,
     atol: float | None = None,
     save_case: Path | None = None,
+    memory_budget: float | None = None,
     device: str | None = None,
     browser: BrowserOptions | None = None,
 ) -> RunResult:
@@ -73,7 +74,7 @@ def run(
 
     verdict = None
     with open_device(device, browser) as gpu:
-        with gpu.load(workspace.output) as model:
+        with gpu.load(workspace.output, memory_budget) as model:
             inputs, (outputs, elapsed_ms) = run_on(timed, signature, inputs, made_up=not input_files)
         seed = next((int(inputs[each.name]) for each in signature.inputs if each.is_seed), None)
         if seed is not None:

@@ -1,5 +1,8 @@
 """`serve`: a page in which to try the bundle."""
 
+from urllib.parse import quote
+
+from ..devices.browser.model import budget_text
 from ..devices.browser.options import BrowserOptions
 from ..devices.browser.server import Server
 from ..stages.build import read_current_bundle
@@ -13,3 +16,7 @@ def page_server(workspace: Workspace, options: BrowserOptions) -> Server:
     server = Server("serve.html", options)
     server.bundles["bundle"], server.make_inputs = workspace.output, inputs_for_page
     return server
+
+
+def page_url(server: Server, memory_budget: float | None) -> str:
+    return server.url + ("" if memory_budget is None else f"?memoryBudget={quote(budget_text(memory_budget))}")

@@ -4,9 +4,8 @@ MODEL ?= stable-diffusion-v1-5/stable-diffusion-v1-5
 VARIANT ?=
 # The picture's side in pixels; 0 is the model's own.
 SIZE ?= 0
-# --precision f16 halves the download.
-IMPORT_FLAGS ?=
-# --no-derived-weights halves the memory on the GPU, and slows the convolutions.
+# float16 weights halve the download and the memory on the GPU.
+IMPORT_FLAGS ?= --precision f16
 BUILD_FLAGS ?=
 PORT ?= 8000
 COMPILE := webgpu-compile -o dist/model --work-dir dist.work

@@ -48,6 +48,18 @@ def test_describes_a_bundle(folder):
     assert any(kernel["tuned"] for kernel in inspect()["kernels"])
 
 
+def test_a_plans_needs_are_a_budget_that_the_commands_take(folder):
+    compile_model(layers())
+    report = inspect("--at", "batch=64")
+    needed = report["memory_plans"]["lean"]
+    least = min(each["memory_plans"]["lean"] for each in report["devices"])
+    assert "Memory plans" in run_cli("inspect").stdout
+    run_cli("run", "--at", "batch=64", "--memory-budget", needed)
+    assert "the model needs" in run_cli("run", "--at", "batch=64", "--memory-budget", least - 1, status=1).stderr
+    assert "the budget is 1,024" in run_cli("bench", "--memory-budget", "1 KiB", status=1).stderr
+    assert "is not a size" in run_cli("serve", "--memory-budget", "nan", status=2).stderr
+
+
 def test_refuses_an_unknown_dimension(folder):
     compile_model(layers())
     assert "did you mean 'batch'" in run_cli("inspect", "--at", "bacth=2", status=1).stderr

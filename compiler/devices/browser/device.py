@@ -11,7 +11,7 @@ from webgpu_compile.runtime.bundle import Function
 from webgpu_compile.runtime.profiling import DispatchTime
 
 from ..timing import Arrays, Measurement, PeerTiming, Split, typical_run
-from .model import BrowserModel, PageClock, pack_inputs
+from .model import BrowserModel, PageClock, budget_text, pack_inputs
 from .options import BrowserOptions
 from .peer import WebPeer, time_peer
 from .session import BrowserSession, open_session
@@ -32,18 +32,34 @@ class BrowserDevice:
         self._clock = PageClock(session)
         self._peer = peer
 
-    def load(self, folder: Path) -> closing[BrowserModel]:
-        return closing(BrowserModel(self._session, folder))
+    def load(self, folder: Path, memory_budget: float | None = None) -> closing[BrowserModel]:
+        return closing(BrowserModel(self._session, folder, memory_budget))
 
     def trials(self, limits: Mapping[str, int]) -> nullcontext[BrowserTrials]:
         return nullcontext(BrowserTrials(self._session))  # the page asks for all that its adapter has
 
     def measure(
-        self, folder: Path, function: Function, inputs: Arrays, seconds: float, *, profile: bool
+        self,
+        folder: Path,
+        function: Function,
+        inputs: Arrays,
+        seconds: float,
+        *,
+        profile: bool,
+        memory_budget: float | None = None,
     ) -> Measurement:
         clock, address, packed = self._clock, self._session.serve_bundle(folder), pack_inputs(function, inputs)
-        first_result_ms = clock.call("startOurs", folder=address, name=function.name, inputs=packed, profiled=profile)
-        found = Measurement(clock.time(seconds), first_result_ms, clock.outputs(), clock.call("memory"))
+        first_result_ms = clock.call(
+            "startOurs",
+            folder=address,
+            name=function.name,
+            inputs=packed,
+            profiled=profile,
+            budget=budget_text(memory_budget),
+        )
+        found = Measurement(
+            clock.time(seconds), first_result_ms, clock.outputs(), clock.call("memory"), clock.call("memoryPlan")
+        )
         if not profile:
             return found
         dispatches = typical_run(self._dispatches, seconds)

@@ -1,5 +1,6 @@
 """Running and timing a model in the browser's tab, and its tensors as they cross the WebSocket."""
 
+import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,14 +19,14 @@ from .session import BrowserSession
 
 
 class BrowserModel:
-    def __init__(self, session: BrowserSession, folder: Path) -> None:
+    def __init__(self, session: BrowserSession, folder: Path, memory_budget: float | None = None) -> None:
         self._description = read_description(folder)
         manifest = read_manifest(folder, self._description)
         warn_of_stand_ins(folder, manifest)
         self.has_stand_in_weights = manifest.metadata.stand_in
         self._session = session
         self._name = session.serve_bundle(folder)
-        session.call("load", model=self._name)
+        session.call("load", model=self._name, budget=budget_text(memory_budget))
 
     def run(self, inputs: Arrays, *, function: str | None = None, seed: int | None = None) -> Arrays:
         signature = self._description.function(function)
@@ -54,6 +55,11 @@ class PageClock:
 
     def outputs(self) -> Arrays:
         return unpack_tensors(self.call("outputs"))
+
+
+def budget_text(memory_budget: float | None) -> str:
+    """As JavaScript's `Number` reads it, since JSON has no infinity. No budget is the empty text."""
+    return "" if memory_budget is None else json.dumps(memory_budget)
 
 
 def pack_inputs(function: Function, inputs: Mapping[str, ArrayLike]) -> list[dict[str, object]]:

@@ -24,14 +24,21 @@ class LocalDevice:
         self.adapter = describe(choose_adapter(name))
         self._name = name
 
-    def load(self, folder: Path) -> Model:
-        return load(folder, device=self._name)
+    def load(self, folder: Path, memory_budget: float | None = None) -> Model:
+        return load(folder, device=self._name, memory_budget=memory_budget)
 
     def trials(self, limits: Mapping[str, int]) -> closing[LocalTrials]:
         return closing(LocalTrials(self._name, limits))
 
     def measure(
-        self, folder: Path, function: Function, inputs: Arrays, seconds: float, *, profile: bool
+        self,
+        folder: Path,
+        function: Function,
+        inputs: Arrays,
+        seconds: float,
+        *,
+        profile: bool,
+        memory_budget: float | None = None,
     ) -> Measurement:
         outputs: Arrays = {}
 
@@ -45,12 +52,12 @@ class LocalDevice:
             return model.profile(inputs, function=function.name)
 
         start = time.perf_counter()
-        with load(folder, device=self._name, functions=[function.name]) as model:
+        with load(folder, device=self._name, functions=[function.name], memory_budget=memory_budget) as model:
             step()
             first_result_ms = (time.perf_counter() - start) * 1e3
             timing, memory = time_runs(step, seconds), model.memory()
             typical = typical_run(dispatches, seconds) if profile else ()
-        return Measurement(timing, first_result_ms, outputs, memory, dispatches=typical)
+        return Measurement(timing, first_result_ms, outputs, memory, model.memory_plan, dispatches=typical)
 
     def time_peer(self, model: Path, inputs: Arrays, like: Arrays, seconds: float) -> tuple[PeerTiming, Arrays]:
         from .peer import time_peer

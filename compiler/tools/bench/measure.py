@@ -53,6 +53,7 @@ def bench(
     reference: StrPath | None = None,
     profile: bool = False,
     trace: Path | None = None,
+    memory_budget: float | None = None,
     device: str | None = None,
     browser: BrowserOptions | None = None,
 ) -> Benchmark:
@@ -62,7 +63,9 @@ def bench(
     inputs = gather_inputs(workspace.output, signature, input_files, at or {})
     with open_device(device, browser) as gpu:
         inputs, ours = run_on(
-            lambda given: gpu.measure(workspace.output, signature, given, seconds, profile=profile),
+            lambda given: gpu.measure(
+                workspace.output, signature, given, seconds, profile=profile, memory_budget=memory_budget
+            ),
             signature,
             inputs,
             made_up=not input_files,
@@ -71,7 +74,9 @@ def bench(
         if profile:
             trace = trace or workspace.work / "trace.json"
             write_trace(trace, description, ours.dispatches)
-            kernels = kernel_times(description, ours.dispatches, tasks_of(workspace, signature, inputs))
+            kernels = kernel_times(
+                description, ours.dispatches, tasks_of(workspace, signature, inputs), gpu.adapter.key
+            )
             found = replace(found, kernels=kernels, trace=trace)
         if against:
             found = replace(found, against=_compare_with_peer(gpu, workspace, found, inputs, seconds, reference))

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path, PurePosixPath
 
-from webgpu_compile.runtime.bundle import Description
+from webgpu_compile.runtime.bundle import Description, Variant
 from webgpu_compile.runtime.profiling import DispatchTime
 
 from ...selection.tasks import Task
@@ -34,9 +34,9 @@ class KernelTime:
 
 
 def kernel_times(
-    description: Description, dispatches: Sequence[DispatchTime], tasks: Mapping[int, Task]
+    description: Description, dispatches: Sequence[DispatchTime], tasks: Mapping[int, Task], adapter: str = ""
 ) -> list[KernelTime]:
-    """The costliest first."""
+    """The costliest first. `adapter` is the key of the one that ran them."""
     by_kernel: dict[int, list[DispatchTime]] = defaultdict(list)
     for dispatch in dispatches:
         by_kernel[description.launches[dispatch.launch].kernel].append(dispatch)
@@ -47,7 +47,7 @@ def kernel_times(
     for index, own in by_kernel.items():
         kernel, task = description.kernels[index], tasks.get(index)
         shaders = {each.shader for each in own}
-        variant = max(kernel.variants, key=lambda each: len(shaders & set(each.shaders)) - len(each.shaders) / 100)
+        variant = max(kernel.variants, key=lambda each: _likeness(each, shaders, adapter))
         nanoseconds = sum(each.end_ns - each.start_ns for each in own)
         launches = stretches[index]
         per_ns = launches / max(nanoseconds, 1.0)
@@ -68,6 +68,12 @@ def kernel_times(
             )
         )
     return sorted(rows, key=lambda row: (-row.ms, row.kernel))
+
+
+def _likeness(variant: Variant, shaders: set[int], adapter: str) -> tuple[int, ...]:
+    """Offers for several adapters may have the same shaders, and only one of them be tuned."""
+    is_its_own = not {adapter, adapter.partition("/")[0]}.isdisjoint(variant.adapters)
+    return len(shaders & set(variant.shaders)), -len(variant.shaders), is_its_own, not variant.adapters
 
 
 def write_trace(path: Path, description: Description, dispatches: Sequence[DispatchTime]) -> None:

@@ -4,28 +4,29 @@ from __future__ import annotations
 
 import gzip
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from webgpu_compile.runtime.bundle import DEFAULT_LIMITS, Description, Function
+from webgpu_compile.runtime.bundle import DEFAULT_LIMITS, MEMORY_PLANS, Description, Function
 from webgpu_compile.runtime.commands import Opcode, split_commands
 from webgpu_compile.runtime.errors import InputError, suggest
 from webgpu_compile.runtime.weights import MANIFEST_FILE, Manifest, read_manifest
 
 from ...stages.build import read_current_bundle
 from ...stages.workspace import Workspace
-from ..tensors.sample_sizes import SizeFinder, first_guess
+from ..tensors.sample_sizes import Guess, SizeFinder, first_guess
 from ..wording import byte_size, tensor_type
+from .needs import Needs, audience, needs_by_device
 from .report import Chart, Listing, Report, Row
 
 
 @dataclass(frozen=True)
 class Usage:
-    """What one run of a function takes on a device with no optional feature."""
+    """What one run of a function takes by default, on an unknown GPU with no optional feature."""
 
     at: dict[str, int]
     memory: dict[str, int]  # bytes by kind of buffer
@@ -43,14 +44,25 @@ def inspect_bundle(workspace: Workspace, at: Mapping[str, int]) -> Report:
             )
     # `inspect` may come before `export-params`.
     manifest = read_manifest(folder, description) if (folder / MANIFEST_FILE).exists() else None
-    download = _download(folder, description, manifest)
-    usages = {each.name: _usage(folder, description, each, at) for each in description.functions}
+    hosts = [SizeFinder(folder, description, each) for each in description.functions]
+    guesses = [
+        host.find({name: size for name, size in at.items() if name in first_guess(each, {}).sizes})
+        for host, each in zip(hosts, description.functions, strict=True)
+    ]
+    usages = {
+        each.name: _usage(description, each, host, guess, is_asked=bool(at))
+        for each, host, guess in zip(description.functions, hosts, guesses, strict=True)
+    }
+    needs = needs_by_device(description, hosts, guesses)
+    plans = {plan: max(each.plans[plan] for each in needs) for plan in MEMORY_PLANS}
+    download = _download(folder, description, manifest, needs)
+    least = "" if all(usage.complete for usage in usages.values()) else "at least "
     kernels = _kernels(description)
     by_kind = Counter(description.kernels[launch.kernel].kind for launch in description.launches)
 
     facts = {
         "Download": byte_size(sum(download.values())),
-        "GPU memory": _amount(max(usages.values(), key=lambda usage: sum(usage.memory.values()))),
+        "GPU memory": f"{least}{byte_size(plans['balanced'])} by default, {byte_size(plans['lean'])} lean",
         "Kernels": f"{len(kernels)}, {sum(kernel['tuned'] for kernel in kernels)} of them tuned",
         "Limits needed": "above WebGPU's minimum" if _raised_limits(description) else "WebGPU's minimum",
         "Features needed": ", ".join(description.features) or "none",
@@ -65,6 +77,11 @@ def inspect_bundle(workspace: Workspace, at: Mapping[str, int]) -> Report:
     ]
     listings = [
         *(_signature(function, usages[function.name]) for function in description.functions),
+        Listing(
+            "Memory plans: the budget that each needs",
+            ("GPU", *MEMORY_PLANS),
+            [(each.audience, *map(byte_size, each.plans.values())) for each in needs],
+        ),
         Listing("Not fused", ("pattern", "why"), [(miss.pattern, miss.reason) for miss in description.near_misses]),
         _limits(description),
         Listing("Kernels", ("kind", "steps", "families", "source nodes", "declined"), list(map(_kernel_row, kernels))),
@@ -74,6 +91,10 @@ def inspect_bundle(workspace: Workspace, at: Mapping[str, int]) -> Report:
             {"name": f.name, "inputs": f.inputs, "outputs": f.outputs, "dimensions": f.dimensions, "states": f.states}
             | vars(usages[f.name])
             for f in description.functions
+        ],
+        "memory_plans": plans,
+        "devices": [
+            {"adapters": each.adapters, "memory_plans": each.plans, "shaders": len(each.shaders)} for each in needs
         ],
         "download": download,
         "stand_ins": stand_ins,
@@ -85,22 +106,23 @@ def inspect_bundle(workspace: Workspace, at: Mapping[str, int]) -> Report:
     return Report(f"Bundle {folder.resolve().name}", facts, charts, listings, data)
 
 
-def _download(folder: Path, description: Description, manifest: Manifest | None) -> dict[str, int]:
-    """Bytes on the wire, where the server compresses all but the shards."""
+def _download(
+    folder: Path, description: Description, manifest: Manifest | None, needs: Sequence[Needs]
+) -> dict[str, int]:
+    """Bytes on the wire, where the server compresses all but the shards. Of shaders, the most for one GPU."""
+    shaders = [len(gzip.compress((folder / shader.path).read_bytes())) for shader in description.shaders]
     groups = {
-        "shaders": [shader.path for shader in description.shaders],
         "host program": [description.wasm.path],
         "descriptions": ["model.json"] if manifest is None else ["model.json", MANIFEST_FILE],
         "runtime, with its optional modules": [path for path in description.files if path.endswith(".js")],
     }
     sizes = {name: sum(len(gzip.compress((folder / p).read_bytes())) for p in paths) for name, paths in groups.items()}
     weights = [shard.nbytes for shard in manifest.records] if manifest else [each.size for each in description.buffers]
-    return {"weights": sum(weights), **sizes}
+    return {"weights": sum(weights), "shaders": max(sum(shaders[i] for i in each.shaders) for each in needs), **sizes}
 
 
-def _usage(folder: Path, description: Description, function: Function, at: Mapping[str, int]) -> Usage:
-    host, own = SizeFinder(folder, description, function), first_guess(function, {}).sizes
-    guess = host.find({name: size for name, size in at.items() if name in own})
+def _usage(description: Description, function: Function, host: SizeFinder, guess: Guess, is_asked: bool) -> Usage:
+    host.configure({"memory:balanced": True}, {})
     sizes = guess.sizes
     index = description.functions.index(function)
     memory: Counter[str] = Counter(weight=sum(description.buffers[buffer].size for buffer in function.buffers))
@@ -108,7 +130,7 @@ def _usage(folder: Path, description: Description, function: Function, at: Mappi
     try:
         first = host.first_list(guess)
     except InputError:
-        if at:
+        if is_asked:
             raise
         return Usage(sizes, dict(memory), 0, complete=False)  # the model refuses our guess at its inputs
     needs = dict(enumerate(prepared.sizes)) | {index: size for index, size in enumerate(first.sizes) if size}
@@ -165,5 +187,12 @@ def _raised_limits(description: Description) -> dict[str, int]:
 
 
 def _kernel_row(kernel: dict[str, Any]) -> Row:
-    families = dict.fromkeys(f"{each.family} ({'tuned' if each.tuned else 'untuned'})" for each in kernel["variants"])
+    by_audience: dict[str, dict[str, None]] = {}
+    for each in kernel["variants"]:
+        notes = ["tuned" if each.tuned else "untuned", *(trait.partition(":")[2] for trait in each.traits)]
+        by_audience.setdefault(audience(each.adapters), {})[f"{each.family} ({', '.join(notes)})"] = None
+    lines = {name: ", ".join(own) for name, own in by_audience.items()}
+    families = (
+        set(lines.values()) if len(set(lines.values())) == 1 else [f"{name}: {own}" for name, own in lines.items()]
+    )
     return kernel["kind"], str(kernel["launches"]), list(families), kernel["sources"], list(kernel["declined"])

@@ -31,16 +31,21 @@ export class Bench {
 
   /**
    * The milliseconds to the first result, which begin before the runtime is fetched.
-   * @param {{ folder: string, name: string, inputs: Packed[], profiled: boolean, anonymous?: boolean }} request
+   * @param {{ folder: string, name: string, inputs: Packed[], profiled: boolean, budget: string, anonymous?: boolean }} request
    */
-  startOurs({ folder, name, inputs: packed, profiled, anonymous }) {
+  startOurs({ folder, name, inputs: packed, profiled, budget, anonymous }) {
     const inputs = unpackTensors(packed);
     return this.#start(async () => {
       const runtime = new URL(`${folder}runtime/`, location.href).href;
       const { load } = await import(`${runtime}index.js`);
       const gpu = profiled ? withTimestamps : anonymous ? withoutVendor : undefined;
       /** @type {Model} */
-      const model = await load(folder, { cache: false, functions: [name], gpu });
+      const model = await load(folder, {
+        cache: false,
+        functions: [name],
+        memoryBudget: budget ? Number(budget) : undefined,
+        gpu,
+      });
       this.#ours = { runtime, model, name, inputs };
       return {
         // A function with state would otherwise do more work in each run.
@@ -74,6 +79,10 @@ export class Bench {
   /** Those of the last timed run. */
   outputs() {
     return packTensors(this.#outputs);
+  }
+
+  memoryPlan() {
+    return this.#ours?.model.memoryPlan;
   }
 
   memory() {

@@ -30,12 +30,13 @@ function log(text) {
 const METHODS = {
   log: ({ text }) => log(text),
   progress: ({ done, total }) => showProgress(done, total),
-  async load({ model }) {
+  async load({ model, budget }) {
     showStatus("Loading the model", "busy");
     const start = performance.now();
     let bytes = 0;
     models[model] = await load(model, {
       cache: false,
+      memoryBudget: budget ? Number(budget) : undefined,
       onProgress: ({ fraction, total }) => ((bytes = total), showProgress(fraction, 1)),
     });
     log(`loaded ${formatBytes(bytes)} of weights in ${formatTime(performance.now() - start)}`);

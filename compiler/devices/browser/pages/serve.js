@@ -221,7 +221,12 @@ document.ondrop = (event) => {
 };
 
 await attempt("Loading", async () => {
-  model = await load("bundles/bundle/", { functions: [], cache: false });
+  const budget = new URLSearchParams(location.search).get("memoryBudget");
+  model = await load("bundles/bundle/", {
+    functions: [],
+    cache: false,
+    memoryBudget: budget ? Number(budget) : undefined,
+  });
   showAdapter(model.device.adapterInfo);
   const names = Object.keys(model.functions);
   byId("function").append(...names.map((name) => element("option", { value: name }, name)));
