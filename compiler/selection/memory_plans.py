@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from webgpu_compile.runtime.bundle import DEFAULT_EXTRA_BYTES
 
-from ..kernels.family import ExtraMemory
+from ..ir import expr
+from ..ir.expr import Expr
+from ..kernels.family import ExtraMemory, Variant
 from .by_size import SizeClass
 from .tasks import Task
 
@@ -31,15 +34,6 @@ def under_each_plan(tasks: Sequence[Task], choose: Choose) -> tuple[ByKernel, By
         work, best = classes[0].work, classes[0].candidates[0]
         return tasks[index].launches * best.family.cost(work, best.knobs)
 
-    def derived_bytes(index: int, classes: list[SizeClass]) -> int:
-        return tasks[index].launches * sum({each.derived for each in _memories(classes)})
-
-    def extra_bytes(chosen: ByKernel) -> int:
-        """All launches share one set of scratch buffers, and each has derived weights of its own."""
-        scratch = [each.scratch for classes in chosen.values() for each in _memories(classes[:1])]
-        shared = sum(map(max, itertools.zip_longest(*scratch, fillvalue=0)))
-        return shared + sum(derived_bytes(*entry) for entry in chosen.items())
-
     def balanced(scratch_bytes: float) -> ByKernel:
         """Derived weights go to the kernels that gain most from each byte."""
         chosen, deriving = (
@@ -47,20 +41,56 @@ def under_each_plan(tasks: Sequence[Task], choose: Choose) -> tuple[ByKernel, By
             within(scratch_bytes=scratch_bytes),
         )
         gains = {index: microseconds(index, chosen[index]) - microseconds(index, deriving[index]) for index in takers}
-        for index in sorted(takers, key=lambda index: -gains[index] / max(derived_bytes(index, deriving[index]), 1)):
-            if gains[index] > 0 and extra_bytes(richer := chosen | {index: deriving[index]}) <= DEFAULT_EXTRA_BYTES:
+        for index in sorted(
+            takers, key=lambda index: -gains[index] / max(_derived_bytes(tasks[index], deriving[index]), 1)
+        ):
+            richer = chosen | {index: deriving[index]}
+            if gains[index] > 0 and _extra_bytes(tasks, richer) <= DEFAULT_EXTRA_BYTES:
                 chosen = richer
         return chosen
 
     def total(chosen: ByKernel) -> float:
-        fits = extra_bytes(chosen) <= DEFAULT_EXTRA_BYTES
+        fits = _extra_bytes(tasks, chosen) <= DEFAULT_EXTRA_BYTES
         return sum(microseconds(*entry) for entry in chosen.items()) if fits else math.inf
 
     lean = within(scratch_bytes=0, derived_weights=False)
-    if extra_bytes(hungry) <= DEFAULT_EXTRA_BYTES:
+    if _extra_bytes(tasks, hungry) <= DEFAULT_EXTRA_BYTES:
         return hungry | lean, hungry, hungry
     best = min(lean, *(balanced(share * DEFAULT_EXTRA_BYTES) for share in _SCRATCH_SHARES), key=total)
     return hungry | lean, {**hungry, **best}, hungry
+
+
+def scratch_limits(tasks: Sequence[Task], balanced: ByKernel) -> list[int]:
+    """The bytes that each scratch buffer may grow to under the balanced plan, at any size of the inputs."""
+    typical = _shared_scratch(classes[:1] for classes in balanced.values())
+    typical += [0] * (len(_shared_scratch(balanced.values())) - len(typical))
+    spare = max(DEFAULT_EXTRA_BYTES - _extra_bytes(tasks, balanced), 0)
+    return [size + spare // len(typical) for size in typical]
+
+
+def held_to(limits: Sequence[int], variants: Sequence[Variant]) -> list[Variant]:
+    """Where inputs are so large that a variant's scratch would pass `limits`, the lean plan's takes over."""
+    held = []
+    for each in variants:
+        sizes = zip(each.plan.scratch.values(), limits, strict=False)
+        fits = expr.all_of(words <= limit // 4 for words, limit in sizes if isinstance(words, Expr))
+        held.append(each if fits is True else dataclasses.replace(each, when=expr.all_of([each.when, fits])))
+    return held
+
+
+def _derived_bytes(task: Task, classes: list[SizeClass]) -> int:
+    return task.launches * sum({each.derived for each in _memories(classes)})
+
+
+def _extra_bytes(tasks: Sequence[Task], chosen: ByKernel) -> int:
+    """All launches share one set of scratch buffers, and each has derived weights of its own."""
+    shared = sum(_shared_scratch(classes[:1] for classes in chosen.values()))
+    return shared + sum(_derived_bytes(tasks[index], classes) for index, classes in chosen.items())
+
+
+def _shared_scratch(kernels: Iterable[list[SizeClass]]) -> list[int]:
+    scratch = [each.scratch for classes in kernels for each in _memories(classes)]
+    return list(map(max, itertools.zip_longest(*scratch, fillvalue=0)))
 
 
 def _memories(classes: list[SizeClass]) -> list[ExtraMemory]:

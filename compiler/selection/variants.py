@@ -20,7 +20,7 @@ from ..target import Target
 from .by_size import SizeClass, choose, conditions
 from .choices import choice_of, usable_records
 from .database import Record, rank, read_database, warn_of_skipped
-from .memory_plans import under_each_plan
+from .memory_plans import held_to, scratch_limits, under_each_plan
 from .sharing import share_shaders
 from .tasks import Task, find_tasks
 
@@ -59,12 +59,16 @@ class _Selector:
             return choose(self._tasks[index].work.on(gpu=gpu, **memory), records[index])
 
         by_plan = dict(zip(MEMORY_PLANS, under_each_plan(self._tasks, choose_within), strict=True))
+        limits = scratch_limits(self._tasks, by_plan["balanced"])
         selected = []
         for index in range(len(self._tasks)):
             variants: list[Variant] = []
             leaner: list[Variant] = []
             for name, chosen in by_plan.items():
-                if (own := self._planned(index, chosen[index])) != leaner:
+                own = self._planned(index, chosen[index])
+                if name == "balanced" and own != leaner:
+                    own = held_to(limits, own)
+                if own != leaner:
                     variants[:0] = [dataclasses.replace(each, memory_plan=name) for each in own]
                 leaner = own
             selected.append(variants)

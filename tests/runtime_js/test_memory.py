@@ -113,7 +113,11 @@ def adder(plan, derived_bytes):
 
 @functools.cache
 def planned(has_cache=False):
-    """y is x with 1 added to its first element, or the last such y's. The plans derive 0, 2 and 4 MB."""
+    return write_planned(bundles.new_folder(), has_cache)
+
+
+def write_planned(folder, has_cache, offers=()):
+    """y is x with 1 added to its first element, or all such since a reset. The plans derive 0, 2 and 4 MB."""
     n, past = expr.symbol("n"), expr.symbol("past")
     steps = [Allocate("y", n), Copy("x", "y", n), Launch(0, {"x": "y"}, ("node",))]
     outputs, states = [Output("y", "int32", (n,), "y")], []
@@ -121,8 +125,8 @@ def planned(has_cache=False):
         steps += [Allocate("cache", past + n, keep=True), Copy("y", "cache", n, 0, past)]
         outputs, states = [Output("y", "int32", (past + n,), "cache")], [State("past", "cache", past, past + n)]
     kernels = [Kernel("test", {}, {}, {}, {"x": "int32"})]
-    variants = [[adder("hungry", 4 * MB), adder("balanced", 2 * MB), adder("lean", 0)]]
-    inputs, folder = [Input("x", "int32", (n,), "x")], bundles.new_folder()
+    variants = [[*offers, adder("hungry", 4 * MB), adder("balanced", 2 * MB), adder("lean", 0)]]
+    inputs = [Input("x", "int32", (n,), "x")]
     build_steps(folder, inputs, outputs, steps, states=states, kernels=kernels, variants=variants)
     return folder
 

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 
 import pytest
 
@@ -9,7 +10,7 @@ from tests.support import assert_close, model_from_text, random_array, random_in
 from tests.support.web import bundles
 from webgpu_compile.compiler.gpu_classes import CLASSES, class_of
 from webgpu_compile.compiler.selection import memory_plans
-from webgpu_compile.runtime import InputError, load
+from webgpu_compile.runtime import DeviceError, InputError, load
 from webgpu_compile.runtime.bundle import MEMORY_PLANS, read_description
 from webgpu_compile.runtime.commands import Opcode, split_commands
 from webgpu_compile.runtime.device import Device
@@ -36,12 +37,12 @@ def traits_of(vendor, plan):
     return {f"adapter:{vendor}", *(f"memory:{each}" for each in MEMORY_PLANS[: MEMORY_PLANS.index(plan) + 1])}
 
 
-def needs(folder, vendor, plan):
+def needs(folder, vendor, plan, side=48):
     """The hashes of the shaders that such a device fetches, and its bytes of derived weights and activations."""
     description = read_description(folder)
     host = HostProgram(folder, description, traits_of(vendor, plan).__contains__)
     prepared = host.prepare(0)
-    run = host.start(0, b"".join(size.to_bytes(8, "little") for size in (1, 64, 48, 48)))
+    run = host.start(0, b"".join(size.to_bytes(8, "little") for size in (1, 64, side, side)))
     compiled = [operands[0] for code, operands in split_commands(prepared.commands) if code == Opcode.COMPILE]
     return {description.shaders[each].sha256 for each in compiled}, sum(map(max, prepared.sizes, run.sizes))
 
@@ -68,13 +69,28 @@ def test_the_balanced_plan_keeps_its_allowance():
     assert lean < balanced <= lean + EXTRA_BYTES < hungry
 
 
+def test_the_balanced_plan_keeps_it_at_any_size(monkeypatch):
+    monkeypatch.setattr(memory_plans, "DEFAULT_EXTRA_BYTES", allowance := 20_000_000)
+    weights = {"w": random_array((64, 64, 3, 3)) / 24}
+    model = model_from_text("(float[1,64,h,w_] x) => (y) { y = Conv<pads=[1,1,1,1]>(x, w) }", **weights)
+    folder = bundles.build(model, gpu_classes="integrated")
+    extra = {
+        plan: [needs(folder, "intel", plan, side)[1] - needs(folder, "intel", "lean", side)[1] for side in (128, 640)]
+        for plan in ("balanced", "hungry")
+    }
+    assert 0 < max(extra["balanced"]) <= allowance < max(extra["hungry"])
+
+
 @pytest.mark.parametrize("vendor, plan", [("intel", "lean"), ("intel", "balanced"), ("arm", "hungry"), ("cpu", "lean")])
 def test_every_plan_is_right(vendor, plan, monkeypatch):
     monkeypatch.setattr(Device, "has_trait", lambda _, trait: trait == f"adapter:{vendor}")
     inputs = random_inputs(convolutions())
-    budget = {"lean": needs(built(), vendor, "balanced")[1], "balanced": None, "hungry": math.inf}[plan]
+    with pytest.raises(DeviceError) as refusal:
+        load(built(), memory_budget=0)
+    least = int(re.search(r"needs ([\d,]+)", refusal.value.cause)[1].replace(",", ""))
+    budget = {"lean": least, "balanced": None, "hungry": math.inf}[plan]
     with load(built(), memory_budget=budget) as model:
-        assert model.memory_plan == plan
+        assert needs(built(), vendor, model.memory_plan) == needs(built(), vendor, plan)
         assert_close(model.run(inputs)["x4"], reference_outputs(convolutions(), inputs)["x4"], atol=1e-4)
 
 
