@@ -146,7 +146,7 @@ def measure(workspace: Workspace, steps: int, rounds: int) -> bool:
 @click.option("--only", type=click.Choice(["import", "measure"]))
 @click.option("--steps", default=20, type=click.IntRange(1, TIMESTEPS))
 @click.option("--rounds", default=3, type=click.IntRange(1), help="Pictures to time after the first.")
-@click.option("--precision", default="f16", type=click.Choice(["f16", "f32"]), help="Of the weights.")
+@click.option("--precision", default="f32", type=click.Choice(["f16", "f32"]), help="Of the weights.")
 def main(folder: Path, only: str | None, steps: int, rounds: int, precision: str) -> None:
     workspace = Workspace.at(folder / "dist", folder / "work", folder / "tuning.jsonl")
     tool = [sys.executable, "-m", "webgpu_compile.cli", "-o", str(workspace.output), "--work-dir", str(workspace.work)]

@@ -13,7 +13,7 @@ from ..ir.expr import Term
 from ..ir.parameter_sizes import parameter_bytes
 from ..ir.program import Function, Launch, Program, buffer_names, walk, word_shape
 from ..kernels.family import UNKNOWN_SIZE, Plan, Variants
-from .slots import Slots, assign_slots
+from .slots import Slots, assign_slots, by_size
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,10 @@ class FunctionBuffers:
 class BufferTable:
     def __init__(self, program: Program, variants: Variants) -> None:
         slots = {name: function_slots(program, function, variants) for name, function in program.functions.items()}
-        # Every function has its largest slots first, so functions that share slots by number waste little.
+        # Functions share slots by number. The largest function has its tensors first, which every memory plan needs,
+        # and the others put their largest slots in those, scratch or not.
+        largest = max(slots, key=lambda name: sum(slots[name].slot_words))
+        slots |= {name: by_size(each) for name, each in slots.items() if name != largest}
         self.entries = [Buffer("activation")] * (1 + max(len(each.slot_words) for each in slots.values()))
         lasting: dict[str, dict[Hashable, int]] = {name: {} for name in program.functions}
         shared: dict[Hashable, int] = {}

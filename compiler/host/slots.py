@@ -6,7 +6,7 @@ import bisect
 import collections
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ..ir.expr import Term
@@ -57,6 +57,17 @@ def assign_slots(
             lives.lifetimes[name].first = 0
             lives.lifetimes[name].words = typical(words)
     return _fill_slots(lives.lifetimes)
+
+
+def by_size(assigned: Slots) -> Slots:
+    """The same slots, numbered from the largest to the smallest."""
+    order = sorted(range(len(assigned.slot_words)), key=lambda slot: -assigned.slot_words[slot])
+    numbers = {slot: number for number, slot in enumerate(order)}
+    return replace(
+        assigned,
+        slots={name: numbers[slot] for name, slot in assigned.slots.items()},
+        slot_words=tuple(assigned.slot_words[slot] for slot in order),
+    )
 
 
 class _Liveness:

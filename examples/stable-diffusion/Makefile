@@ -4,8 +4,8 @@ MODEL ?= stable-diffusion-v1-5/stable-diffusion-v1-5
 VARIANT ?=
 # The picture's side in pixels; 0 is the model's own.
 SIZE ?= 0
-# float16 weights halve the download and the memory on the GPU.
-IMPORT_FLAGS ?= --precision f16
+# --precision f16 halves the download, and fits 1.5 at 512x512 in 3 GB on the GPU.
+IMPORT_FLAGS ?=
 BUILD_FLAGS ?=
 PORT ?= 8000
 COMPILE := webgpu-compile -o dist/model --work-dir dist.work

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from webgpu_compile.compiler.host.slots import Scratch, assign_slots
+from webgpu_compile.compiler.host.slots import Scratch, assign_slots, by_size
 from webgpu_compile.compiler.ir.program import Allocate, Branch, Launch, Loop
 
 
@@ -23,6 +23,13 @@ def test_a_chain_needs_two_slots():
     result = assigned([step for old, new in itertools.pairwise(names) for step in compute(new, old, "w")], ["g"])
     assert (result.slot_words, result.peak_words) == ((8, 8), 16)
     assert "w" not in result.slots
+
+
+def test_slots_by_size_put_large_scratch_first():
+    before = assigned([*compute("a", "x", words=20), *compute("b", "a")], ["b"], scratch=[100])
+    after = by_size(before)
+    assert (before.slot_words, after.slot_words) == ((20, 8, 100), (100, 20, 8))
+    assert after.slots == {Scratch(0, 0): 0, Scratch(1, 0): 0, "a": 1, "x": 2, "b": 2}
 
 
 def test_scratch_is_shared_between_launches():

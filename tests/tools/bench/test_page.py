@@ -16,11 +16,12 @@ def bundle(folder):
 
 
 def test_chromium_profiles_and_times_the_peer_in_the_same_page(bundle):
-    options = ["--time", "0", "--at", "batch=5", "--profile"]
+    options = ["--time", "0", "--at", "batch=5", "--profile", "--memory-budget", "inf"]
     (local,) = run_cli("--json", "bench", *options).reports
     peer = ["--against", "onnxruntime", "--onnxruntime-web", PROJECT]
     (report,) = run_cli("--json", "bench", *options, "--device", "chromium", *peer).reports
     assert report.keys() >= local.keys()
+    assert report["memory_plan"] == local["memory_plan"] == "hungry"
     assert report["memory"]["weight"] == local["memory"]["weight"]
     assert {row["label"] for row in report["kernels"]} == {row["label"] for row in local["kernels"]}
     assert all(row["ms"] > 0 for row in report["kernels"])
