@@ -46,7 +46,7 @@ def linked_runtime() -> dict[str, bytes]:
     kept = {name: code for name, code in sources.items() if name not in joined} | {CORE: b"".join(joined.values())}
     small = {name: _minified(relinked(code)).decode() for name, code in kept.items() if name.endswith(".js")}
     public = [code.decode() for name, code in kept.items() if name.endswith(".d.ts") and name != "formats.d.ts"]
-    small = shortened(small, COMMENT.sub(b"", kept[CORE]).decode(), public)
+    small = shortened(small, CORE, COMMENT.sub(b"", kept[CORE]).decode(), public)
     return kept | {name: code.encode() for name, code in small.items()}
 
 
