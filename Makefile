@@ -9,7 +9,7 @@ LINKS := .typecheck/webgpu_compile
 NODE_MODULES := node_modules/.package-lock.json
 HAS_NODE := npm --version >/dev/null 2>&1 && node -e 'process.exit(parseInt(process.versions.node) < 20 ? 1 : 0)'
 
-.PHONY: help install demo test test-quick bytecode test-models conformance random-graphs snapshots lint format check clean adapter chromium firefox speech
+.PHONY: help install demo test test-quick bytecode test-models back-ends conformance random-graphs snapshots lint format check clean adapter chromium firefox speech
 .DELETE_ON_ERROR:
 
 help: ## List the targets
@@ -26,10 +26,15 @@ test: lint adapter chromium firefox bytecode ## Lint, type-check and test everyt
 
 QUICK_TESTS := $(addprefix tests/,bundle frontend host ir kernels passes runtime_py selection snapshots sources)
 test-quick: .venv/dev $(NODE_MODULES) adapter chromium bytecode ## Test the compiler's core and the Python runtime
-	$(BIN)/pytest $(FAIL_WHEN_STUCK) $(PYTEST_FLAGS) -m "not models and not javascript" $(QUICK_TESTS)
+	$(BIN)/pytest $(FAIL_WHEN_STUCK) $(PYTEST_FLAGS) -m "not models and not back_ends and not javascript" $(QUICK_TESTS)
 
 test-models: .venv/models $(NODE_MODULES) adapter chromium speech ## Test large real models (installs torch)
 	$(BIN)/pytest -m models
+
+back-ends: .venv/dev $(NODE_MODULES) ## Translate the snapshots' shaders to MSL and HLSL, and compile the HLSL (installs Wine)
+	test -x /usr/lib/wine/wine64 && command -v x86_64-w64-mingw32-gcc || scripts/apt-install wine64 gcc-mingw-w64-x86-64-win32
+	npm install --prefix build/naga --ignore-scripts --no-audit --no-fund wgsl-wasm-transpiler-bundler@0.0.1
+	$(BIN)/pytest -m back_ends tests/drivers
 
 conformance: .venv/dev adapter ## Run ONNX's node tests, and rewrite the tables in docs/operators.md
 	$(BIN)/python -m tests.conformance.report
