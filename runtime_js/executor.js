@@ -46,20 +46,23 @@ export class Executor {
       /** @param {number} batch */
       const enqueue = (batch) => queued.push((!this.probe && encoded[batch]) || this.#encode(recording.batches[batch]));
       const last = recording.batches.length - 1;
-      /** @param {number} batch */
-      const paces = (batch) => call.signal && recording.longBatches.has(batch);
+      /** A hidden page has no frames to draw, and Firefox would answer it late. @param {number} batch */
+      const paces = (batch) =>
+        call.signal
+          ? recording.longBatches.has(batch)
+          : recording.longBatches.get(batch) && !globalThis.document?.hidden;
       let earlier;
       for (let batch = 0; batch < last;) {
         step(() => {
           do (enqueue(batch), device.queue.submit(queued.splice(0)));
           while (++batch < last && encoded[batch] && !paces(batch - 1));
         });
-        if (call.signal && paces(batch - 1)) {
-          // Stay one submission ahead of the GPU, so that there is something left to abort.
+        if (paces(batch - 1)) {
+          // Stay one submission ahead of the GPU, so that the page's frames get their turn and a signal has an effect.
           const waiting = earlier;
           earlier = device.queue.onSubmittedWorkDone().catch(() => {});
           await (waiting && hurried(device, waiting));
-          call.signal.throwIfAborted();
+          call.signal?.throwIfAborted();
         } else if (!encoded[batch]) await null; // lets the browser send it, so the GPU starts while we encode
       }
       const { readback, places } = step(() => {

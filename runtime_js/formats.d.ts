@@ -66,6 +66,8 @@ export interface CommandList {
   uniforms: Uint8Array<ArrayBuffer>;
   sizes: Uint32Array;
   values: Float64Array;
+  /** For `learn`. */
+  work: number;
 }
 
 export interface Pipeline {
@@ -101,8 +103,8 @@ export interface Recording {
   commands: Uint32Array;
   /** Each is submitted on its own. */
   batches: Step[][];
-  /** Those that a SUBMIT command ends. */
-  longBatches: Set<number>;
+  /** Those that a SUBMIT command ends, and whether that ends a slice too. */
+  longBatches: Map<number, number>;
   /** The batches, if they are ready for the next run. */
   encoded: GPUCommandBuffer[];
   uses: number;

@@ -6,6 +6,7 @@ import { hostValues } from "./tensors.js";
 /** @import { Argument, CommandList, Configuration, Description } from "./formats.js" */
 
 const CACHED_STARTS = 32;
+let listsOnGpu = 0; // of all models
 
 /** @param {Description} description @param {number} index @param {ArrayLike<number>} [values] */
 export function faultError({ faults }, index, values = []) {
@@ -16,6 +17,8 @@ export function faultError({ faults }, index, values = []) {
 }
 
 export class Host {
+  /** @type {boolean[]} By shader. */
+  refused = [];
   /** @type {Configuration} */
   configuration = { traits: [], offers: [] };
   /** @type {Map<string, CommandList>} The latest lists that are a whole run, by function and arguments. */
@@ -61,6 +64,29 @@ export class Host {
   allow({ limits }) {
     this.#exports.limit?.(Math.min(limits.maxBufferSize, limits.maxStorageBufferBindingSize));
     this.#wholeRuns.clear();
+  }
+
+  /** Let the variants of a shader that does not compile give way. Says whether that is news. @param {number} shader */
+  refuse(shader) {
+    if (this.refused[shader]) return;
+    this.#exports.refuse?.(shader);
+    this.configure({});
+    return (this.refused[shader] = true);
+  }
+
+  /**
+   * Submit a list, and tell the program how long it takes, unless it has to wait for another.
+   * @template {{ words: Promise<unknown> }} T @param {CommandList} list @param {() => Promise<T>} submit
+   */
+  timed(list, submit) {
+    const start = listsOnGpu++ ? NaN : performance.now();
+    const submitting = submit();
+    submitting
+      .then(({ words }) => words)
+      .then(() => this.#exports.learn?.(list.work, performance.now() - start) && this.#wholeRuns.clear())
+      .catch(() => {}) // the run reports it
+      .then(() => listsOnGpu--);
+    return submitting;
   }
 
   /** @param {number} index */
@@ -109,7 +135,7 @@ export class Host {
       const address = call(this.#exports.memory.buffer);
       /** @type {ArrayBuffer} Another, if a long list has made it grow. */
       const memory = this.#exports.memory.buffer;
-      const header = new Uint32Array(memory, address, 10);
+      const header = new Uint32Array(memory, address, 11);
       const part = (/** @type {number} */ word) => memory.slice(header[word], header[word] + header[word + 1]);
       [ending, fault] = header;
       list = {
@@ -118,6 +144,7 @@ export class Host {
         uniforms: new Uint8Array(part(4)),
         sizes: new Uint32Array(part(6)),
         values: new Float64Array(part(8)),
+        work: header[10],
       };
     } catch (error) {
       throw damaged("model.wasm", `it failed: ${messageOf(error)}`);

@@ -62,7 +62,14 @@ export async function loadFunctions(parts, functions, { allShaders, onProgress, 
   // The browser parses one at a time and then compiles on many cores, so the longest go first.
   const compiling = (signal.aborted ? [] : [...needed])
     .sort((a, b) => shaders.sources[b].length - shaders.sources[a].length)
-    .map((shader) => shaders.compile(shader).then(() => report({ compiled: progress.compiled + 1 })));
+    .map((shader) =>
+      shaders
+        .compile(shader)
+        .catch((error) => {
+          if (host.refused[shader]) throw error; // it is wanted again, so nothing can take its place
+        })
+        .then(() => report({ compiled: progress.compiled + 1 })),
+    );
   await wait([...compiling, ...fetchAll(spare)]);
   fewAtATime(spare, 1, async (shader) => {
     // The run that needs it reports its failure.

@@ -114,14 +114,16 @@ export class Model {
       /** @type {Map<string, unknown>} */
       let results;
       // A run only appends to its caches, so it can start again: first with what was idle freed, then a plan lower.
+      // It also does once a variant has given way, which leaves the function unprepared.
       for (let tries = 0; ; tries = 1) {
         try {
           results = await this.#execute(host.start(index, call.inputs, state.lengths), call, onSubmitted);
           break;
         } catch (error) {
-          if (!memory.isShort(error) || !call.mayRestart || tries > memory.plan) throw error;
+          const isShort = memory.isShort(error);
+          if (!call.mayRestart || (isShort ? tries > memory.plan : this.#prepared.has(index))) throw error;
           this.#sweep();
-          await this.#load([index], { signal, call, plan: memory.plan - tries });
+          await this.#load([index], { signal, call, plan: memory.plan - (isShort ? tries : 0) });
         }
       }
       if (!names.every((name) => results.has(name))) throw damaged("model.wasm", "its outputs are not model.json's");
@@ -215,10 +217,12 @@ export class Model {
         const ready = lacking.map((shader) =>
           shaders.fetch(shader, this.#life.signal).then(() => shaders.compile(shader)),
         );
-        await untilAborted(Promise.all(ready), signal);
+        await untilAborted(Promise.all(ready), signal).catch((error) => (this.#giveWay(), Promise.reject(error)));
       }
       if (grows && state) await buffers.reserveStates(list);
-      const { outputs, words, isAwaited, objections } = await this.#executor.submit(list, call);
+      const { outputs, words, isAwaited, objections } = await this.#parts.host.timed(list, () =>
+        this.#executor.submit(list, call),
+      );
       words.catch((error) => this.#recoverFrom(error, state));
       try {
         // No other run may use new buffers until they are granted.
@@ -260,6 +264,12 @@ export class Model {
     }).catch(() => {});
   }
 
+  /** Within a turn, replace the variants whose shaders did not compile. Says whether there were any. */
+  #giveWay() {
+    const { shaders, host } = this.#parts;
+    return shaders.failed.splice(0).filter((shader) => host.refuse(shader)).length && (this.#prepared.clear(), true);
+  }
+
   /** Free the activations, and all that no loaded function needs. */
   #sweep() {
     const { description, host } = this.#parts;
@@ -298,6 +308,7 @@ export class Model {
     if (isNew || memory.isLimited) this.#sweep();
     try {
       await loadFunctions(this.#parts, indices, request);
+      while (this.#giveWay()) await loadFunctions(this.#parts, indices, { ...request, onProgress: undefined });
       for (const index of indices) {
         if (this.#prepared.has(index)) continue;
         const list = this.#parts.host.prepare(index);

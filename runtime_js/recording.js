@@ -72,7 +72,7 @@ export class Recordings {
     const recording = {
       commands,
       batches: [steps],
-      longBatches: new Set(),
+      longBatches: new Map(),
       encoded: [],
       uses: 0,
       pages: [Infinity, 0],
@@ -101,7 +101,7 @@ export class Recordings {
         const buffer = this.#buffers.get(operands[0]);
         steps.push((encoder) => encoder.clearBuffer(buffer, operands[1], operands[2]));
       } else if (opcode === SUBMIT) {
-        recording.longBatches.add(recording.batches.length - 1);
+        recording.longBatches.set(recording.batches.length - 1, operands[0]);
         recording.batches.push((steps = []));
       } else if (opcode === PAGES) {
         recording.pages = operands;

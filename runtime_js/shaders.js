@@ -14,6 +14,8 @@ export class Shaders {
   pipelines = [];
   /** @type {string[]} */
   sources = [];
+  /** @type {number[]} Those that did not compile, until the model takes note. */
+  failed = [];
   /** @type {Promise<Pipeline>[]} */
   #compiling = [];
   #files;
@@ -42,6 +44,7 @@ export class Shaders {
       this.pipelines[index] = await this.#compiling[index];
     } catch (error) {
       delete this.#compiling[index];
+      this.failed.push(index);
       throw error;
     }
   }

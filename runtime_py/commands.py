@@ -4,7 +4,7 @@ import enum
 import struct
 from typing import NamedTuple
 
-HEADER = struct.Struct("<10I")
+HEADER = struct.Struct("<11I")
 
 
 class Opcode(enum.IntEnum):
@@ -32,6 +32,7 @@ class CommandList(NamedTuple):
     uniforms: bytes
     sizes: tuple[int, ...]
     state_lengths: tuple[int, ...]
+    work: int  # for `learn`
 
 
 def split_commands(commands: bytes) -> list[tuple[int, tuple[int, ...]]]:

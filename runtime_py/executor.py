@@ -1,6 +1,7 @@
 """Runs command lists on the GPU. It knows nothing about operators."""
 
 import collections
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -98,13 +99,17 @@ class Executor:
         except (LookupError, ValueError, TypeError) as error:
             raise self._host.damaged(f"a command is invalid ({error!r})") from error
         self.buffers.write_uniforms(commands.uniforms)
+        is_timed, start = call.profile is None and not self._lists_in_flight, time.perf_counter()
         if call.profile is None:
             self._submit(recording, before, after)
         else:
             self._device.run(before)
             call.profile += submit_timed(self._device, recording)
             self._device.run(after)
-        return self._collect(recording, call, commands.is_last)
+        words = self._collect(recording, call, commands.is_last)
+        if is_timed and not self._lists_in_flight:
+            self._host.learn(commands, 1000 * (time.perf_counter() - start))
+        return words
 
     def _has_room(self, run: Run) -> bool:
         """Whether the staging buffers may stay. A list that passes the budget even without them is refused."""

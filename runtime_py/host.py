@@ -2,7 +2,7 @@
 
 import functools
 import struct
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
 import wasmtime
@@ -13,6 +13,7 @@ from .errors import BundleError, InputError
 from .files import read_checked
 
 _CACHED_STARTS = 32
+_SINCE_VERSION_2 = frozenset({"choose", "refuse", "learn"})
 
 
 class HostProgram:
@@ -30,14 +31,15 @@ class HostProgram:
             raise self.damaged("it is not a host program") from error
         exports = instance.exports(self._store)
         memory = exports.get("memory")
-        functions = {name: exports.get(name) for name in ("configure", "choose", "prepare", "start", "resume")}
+        functions = {name: exports.get(name) for name in ("configure", "prepare", "start", "resume", *_SINCE_VERSION_2)}
         self._functions = {name: item for name, item in functions.items() if isinstance(item, wasmtime.Func)}
-        if not isinstance(memory, wasmtime.Memory) or functions.keys() - self._functions.keys() - {"choose"}:
+        if not isinstance(memory, wasmtime.Memory) or functions.keys() - self._functions.keys() - _SINCE_VERSION_2:
             raise self.damaged("it is not a host program")
         self._limit = exports.get("limit")  # a program of version 1 has none
         self._wasm_memory, self._memory = memory, memoryview(memory.get_buffer_ptr(self._store)).cast("B")
         self.traits = {trait: has_trait(trait) for trait in description.traits}
         self.offers: dict[int, int] = {}  # by kernel; with none or 0, the adapter decides
+        self._refused: set[int] = set()
         self.configure({}, {})
 
     def configure(self, traits: Mapping[str, bool], offers: Mapping[int, int]) -> None:
@@ -53,6 +55,20 @@ class HostProgram:
         """Tell it of a device that binds more than the bundle's target, before any run."""
         if isinstance(self._limit, wasmtime.Func):
             self._limit(self._store, float(binding_bytes))
+
+    def refuse(self, shaders: Collection[int]) -> bool:
+        """Let the variants of these shaders, which do not compile, give way. Says whether any of them is new."""
+        new = set(shaders) - self._refused if "refuse" in self._functions else set()
+        for shader in new:
+            self._call("refuse", b"", shader)
+            self._whole_runs.clear()
+        self._refused |= new
+        return bool(new)
+
+    def learn(self, commands: CommandList, milliseconds: float) -> None:
+        """Tell it how long a list took on a GPU that had nothing else of ours to do."""
+        if "learn" in self._functions and self._call("learn", b"", commands.work, float(milliseconds)):
+            self._whole_runs.clear()
 
     def prepare(self, function: int) -> CommandList:
         return self._list_at(self._call("prepare", b"", function))
@@ -80,7 +96,7 @@ class HostProgram:
     def damaged(self, detail: str) -> BundleError:
         return BundleError(f"it does not match model.json: {detail}", where=self._where, remedy=REBUILD)
 
-    def _call(self, name: str, arguments: bytes, *operands: int) -> int:
+    def _call(self, name: str, arguments: bytes, *operands: float) -> int:
         try:
             self._memory[: len(arguments)] = arguments
             address = self._functions[name](self._store, *operands)
@@ -93,7 +109,7 @@ class HostProgram:
     def _list_at(self, address: int) -> CommandList:
         memory = self._memory
         try:
-            ending, fault, *spans = HEADER.unpack_from(memory, address)
+            ending, fault, *spans, work = HEADER.unpack_from(memory, address)
             commands, uniforms, sizes, values = (memory[spans[i] : spans[i] + spans[i + 1]] for i in (0, 2, 4, 6))
             numbers = struct.unpack(f"<{len(values) // 8}d", values)
             if Ending(ending) == Ending.FAULT:
@@ -104,6 +120,7 @@ class HostProgram:
                 bytes(uniforms),
                 struct.unpack(f"<{len(sizes) // 4}I", sizes),
                 tuple(map(int, numbers)),
+                work,
             )
         except (struct.error, ValueError, OverflowError) as error:
             raise self.damaged("its command list is malformed") from error

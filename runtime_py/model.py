@@ -189,6 +189,7 @@ class Model:
                 earlier, state.arguments = state.arguments or arguments, arguments
                 call.guess_next = lambda: self._next_step(index, earlier, arguments)
             # A run only appends to its caches, so it can start again: with what was idle freed, then a plan lower.
+            # It also does once a variant has given way.
             tries = 0
             while True:
                 try:
@@ -198,13 +199,20 @@ class Model:
                     raise
                 except DeviceError as error:
                     is_short = self._memory.is_short(error)
-                    state.lost = str(error) if signature.states and not is_short else ""
+                    gave_way = self._give_way()
+                    state.lost = str(error) if signature.states and not (is_short or gave_way) else ""
                     call.restart()
                     self._sweep()
-                    if not is_short or tries > self._memory.plan:
+                    if not gave_way and (not is_short or tries > self._memory.plan):
                         raise
-                self._load([index], call, self._memory.plan - tries)
+                self._load([index], call, self._memory.plan - (0 if gave_way else tries))
                 tries = 1
+
+    def _give_way(self) -> bool:
+        """Replace the variants whose shaders did not compile, and say whether there were any."""
+        if is_news := self._host.refuse(self._executor.buffers.shaders.failed):
+            self._derived.clear()
+        return is_news
 
     def _next_step(self, index: int, earlier: bytes, latest: bytes) -> CommandList | None:
         """In decoding, sizes change by the same amount at each step, so two steps foretell the third."""
@@ -241,7 +249,8 @@ class Model:
                 self._prepare(index)
         except BaseException as error:
             self._sweep()  # or a half-filled weight would pass for a loaded one
-            if not memory.is_short(error) or memory.plan <= memory.best:
+            gave_way = isinstance(error, DeviceError) and self._give_way()
+            if not gave_way and (not memory.is_short(error) or memory.plan <= memory.best):
                 raise
             self._load(indices, call, plan)
 

@@ -11,6 +11,7 @@ from .files import read_checked
 class Shaders:
     def __init__(self, folder: Path, device: Device, description: Description) -> None:
         self.pipelines: dict[int, Pipeline] = {}
+        self.failed: set[int] = set()
         self._folder, self._device, self._description = folder, device, description
 
     def compile(self, index: int) -> None:
@@ -22,4 +23,5 @@ class Shaders:
         try:
             self.pipelines[index] = self._device.pipeline(code, shader.bindings)
         except DeviceError as error:
+            self.failed.add(index)
             raise DeviceError(error.cause, where=shader.path, remedy=error.remedy) from error

@@ -19,6 +19,7 @@ from ..host.arguments import size_text
 from ..host.buffers import BufferTable
 from ..host.launches import Launcher, offer_number
 from ..host.module import SIGNATURE, Module
+from ..host.ranges import with_ranges
 from ..host.shaders import ShaderTable, is_our_shader
 from ..host.steps import StepCompiler
 from ..ir import polynomial
@@ -43,7 +44,7 @@ def build_bundle(
 ) -> Description:
     """Write all of the bundle but its weights, in place of an earlier build."""
     splits = find_splits(program, variants, target)
-    variants = without_unused_dispatches(variants, splits)
+    variants, splits = with_ranges(program.kernels, without_unused_dispatches(variants, splits), splits)
     buffers = BufferTable(program, variants)
     module = Module(len(buffers.entries))
     launcher = Launcher(module, program.kernels, variants, splits)

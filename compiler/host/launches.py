@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from webgpu_compile.runtime import bundle
 from webgpu_compile.runtime.commands import Opcode
 
+from ..gpu_classes import CLASSES
 from ..ir import expr
 from ..ir.expr import Term
 from ..ir.program import Fault, Kernel, Launch
@@ -64,6 +65,7 @@ class Launcher:
         self._runs: dict[int, _Routine] = {}
         self._setups: dict[int, _Routine] = {}
         self._memos: dict[tuple[Term, ...], str] = {}
+        self._range_memo = module.table([0, 0, 0])
         self._prepared: set[Hashable] = set()
 
     def begin_function(self, buffers: FunctionBuffers, prepare: Block) -> None:
@@ -104,6 +106,8 @@ class Launcher:
         for kernel, split in self._splits.items():
             if split.parts:
                 self._parts_routine(kernel, split)
+        self._module.shader_count = len(self.shaders.entries)
+        self._module.is_of_class = {gpu: self._is_any_of(gpu.vendors) for gpu in CLASSES if gpu.vendors}
 
     def can_fault(self, step: Launch) -> bool:
         return bool(step.faults) or self._is_watched(step.kernel)
@@ -140,8 +144,7 @@ class Launcher:
         in_parts: str | None = None,
     ) -> None:
         """`in_parts` is what to do if the variant's scratch does not fit a binding."""
-        body.add(f"(call $count_work {body.value(operations(kernel))})", "(block $served")
-        body.command_words += 1
+        body.add(f"(global.set $kernel_work {body.value(operations(kernel))})", "(block $served")
         for variant, fields, on_device in choices:
             with body.when(f"(i32.and {on_device} {body.value(expr.cast(variant.when, 'bool'))})"):
                 for words in variant.plan.scratch.values() if in_parts else ():
@@ -149,7 +152,7 @@ class Launcher:
                 for name, words in variant.plan.scratch.items():
                     body.add(f"(call $need {fields[name]} {body.value(words)})")
                 for dispatch in variant.plan.dispatches:
-                    self._dispatch(body, dispatch, variant, fields, windows)
+                    self._paced_dispatch(body, dispatch, variant, fields, windows)
                 body.add("(br $served)")
         body.add(")")
         body.forget()
@@ -220,20 +223,56 @@ class Launcher:
     def _suits_device(self, kernel: int, variant: Variant) -> str:
         test = word(1)
         if variant.adapters:
-            is_named = word(0)
-            for adapter in variant.adapters:
-                is_named = f"(i32.or {is_named} {self._holds(f'adapter:{adapter}')})"
+            is_named = self._is_any_of(variant.adapters)
             chosen = f"(i32.load offset={4 * kernel} (global.get $CHOICES))"
             own = word(offer_number(self._variants[kernel], variant))
             test = f"(select (i32.eq {chosen} {own}) {is_named} {chosen})"
         for trait in variant.traits:
             test = f"(i32.and {test} {self._holds(trait)})"
+        for shader in self._shaders_that_may_fail(kernel, variant):
+            test = f"(i32.and {test} (i32.eqz (i32.load8_u offset={shader} (global.get $REFUSED))))"
+        return test
+
+    def _shaders_that_may_fail(self, kernel: int, variant: Variant) -> list[int]:
+        """If one does not compile, the variant gives way. A kernel and its parts agree on whose weights to derive."""
+        lists = [self._variants[kernel], *(self._splits[kernel].variants if kernel in self._splits else ())]
+        group = [variant]
+        if variant.plan.derived:
+            own = (variant.family, variant.knobs, variant.adapters)
+            group = [each for some in lists for each in some if (each.family, each.knobs, each.adapters) == own]
+            group = [each for each in group if each.plan.derived]
+        if any(not each.may_give_way or each is some[-1] for each in group for some in lists):
+            return []
+        plans = [each.plan for each in group]
+        return [self.shaders.number(each, plan.features) for plan in plans for each in (*plan.dispatches, *plan.setup)]
+
+    def _is_any_of(self, adapters: Iterable[str]) -> str:
+        test = word(0)
+        for adapter in adapters:
+            test = f"(i32.or {test} {self._holds(f'adapter:{adapter}')})"
         return test
 
     def _holds(self, trait: str) -> str:
         if trait not in self.traits:
             self.traits.append(trait)
         return f"(i32.load offset={8 * self.traits.index(trait)} (global.get $TRAITS))"
+
+    def _paced_dispatch(
+        self, body: Block, dispatch: Dispatch, variant: Variant, fields: Mapping[str, str], windows: Mapping[str, str]
+    ) -> None:
+        count = constant(len(variant.plan.dispatches))
+        body.command_words += 2  # a SUBMIT
+        if not dispatch.takes_range:
+            body.add(f"(call $count_dispatch {count})")
+            self._dispatch(body, dispatch, variant, fields, windows)
+            return
+        x, y, _ = dispatch.grid
+        workgroups = body.value(expr.maximum(x, 0) * expr.maximum(y, 0))
+        length = body.local("i64", f"(call $count_range {count} {workgroups})")
+        self._dispatch(body, dispatch, variant, fields, windows)
+        words = 7 + 3 * len(dispatch.bindings)
+        layout = " ".join(map(word, (words, uniform_bytes(dispatch), 4 * len(dispatch.uniforms) - 4)))
+        body.add(f"(call $cut_into_ranges {length} {workgroups} {layout} {self._range_memo})")
 
     def _dispatch(
         self, body: Block, dispatch: Dispatch, variant: Variant, fields: Mapping[str, str], windows: Mapping[str, str]

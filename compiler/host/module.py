@@ -8,20 +8,20 @@ from importlib import resources
 
 from webgpu_compile.runtime.commands import HEADER, Opcode
 
+from ..gpu_classes import Gpu
 from ..ir.program import Fault
+from . import pacing
 from .arithmetic import Body, Symbols, constant, word
 
 SIGNATURE = b"webgpu-compile host program"  # tells our model.wasm from someone else's
 STATUS_BUFFER = 0
 UNIFORM_ALIGNMENT = 256
 
-# About a second on a slow integrated GPU; browsers and Windows give up on a submission after two or more.
-SUBMISSION_OPERATIONS = 50 * 10**9
-
 # A loop pauses once it has written this much more than the whole program could without repeating, or run this long.
 _LOOP_COMMAND_BYTES = 64 << 10
 _LOOP_UNIFORM_BYTES = 64 << 10
 _LOOP_BLOCKS = 1 << 16
+_SUPPORT = ("support.wat", "pages.wat", "pacing.wat")
 _NEVER = 1 << 30
 _MOST_PAGES = 64  # of one tensor
 
@@ -61,7 +61,7 @@ class Block(Body):
 
 
 class Module:
-    """Memory holds, in order: arguments, traits, choices, tables, header, values, lengths, sizes, commands, uniforms.
+    """Memory holds the areas that `text` lists, from the arguments to the commands and uniforms.
 
     The last two have room for a run in which every kernel runs whole. They move to new memory if they outgrow it.
     """
@@ -72,6 +72,8 @@ class Module:
         self.argument_bytes = 0
         self.value_count = 2
         self.has_loops = False
+        self.shader_count = 0
+        self.is_of_class: dict[Gpu, str] = {}  # the instruction that says so of the device
         self._buffers = buffers
         self._spares: dict[str, int] = {}
         self._blocks: list[Block] = []
@@ -121,6 +123,7 @@ class Module:
             "ARGUMENTS": max(self.argument_bytes, 8 * traits),
             "TRAITS": 8 * traits,
             "CHOICES": 4 * kernels,
+            "REFUSED": self.shader_count,
             "TABLES": len(self._tables),
             "HEADER": HEADER.size,
             "VALUES": 8 * self.value_count,
@@ -142,6 +145,7 @@ class Module:
             "PAUSE_COMMANDS": pause_commands,
             "PAUSE_UNIFORMS": self._room(uniform_bytes, _LOOP_UNIFORM_BYTES)[0],
             "PAUSE_BLOCKS": len(self._blocks) + _LOOP_BLOCKS,
+            "SHADER_COUNT": self.shader_count,
             "SIZE_FAULT": self._size_fault,
             "NUMBER_FAULT": self._number_fault,
             **{opcode.name: opcode.value for opcode in Opcode},
@@ -162,11 +166,11 @@ class Module:
             f'(data {word(constants["TABLES"])} "{data}")',
             f"(table funcref (elem {' '.join(f'$b{block.number}' for block in self._blocks)}))",
             *(f"(global ${name} i32 {word(value)})" for name, value in constants.items()),
-            f"(global $SUBMISSION_WORK i64 {constant(SUBMISSION_OPERATIONS)})",
+            *pacing.declarations(self.is_of_class),
             *(f"(global ${name} (mut i32) {word(value)})" for name, value in variables.items()),
             f"(global $page (mut i64) {constant(page_words)})",
             *self.symbols.declarations(),
-            *(resources.files(__package__).joinpath(name).read_text() for name in ("support.wat", "pages.wat")),
+            *(resources.files(__package__).joinpath(name).read_text() for name in _SUPPORT),
             *self._functions,
             *(block.function(f"$b{block.number} (result i32)") for block in self._blocks),
             ")",

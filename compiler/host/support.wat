@@ -7,7 +7,6 @@
 (global $fault (mut i32) (i32.const 0))       ;; the first fault's index plus one
 (global $next (mut i32) (i32.const 0))        ;; the block that `resume` runs
 (global $epoch (mut i64) (i64.const 0))       ;; changes whenever the uniforms written so far stop being current
-(global $work (mut i64) (i64.const 0))        ;; operations since the last submission
 (global $is_checked (mut i32) (i32.const 0))  ;; whether the function's kernels can set the status word
 
 ;; Sums and products saturate, so that a huge size is refused and does not wrap around to a small one.
@@ -138,14 +137,6 @@
   (call $command (global.get $CLEAR) (i32.const 3))
   (call $word (local.get $buffer)) (call $word (i32.const 0)) (call $word (call $bytes (local.get $words))))
 
-;; Adds to the submission's work, but ends the submission first if that would make it too long.
-(func $count_work (param $operations i64)
-  (if (i32.and (i64.gt_s (global.get $work) (i64.const 0))
-               (i64.gt_s (call $add (global.get $work) (local.get $operations)) (global.get $SUBMISSION_WORK))) (then
-    (call $command (global.get $SUBMIT) (i32.const 0))
-    (global.set $work (i64.const 0))))
-  (global.set $work (call $add (global.get $work) (local.get $operations))))
-
 ;; Dispatches with the same uniforms share one block of them. Its memo holds the epoch and the block's offset.
 ;; Starts the block and returns 1, unless it is already written.
 (func $open_uniforms (param $memo i32) (param $size i32) (result i32)
@@ -183,7 +174,7 @@
   (global.set $uniforms (global.get $uniforms_start))
   (global.set $values (global.get $VALUES))
   (global.set $fault (i32.const 0))
-  (global.set $work (i64.const 0))
+  (call $start_pacing)
   (memory.fill (global.get $SIZES) (i32.const 0) (i32.sub (global.get $sizes_end) (global.get $SIZES)))
   (global.set $sizes_end (i32.add (global.get $SIZES) (global.get $SIZES_BYTES)))
   (memory.fill (global.get $uniforms_start) (i32.const 0) (i32.load offset=20 (global.get $HEADER)))
@@ -209,6 +200,7 @@
   (call $span (i32.const 16) (global.get $uniforms_start) (global.get $uniforms))
   (call $span (i32.const 24) (global.get $SIZES) (global.get $sizes_end))
   (call $span (i32.const 32) (global.get $VALUES) (global.get $values))
+  (f32.store offset=40 (global.get $HEADER) (f32.convert_i64_s (global.get $list_work)))
   (global.get $HEADER))
 
 (func $span (param $field i32) (param $start i32) (param $end i32)
@@ -220,6 +212,10 @@
 
 (func (export "choose") (param $kernel i32) (param $offer i32)
   (i32.store (i32.add (global.get $CHOICES) (i32.shl (local.get $kernel) (i32.const 2))) (local.get $offer)))
+
+(func (export "refuse") (param $shader i32)
+  (if (i32.lt_u (local.get $shader) (global.get $SHADER_COUNT))
+    (then (i32.store8 (i32.add (global.get $REFUSED) (local.get $shader)) (i32.const 1)))))
 
 ;; Function `f` is prepared by block `2f` and started by block `2f + 1`.
 (func (export "prepare") (param $function i32) (result i32)

@@ -1,4 +1,4 @@
-"""A rough count of a kernel's work, by which long runs are cut into submissions."""
+"""A rough count of a kernel's work, by which long runs are cut into submissions and ranges."""
 
 from __future__ import annotations
 

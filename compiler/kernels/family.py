@@ -44,6 +44,7 @@ class Dispatch:
     grid: tuple[Term, Term, Term]
     is_watched: bool = False  # whether it reports CUT_SHORT if the driver ends its loops (see `ir.turns`)
     may_share: bool = False  # whether its threads do so much that sizes cost nothing as uniforms (`selection.sharing`)
+    takes_range: bool = False  # whether its last uniform is the number of its first workgroup (`host.ranges`)
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,7 @@ class Variant:
     adapters: tuple[str, ...] = ()  # if any, it is for these, and for a device whose calibration has chosen them
     memory_plan: str = MEMORY_PLANS[0]  # the leanest that has room for it
     tuned: bool = False
+    may_give_way: bool = True  # whether later variants are right in its place, should it fail to compile
 
     @property
     def traits(self) -> tuple[str, ...]:

@@ -117,7 +117,7 @@ def with_enduring(work: Workload, variants: tuple[Variant, ...]) -> tuple[Varian
     )
     if when is False:
         return variants
-    first = Variant(enduring.family.name, enduring.knobs, enduring.plan(work), when)
+    first = Variant(enduring.family.name, enduring.knobs, enduring.plan(work), when, may_give_way=False)
     return (first,) if when is True else (first, *variants)
 
 

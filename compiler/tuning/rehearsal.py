@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 
 from ..devices.trial_device import Call, Job, Pass, TrialDevice
 from ..host.buffers import derived_key, function_slots
-from ..host.module import SUBMISSION_OPERATIONS
+from ..host.pacing import SUBMISSION_OPERATIONS
 from ..host.slots import Scratch
 from ..ir.evaluate import evaluate
 from ..ir.program import Function, Program

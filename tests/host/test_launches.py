@@ -69,7 +69,7 @@ def test_compiles_only_what_the_device_can_reach(tmp_path, has_subgroups, shader
     description = build(tmp_path, [adding(1, when=n <= 2), adding(2, features=("subgroups",)), adding(3)])
     commands = HostProgram(tmp_path, description, lambda trait: has_subgroups).prepare(0).commands
     assert split_commands(commands) == [(Opcode.COMPILE, (shader,)) for shader in shaders]
-    assert (description.traits, description.features) == (("feature:subgroups",), ())
+    assert (description.traits[0], description.features) == ("feature:subgroups", ())
 
 
 def test_scratch_and_derived_buffers(tmp_path):

@@ -8,7 +8,7 @@ from tests.support import assert_close, model_from_text, random_array
 from tests.support.web import bundles
 from tests.support.web.bundles import V, W
 from tests.support.web.hosts import HERE, JavaScriptError
-from webgpu_compile.compiler.host import module
+from webgpu_compile.compiler.host import pacing
 from webgpu_compile.compiler.ir.program import Allocate, Copy, Input, Kernel, Launch, Output
 from webgpu_compile.compiler.kernels.family import Binding, Dispatch, Plan, Variant
 from webgpu_compile.runtime.adapters import choose_adapter
@@ -197,7 +197,7 @@ def test_a_shader_that_does_not_compile_is_named(js, tmp_path):
 
 
 def test_long_work_is_cut_into_submissions_and_can_be_aborted(deno, monkeypatch):
-    monkeypatch.setattr(module, "SUBMISSION_OPERATIONS", 1)
+    monkeypatch.setattr(pacing, "SUBMISSION_OPERATIONS", 1)
     layers = " ".join(f"x{i + 1} = MatMul(x{i}, w)" for i in range(6))
     w = random_array((64, 64)) / 8
     bundle = bundles.build(model_from_text(f"(float[3,64] x0) => (x6) {{ {layers} }}", w=w))

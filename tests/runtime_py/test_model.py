@@ -9,7 +9,7 @@ import wgpu
 from tests.support import compiled, model_from_text, random_array
 from tests.support.web import bundles
 from webgpu_compile.compiler import compile_model
-from webgpu_compile.compiler.host import module
+from webgpu_compile.compiler.host import pacing
 from webgpu_compile.runtime import DeviceError, Error, GpuTensor, InputError, adapters, load, native
 from webgpu_compile.runtime.device import STAGING, open_device
 
@@ -180,7 +180,7 @@ def test_a_kernels_fault_names_the_node_and_does_not_stick():
 
 
 def test_long_work_is_cut_into_submissions(monkeypatch):
-    monkeypatch.setattr(module, "SUBMISSION_OPERATIONS", 100 * 2 * 64 * 64)
+    monkeypatch.setattr(pacing, "SUBMISSION_OPERATIONS", 100 * 2 * 64 * 64)
     with compiled(TWO_LAYERS) as model:
         submissions = count_calls(monkeypatch, native.Queue, "submit")
         for rows, expected in [(10, 1), (90, 2), (90, 2), (90, 2)]:

@@ -14,11 +14,14 @@ Templates are Jinja files under `kernels/`, named by their path there. Beside th
     {{ main(threads) }} {                    the entry point's heading, for a grid given as a count. It provides
                                              `thread`, and `workgroup_index(group, groups)`, which can exceed the count
 
+A long dispatch runs in ranges of workgroups, unless its template looks at `group` or `groups` in another way.
+
 Templates may call whatever `functions.wgsl` defines. The kernel's own buffers are named `in0`, `in1`, ... and `out0`...
 """
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import re
 from pathlib import Path
@@ -33,7 +36,7 @@ from ...ir.program import Kernel
 from ...ir.turns import may_be_cut_short
 from ..family import CUT_SHORT, Dispatch
 from .hooks import read_function, write_function
-from .resources import Resources
+from .resources import Resources, with_more_uniforms
 from .spelling import functions_called_by
 
 MOST_WORKGROUPS = 65535  # along one dimension of a grid, on every device
@@ -88,6 +91,19 @@ def _watched(source: str, report: str) -> str:
   while (turns < groups.z + 2u) {{ turns++; }}
   if (turns < 3u) {{ {report}; }}
 }}"""
+
+
+def can_take_range(dispatch: Dispatch) -> bool:
+    """Whether its shader knows of the grid only through `workgroup_index`."""
+    rest = dispatch.source.replace(_WORKGROUP_INDEX, "")
+    return rest != dispatch.source and dispatch.grid[2] == 1 and not re.search(r"\bgroup[.[]|\bgroups(\.[^z]|\[)", rest)
+
+
+def taking_range(dispatch: Dispatch) -> Dispatch:
+    """With a last uniform that is added to `workgroup_index`. It is 0 unless the host program cuts the grid."""
+    source = dispatch.source.replace(_WORKGROUP_INDEX, _WORKGROUP_INDEX.replace("return", "return sizes.first_group +"))
+    source = with_more_uniforms(source, ["first_group"], len(dispatch.bindings), has_uniforms=bool(dispatch.uniforms))
+    return dataclasses.replace(dispatch, source=source, uniforms=(*dispatch.uniforms, 0), takes_range=True)
 
 
 def render(template: str, kernel: Kernel, workgroups: Term | tuple[Term, Term, Term], /, **values: Any) -> Dispatch:

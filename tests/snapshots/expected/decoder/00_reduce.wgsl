@@ -1,18 +1,18 @@
-// Teams of 64 threads each reduce one of 128 parts of a row.
+// Teams of 64 threads each reduce a row.
 fn work(thread: u32, group: vec3<u32>, groups: vec3<u32>) {
   let member = thread % 64u;
   let task = workgroup_index(group, groups) * 2u + thread / 64u;
   let row = task % 1u;
   let part = task / 1u;
   var lanes = vec4(0i);
-  for (var k4 = part * 64u + member; k4 < sizes.s0 && part < 128u; k4 += 8192u) {
+  for (var k4 = part * 64u + member; k4 < sizes.s0 && part < 1u; k4 += 64u) {
     let x = select(vec4(0i), read_x_k4(row, k4), vec4(0u, 1u, 2u, 3u) + 4u * k4 < vec4(sizes.s1));
     lanes = vec4((lanes.x + x.x), (lanes.y + x.y), (lanes.z + x.z), (lanes.w + x.w));
   }
   let own = ((lanes.x + lanes.y) + (lanes.z + lanes.w));
   let total = team_total(own, thread);
-  if (member == 0u && part < 128u) {
-    partial[task] = total;
+  if (member == 0u && part < 1u) {
+    write_out(row, total);
   }
 }
 
@@ -61,7 +61,7 @@ fn main(
   if (turns < 3u) { report_fault(4294967295u); }
 }
 
-fn workgroup_index(group: vec3<u32>, groups: vec3<u32>) -> u32 { return group.y * groups.x + group.x; }
+fn workgroup_index(group: vec3<u32>, groups: vec3<u32>) -> u32 { return sizes.first_group + group.y * groups.x + group.x; }
 
 fn read_x_k4(row: u32, k4: u32) -> vec4<i32> {
   let t0 = load_in0(k4 * 4u);
@@ -95,14 +95,20 @@ fn read_x_k4(row: u32, k4: u32) -> vec4<i32> {
   return vec4(t0, t2, t5, t8);
 }
 
+fn write_out(row: u32, value: i32) {
+  store_out0(0u, value - 1i);
+}
+
 @group(0) @binding(0) var<storage, read> in0: array<i32>;
-@group(0) @binding(1) var<storage, read_write> partial: array<i32>;
+@group(0) @binding(1) var<storage, read_write> out0: array<i32>;
 @group(0) @binding(2) var<storage, read_write> status: atomic<u32>;
 struct Sizes {
   s0: u32,
   s1: u32,
   s2: u32,
+  first_group: u32,
 }
 @group(0) @binding(3) var<uniform> sizes: Sizes;
 fn load_in0(i: u32) -> i32 { return in0[i]; }
+fn store_out0(i: u32, value: i32) { out0[i] = value; }
 fn report_fault(number: u32) { if (atomicLoad(&status) == 0u) { atomicStore(&status, sizes.s2 + number); } }

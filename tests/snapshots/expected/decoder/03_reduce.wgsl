@@ -85,7 +85,7 @@ fn main(
   if (turns < 3u) { report_fault(4294967295u); }
 }
 
-fn workgroup_index(group: vec3<u32>, groups: vec3<u32>) -> u32 { return group.y * groups.x + group.x; }
+fn workgroup_index(group: vec3<u32>, groups: vec3<u32>) -> u32 { return sizes.first_group + group.y * groups.x + group.x; }
 
 fn read_x_k4(row: u32, k4: u32) -> vec4<i32> {
   let t0 = load_in0(k4 * 4u);
@@ -130,6 +130,7 @@ struct Sizes {
   s0: u32,
   s1: u32,
   s2: u32,
+  first_group: u32,
 }
 @group(0) @binding(3) var<uniform> sizes: Sizes;
 fn load_in0(i: u32) -> i32 { return in0[i]; }

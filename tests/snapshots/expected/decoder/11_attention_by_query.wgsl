@@ -167,7 +167,7 @@ fn main(
   if (turns < 3u) { report_fault(4294967295u); }
 }
 
-fn workgroup_index(group: vec3<u32>, groups: vec3<u32>) -> u32 { return group.y * groups.x + group.x; }
+fn workgroup_index(group: vec3<u32>, groups: vec3<u32>) -> u32 { return sizes.first_group + group.y * groups.x + group.x; }
 
 fn read_q_d4(batch: u32, head: u32, query: u32, d4: u32) -> vec4<f32> {
   let t0 = load_in0_x4(head * 4u + d4);
@@ -241,6 +241,7 @@ struct Sizes {
   s1: u32,
   s2: u32,
   s3: u32,
+  first_group: u32,
 }
 @group(0) @binding(8) var<uniform> sizes: Sizes;
 fn load_in0_x4(i: u32) -> vec4<f32> { return in0[i]; }

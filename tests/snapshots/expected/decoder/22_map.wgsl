@@ -16,7 +16,7 @@ fn main(
   if (turns < 3u) { report_fault(4294967295u); }
 }
 
-fn workgroup_index(group: vec3<u32>, groups: vec3<u32>) -> u32 { return group.y * groups.x + group.x; }
+fn workgroup_index(group: vec3<u32>, groups: vec3<u32>) -> u32 { return sizes.first_group + group.y * groups.x + group.x; }
 
 fn write_out(i: u32) {
   var t0 = 0i;
@@ -33,6 +33,7 @@ fn write_out(i: u32) {
 struct Sizes {
   s0: u32,
   s1: u32,
+  first_group: u32,
 }
 @group(0) @binding(3) var<uniform> sizes: Sizes;
 fn load_temporary0(i: u32) -> i32 { return temporary0[i]; }

@@ -9,7 +9,7 @@ fn main(
   if (i < sizes.s0) { write_out(i, read_base(i)); }
 }
 
-fn workgroup_index(group: vec3<u32>, groups: vec3<u32>) -> u32 { return group.y * groups.x + group.x; }
+fn workgroup_index(group: vec3<u32>, groups: vec3<u32>) -> u32 { return sizes.first_group + group.y * groups.x + group.x; }
 
 fn write_out(i0: u32, value: i32) {
   store_out0(i0, value);
@@ -22,6 +22,7 @@ fn read_base(i0: u32) -> i32 {
 @group(0) @binding(0) var<storage, read_write> out0: array<i32>;
 struct Sizes {
   s0: u32,
+  first_group: u32,
 }
 @group(0) @binding(1) var<uniform> sizes: Sizes;
 fn store_out0(i: u32, value: i32) { out0[i] = value; }

@@ -13,7 +13,7 @@ fn main(
   atomicMax(&out0[place], update);
 }
 
-fn workgroup_index(group: vec3<u32>, groups: vec3<u32>) -> u32 { return group.y * groups.x + group.x; }
+fn workgroup_index(group: vec3<u32>, groups: vec3<u32>) -> u32 { return sizes.first_group + group.y * groups.x + group.x; }
 
 fn read_place(i0: u32) -> i32 {
   let t0 = load_in0(i0);
@@ -35,6 +35,7 @@ struct Sizes {
   s1: u32,
   s2: u32,
   s3: u32,
+  first_group: u32,
 }
 @group(0) @binding(3) var<uniform> sizes: Sizes;
 fn load_in0(i: u32) -> i32 { return in0[i]; }

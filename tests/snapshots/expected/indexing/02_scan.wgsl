@@ -58,7 +58,7 @@ fn read_x(i0: u32, i1: u32) -> f32 {
   return t2;
 }
 
-fn workgroup_index(group: vec3<u32>, groups: vec3<u32>) -> u32 { return group.y * groups.x + group.x; }
+fn workgroup_index(group: vec3<u32>, groups: vec3<u32>) -> u32 { return sizes.first_group + group.y * groups.x + group.x; }
 
 fn write_out(i0: u32, i1: u32, value: f32) {
   store_out0(i0 * 8u + i1, value);
@@ -70,6 +70,7 @@ fn write_out(i0: u32, i1: u32, value: f32) {
 @group(0) @binding(3) var<storage, read_write> out0: array<f32>;
 struct Sizes {
   s0: u32,
+  first_group: u32,
 }
 @group(0) @binding(4) var<uniform> sizes: Sizes;
 fn load_in0(i: u32) -> i32 { return in0[i]; }

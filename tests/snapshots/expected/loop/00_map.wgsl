@@ -10,7 +10,7 @@ fn main(
   if (i < sizes.s0) { write_out(i); }
 }
 
-fn workgroup_index(group: vec3<u32>, groups: vec3<u32>) -> u32 { return group.y * groups.x + group.x; }
+fn workgroup_index(group: vec3<u32>, groups: vec3<u32>) -> u32 { return sizes.first_group + group.y * groups.x + group.x; }
 
 fn write_out(i: u32) {
   let t0 = load_in0(i);
@@ -21,6 +21,7 @@ fn write_out(i: u32) {
 @group(0) @binding(1) var<storage, read_write> out0: array<f32>;
 struct Sizes {
   s0: u32,
+  first_group: u32,
 }
 @group(0) @binding(2) var<uniform> sizes: Sizes;
 fn load_in0(i: u32) -> f32 { return in0[i]; }

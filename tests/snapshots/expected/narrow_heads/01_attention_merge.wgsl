@@ -34,7 +34,7 @@ fn main(
   if (turns < 3u) { report_fault(4294967295u); }
 }
 
-fn workgroup_index(group: vec3<u32>, groups: vec3<u32>) -> u32 { return group.y * groups.x + group.x; }
+fn workgroup_index(group: vec3<u32>, groups: vec3<u32>) -> u32 { return sizes.first_group + group.y * groups.x + group.x; }
 
 fn write_out_channel4(batch: u32, query: u32, head: u32, channel4: u32, value: vec4<f32>) {
   store_out0_x4(head * 16384u + query * 4u + channel4, vec4(value.x, value.y, value.z, value.w));
@@ -45,6 +45,7 @@ fn write_out_channel4(batch: u32, query: u32, head: u32, channel4: u32, value: v
 @group(0) @binding(2) var<storage, read_write> status: atomic<u32>;
 struct Sizes {
   s0: u32,
+  first_group: u32,
 }
 @group(0) @binding(3) var<uniform> sizes: Sizes;
 fn store_out0_x4(i: u32, value: vec4<f32>) { out0[i] = value; }

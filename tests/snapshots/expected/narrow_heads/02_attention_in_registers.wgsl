@@ -152,7 +152,7 @@ fn main(
   if (turns < 3u) { report_fault(4294967295u); }
 }
 
-fn workgroup_index(group: vec3<u32>, groups: vec3<u32>) -> u32 { return group.y * groups.x + group.x; }
+fn workgroup_index(group: vec3<u32>, groups: vec3<u32>) -> u32 { return sizes.first_group + group.y * groups.x + group.x; }
 
 fn read_q_d4(batch: u32, head: u32, query: u32, d4: u32) -> vec4<f32> {
   let t0 = load_in0_x4(head * 16384u + query * 4u + d4);
@@ -176,6 +176,7 @@ fn read_v_d4(batch: u32, head: u32, key: u32, d4: u32) -> vec4<f32> {
 @group(0) @binding(4) var<storage, read_write> status: atomic<u32>;
 struct Sizes {
   s0: u32,
+  first_group: u32,
 }
 @group(0) @binding(5) var<uniform> sizes: Sizes;
 fn load_in0_x4(i: u32) -> vec4<f32> { return in0[i]; }

@@ -1,45 +1,44 @@
-// out[m, n] = a[m, k] * b[k, n]. A workgroup owns 32 x 64 of out, a thread 2 x 4, and a step covers 8 of k.
+// out[m, n] = a[m, k] * b[k, n]. A workgroup owns 64 x 128 of out, a thread 8 x 4, and a step covers 16 of k.
 // Operands pass through workgroup memory as [buffer][slot][place][slice][reader]. Each thread fills one cell of every
 // slot, and slot and place together count a reader's vectors. So from one access to the next only constant indices
 // change, and bounds are checked once.
-var<workgroup> tile_a: array<array<array<array<array<vec4<f32>, 16>, 1>, 16>, 1>, 1>;
+var<workgroup> tile_a: array<array<array<array<array<vec4<f32>, 8>, 1>, 32>, 1>, 1>;
 
 // The place, slice and reader that a thread fetches for. Neighbouring threads read neighbouring memory.
 fn cell_a(thread: u32) -> vec3<u32> {
-  let place = thread / 32u * 2u + thread % 2u;
-  return vec3(place, thread / 2u % 1u, thread / 2u % 16u);
+  return vec3(thread / 8u, thread / 8u % 1u, thread % 8u);
 }
 
 fn fetch_a(batch: u32, first: u32, step: u32, slot: u32, cell: vec3<u32>) -> vec4<f32> {
-  let line = slot * 8u + cell.x / 2u;
+  let line = slot * 16u + cell.x / 2u;
   let along = cell.x % 2u;
-  let position = first + line * 16u + cell.z;
-  let m = position;
-  let k4 = step * 2u + cell.y * 2u + along;
-  return read_a_k4(batch, m, k4);
+  let position = first / 4u + along * 8u + cell.z;
+  let m4 = position;
+  let k = step * 16u + cell.y * 16u + line;
+  return read_a_m4(batch, m4, k);
 }
 
-var<workgroup> tile_b: array<array<array<array<array<vec4<f32>, 16>, 1>, 16>, 1>, 1>;
+var<workgroup> tile_b: array<array<array<array<array<vec4<f32>, 32>, 1>, 8>, 2>, 1>;
 
 // The place, slice and reader that a thread fetches for. Neighbouring threads read neighbouring memory.
 fn cell_b(thread: u32) -> vec3<u32> {
-  return vec3(thread / 16u, thread / 16u % 1u, thread % 16u);
+  return vec3(thread / 32u, thread / 32u % 1u, thread % 32u);
 }
 
 fn fetch_b(batch: u32, first: u32, step: u32, slot: u32, cell: vec3<u32>) -> vec4<f32> {
-  let line = slot * 16u + cell.x / 1u;
+  let line = slot * 8u + cell.x / 1u;
   let along = cell.x % 1u;
-  let position = first / 4u + along * 16u + cell.z;
+  let position = first / 4u + along * 32u + cell.z;
   let n4 = position;
-  let k = step * 8u + cell.y * 8u + line;
+  let k = step * 16u + cell.y * 16u + line;
   return read_b_n4(batch, k, n4);
 }
 
 // The row and the vector of out that a sum belongs to.
 fn place(first_m: u32, first_n: u32, ty: u32, tx: u32, sum: u32) -> vec2<u32> {
   let i = sum / 1u;
-  let m = first_m + (i / 1u * 16u + ty) * 1u + i % 1u;
-  return vec2(m, first_n / 4u + sum % 1u * 16u + tx);
+  let m = first_m + (i / 4u * 8u + ty) * 4u + i % 4u;
+  return vec2(m, first_n / 4u + sum % 1u * 32u + tx);
 }
 
 fn is_inside(at: vec2<u32>) -> bool {
@@ -60,30 +59,38 @@ fn main(
   @builtin(num_workgroups) groups: vec3<u32>,
 ) {
   let index = workgroup_index(group, groups);
-  if (index >= 2304u) { return; }
-  let tile_row = index / 2u;
-  let first_n = index % 2u * 64u;
-  let first_m = tile_row % 32u * 32u;
-  let layer = tile_row / 32u;
-  let batch = layer % 36u;
+  if (index >= 256u) { return; }
+  let tile_row = index / 128u;
+  let first_n = index % 128u * 128u;
+  let first_m = tile_row % 2u * 64u;
+  let layer = tile_row / 2u;
+  let batch = layer % 1u;
   let first_step = 0u;
-  let end_step = 16u;
+  let end_step = 72u;
  var sum_0_0 = vec4<f32>();
  var sum_1_0 = vec4<f32>();
+ var sum_2_0 = vec4<f32>();
+ var sum_3_0 = vec4<f32>();
+ var sum_4_0 = vec4<f32>();
+ var sum_5_0 = vec4<f32>();
+ var sum_6_0 = vec4<f32>();
+ var sum_7_0 = vec4<f32>();
 
   let slice = thread / 256u % 1u;
   // Pairs of threads share their columns, and pairs of pairs their rows, which halves the reads of workgroup memory.
-  let tx = thread / 2u % 16u;
-  let ty = (thread / 32u * 2u + thread % 2u) % 16u;
+  let tx = thread / 2u % 32u;
+  let ty = (thread / 64u * 2u + thread % 2u) % 8u;
   let a_cell = cell_a(thread);
-  let a_reader = (a_cell.z ^ ((a_cell.y * 2u + a_cell.x % 2u) * 4u % 8u));
+  let a_reader = a_cell.z;
   let b_cell = cell_b(thread);
   let b_reader = b_cell.z;
   var next_a_0 = vec4<f32>();
   var next_b_0 = vec4<f32>();
+  var next_b_1 = vec4<f32>();
   if (first_step < end_step) {
-    if (a_cell.x < 4u) { next_a_0 = fetch_a(batch, first_m, first_step, 0u, a_cell); }
-    if (b_cell.x < 8u) { next_b_0 = fetch_b(batch, first_n, first_step, 0u, b_cell); }
+    { next_a_0 = fetch_a(batch, first_m, first_step, 0u, a_cell); }
+    { next_b_0 = fetch_b(batch, first_n, first_step, 0u, b_cell); }
+    { next_b_1 = fetch_b(batch, first_n, first_step, 1u, b_cell); }
   }
 
   for (var step = first_step; step < end_step; step++) {
@@ -91,72 +98,280 @@ fn main(
     workgroupBarrier();
     tile_a[buffer][0][a_cell.x][a_cell.y][a_reader] = next_a_0;
     tile_b[buffer][0][b_cell.x][b_cell.y][b_reader] = next_b_0;
+    tile_b[buffer][1][b_cell.x][b_cell.y][b_reader] = next_b_1;
     // Before the barrier, or the driver moves these loads to the end of the step to spare registers.
     if (step + 1u < end_step) {
-      if (a_cell.x < 4u) { next_a_0 = fetch_a(batch, first_m, step + 1u, 0u, a_cell); }
-      if (b_cell.x < 8u) { next_b_0 = fetch_b(batch, first_n, step + 1u, 0u, b_cell); }
+      { next_a_0 = fetch_a(batch, first_m, step + 1u, 0u, a_cell); }
+      { next_b_0 = fetch_b(batch, first_n, step + 1u, 0u, b_cell); }
+      { next_b_1 = fetch_b(batch, first_n, step + 1u, 1u, b_cell); }
     }
     workgroupBarrier();
-    let a_0 = (ty ^ ((slice * 2u + 0u % 2u) * 4u % 8u));
+    let a_0 = ty;
     let a_0_0 = tile_a[buffer][0][0][slice][a_0];
-    let a_0_1 = tile_a[buffer][0][2][slice][a_0];
+    let a_0_1 = tile_a[buffer][0][1][slice][a_0];
+    let a_0_2 = tile_a[buffer][0][2][slice][a_0];
+    let a_0_3 = tile_a[buffer][0][3][slice][a_0];
+    let a_0_4 = tile_a[buffer][0][4][slice][a_0];
+    let a_0_5 = tile_a[buffer][0][5][slice][a_0];
+    let a_0_6 = tile_a[buffer][0][6][slice][a_0];
+    let a_0_7 = tile_a[buffer][0][7][slice][a_0];
     let b_0 = tx;
     let b_0_0 = tile_b[buffer][0][0][slice][b_0];
     let b_0_1 = tile_b[buffer][0][1][slice][b_0];
     let b_0_2 = tile_b[buffer][0][2][slice][b_0];
     let b_0_3 = tile_b[buffer][0][3][slice][b_0];
     sum_0_0 = fma(a_0_0.xxxx, b_0_0, sum_0_0);
-    sum_1_0 = fma(a_0_1.xxxx, b_0_0, sum_1_0);
-    sum_0_0 = fma(a_0_0.yyyy, b_0_1, sum_0_0);
-    sum_1_0 = fma(a_0_1.yyyy, b_0_1, sum_1_0);
-    sum_0_0 = fma(a_0_0.zzzz, b_0_2, sum_0_0);
-    sum_1_0 = fma(a_0_1.zzzz, b_0_2, sum_1_0);
-    sum_0_0 = fma(a_0_0.wwww, b_0_3, sum_0_0);
-    sum_1_0 = fma(a_0_1.wwww, b_0_3, sum_1_0);
-    let a_1 = (ty ^ ((slice * 2u + 1u % 2u) * 4u % 8u));
-    let a_1_0 = tile_a[buffer][0][1][slice][a_1];
-    let a_1_1 = tile_a[buffer][0][3][slice][a_1];
+    sum_1_0 = fma(a_0_0.yyyy, b_0_0, sum_1_0);
+    sum_2_0 = fma(a_0_0.zzzz, b_0_0, sum_2_0);
+    sum_3_0 = fma(a_0_0.wwww, b_0_0, sum_3_0);
+    sum_4_0 = fma(a_0_1.xxxx, b_0_0, sum_4_0);
+    sum_5_0 = fma(a_0_1.yyyy, b_0_0, sum_5_0);
+    sum_6_0 = fma(a_0_1.zzzz, b_0_0, sum_6_0);
+    sum_7_0 = fma(a_0_1.wwww, b_0_0, sum_7_0);
+    sum_0_0 = fma(a_0_2.xxxx, b_0_1, sum_0_0);
+    sum_1_0 = fma(a_0_2.yyyy, b_0_1, sum_1_0);
+    sum_2_0 = fma(a_0_2.zzzz, b_0_1, sum_2_0);
+    sum_3_0 = fma(a_0_2.wwww, b_0_1, sum_3_0);
+    sum_4_0 = fma(a_0_3.xxxx, b_0_1, sum_4_0);
+    sum_5_0 = fma(a_0_3.yyyy, b_0_1, sum_5_0);
+    sum_6_0 = fma(a_0_3.zzzz, b_0_1, sum_6_0);
+    sum_7_0 = fma(a_0_3.wwww, b_0_1, sum_7_0);
+    sum_0_0 = fma(a_0_4.xxxx, b_0_2, sum_0_0);
+    sum_1_0 = fma(a_0_4.yyyy, b_0_2, sum_1_0);
+    sum_2_0 = fma(a_0_4.zzzz, b_0_2, sum_2_0);
+    sum_3_0 = fma(a_0_4.wwww, b_0_2, sum_3_0);
+    sum_4_0 = fma(a_0_5.xxxx, b_0_2, sum_4_0);
+    sum_5_0 = fma(a_0_5.yyyy, b_0_2, sum_5_0);
+    sum_6_0 = fma(a_0_5.zzzz, b_0_2, sum_6_0);
+    sum_7_0 = fma(a_0_5.wwww, b_0_2, sum_7_0);
+    sum_0_0 = fma(a_0_6.xxxx, b_0_3, sum_0_0);
+    sum_1_0 = fma(a_0_6.yyyy, b_0_3, sum_1_0);
+    sum_2_0 = fma(a_0_6.zzzz, b_0_3, sum_2_0);
+    sum_3_0 = fma(a_0_6.wwww, b_0_3, sum_3_0);
+    sum_4_0 = fma(a_0_7.xxxx, b_0_3, sum_4_0);
+    sum_5_0 = fma(a_0_7.yyyy, b_0_3, sum_5_0);
+    sum_6_0 = fma(a_0_7.zzzz, b_0_3, sum_6_0);
+    sum_7_0 = fma(a_0_7.wwww, b_0_3, sum_7_0);
+    let a_1 = ty;
+    let a_1_0 = tile_a[buffer][0][8][slice][a_1];
+    let a_1_1 = tile_a[buffer][0][9][slice][a_1];
+    let a_1_2 = tile_a[buffer][0][10][slice][a_1];
+    let a_1_3 = tile_a[buffer][0][11][slice][a_1];
+    let a_1_4 = tile_a[buffer][0][12][slice][a_1];
+    let a_1_5 = tile_a[buffer][0][13][slice][a_1];
+    let a_1_6 = tile_a[buffer][0][14][slice][a_1];
+    let a_1_7 = tile_a[buffer][0][15][slice][a_1];
     let b_1 = tx;
     let b_1_0 = tile_b[buffer][0][4][slice][b_1];
     let b_1_1 = tile_b[buffer][0][5][slice][b_1];
     let b_1_2 = tile_b[buffer][0][6][slice][b_1];
     let b_1_3 = tile_b[buffer][0][7][slice][b_1];
     sum_0_0 = fma(a_1_0.xxxx, b_1_0, sum_0_0);
-    sum_1_0 = fma(a_1_1.xxxx, b_1_0, sum_1_0);
-    sum_0_0 = fma(a_1_0.yyyy, b_1_1, sum_0_0);
-    sum_1_0 = fma(a_1_1.yyyy, b_1_1, sum_1_0);
-    sum_0_0 = fma(a_1_0.zzzz, b_1_2, sum_0_0);
-    sum_1_0 = fma(a_1_1.zzzz, b_1_2, sum_1_0);
-    sum_0_0 = fma(a_1_0.wwww, b_1_3, sum_0_0);
-    sum_1_0 = fma(a_1_1.wwww, b_1_3, sum_1_0);
+    sum_1_0 = fma(a_1_0.yyyy, b_1_0, sum_1_0);
+    sum_2_0 = fma(a_1_0.zzzz, b_1_0, sum_2_0);
+    sum_3_0 = fma(a_1_0.wwww, b_1_0, sum_3_0);
+    sum_4_0 = fma(a_1_1.xxxx, b_1_0, sum_4_0);
+    sum_5_0 = fma(a_1_1.yyyy, b_1_0, sum_5_0);
+    sum_6_0 = fma(a_1_1.zzzz, b_1_0, sum_6_0);
+    sum_7_0 = fma(a_1_1.wwww, b_1_0, sum_7_0);
+    sum_0_0 = fma(a_1_2.xxxx, b_1_1, sum_0_0);
+    sum_1_0 = fma(a_1_2.yyyy, b_1_1, sum_1_0);
+    sum_2_0 = fma(a_1_2.zzzz, b_1_1, sum_2_0);
+    sum_3_0 = fma(a_1_2.wwww, b_1_1, sum_3_0);
+    sum_4_0 = fma(a_1_3.xxxx, b_1_1, sum_4_0);
+    sum_5_0 = fma(a_1_3.yyyy, b_1_1, sum_5_0);
+    sum_6_0 = fma(a_1_3.zzzz, b_1_1, sum_6_0);
+    sum_7_0 = fma(a_1_3.wwww, b_1_1, sum_7_0);
+    sum_0_0 = fma(a_1_4.xxxx, b_1_2, sum_0_0);
+    sum_1_0 = fma(a_1_4.yyyy, b_1_2, sum_1_0);
+    sum_2_0 = fma(a_1_4.zzzz, b_1_2, sum_2_0);
+    sum_3_0 = fma(a_1_4.wwww, b_1_2, sum_3_0);
+    sum_4_0 = fma(a_1_5.xxxx, b_1_2, sum_4_0);
+    sum_5_0 = fma(a_1_5.yyyy, b_1_2, sum_5_0);
+    sum_6_0 = fma(a_1_5.zzzz, b_1_2, sum_6_0);
+    sum_7_0 = fma(a_1_5.wwww, b_1_2, sum_7_0);
+    sum_0_0 = fma(a_1_6.xxxx, b_1_3, sum_0_0);
+    sum_1_0 = fma(a_1_6.yyyy, b_1_3, sum_1_0);
+    sum_2_0 = fma(a_1_6.zzzz, b_1_3, sum_2_0);
+    sum_3_0 = fma(a_1_6.wwww, b_1_3, sum_3_0);
+    sum_4_0 = fma(a_1_7.xxxx, b_1_3, sum_4_0);
+    sum_5_0 = fma(a_1_7.yyyy, b_1_3, sum_5_0);
+    sum_6_0 = fma(a_1_7.zzzz, b_1_3, sum_6_0);
+    sum_7_0 = fma(a_1_7.wwww, b_1_3, sum_7_0);
+    let a_2 = ty;
+    let a_2_0 = tile_a[buffer][0][16][slice][a_2];
+    let a_2_1 = tile_a[buffer][0][17][slice][a_2];
+    let a_2_2 = tile_a[buffer][0][18][slice][a_2];
+    let a_2_3 = tile_a[buffer][0][19][slice][a_2];
+    let a_2_4 = tile_a[buffer][0][20][slice][a_2];
+    let a_2_5 = tile_a[buffer][0][21][slice][a_2];
+    let a_2_6 = tile_a[buffer][0][22][slice][a_2];
+    let a_2_7 = tile_a[buffer][0][23][slice][a_2];
+    let b_2 = tx;
+    let b_2_0 = tile_b[buffer][1][0][slice][b_2];
+    let b_2_1 = tile_b[buffer][1][1][slice][b_2];
+    let b_2_2 = tile_b[buffer][1][2][slice][b_2];
+    let b_2_3 = tile_b[buffer][1][3][slice][b_2];
+    sum_0_0 = fma(a_2_0.xxxx, b_2_0, sum_0_0);
+    sum_1_0 = fma(a_2_0.yyyy, b_2_0, sum_1_0);
+    sum_2_0 = fma(a_2_0.zzzz, b_2_0, sum_2_0);
+    sum_3_0 = fma(a_2_0.wwww, b_2_0, sum_3_0);
+    sum_4_0 = fma(a_2_1.xxxx, b_2_0, sum_4_0);
+    sum_5_0 = fma(a_2_1.yyyy, b_2_0, sum_5_0);
+    sum_6_0 = fma(a_2_1.zzzz, b_2_0, sum_6_0);
+    sum_7_0 = fma(a_2_1.wwww, b_2_0, sum_7_0);
+    sum_0_0 = fma(a_2_2.xxxx, b_2_1, sum_0_0);
+    sum_1_0 = fma(a_2_2.yyyy, b_2_1, sum_1_0);
+    sum_2_0 = fma(a_2_2.zzzz, b_2_1, sum_2_0);
+    sum_3_0 = fma(a_2_2.wwww, b_2_1, sum_3_0);
+    sum_4_0 = fma(a_2_3.xxxx, b_2_1, sum_4_0);
+    sum_5_0 = fma(a_2_3.yyyy, b_2_1, sum_5_0);
+    sum_6_0 = fma(a_2_3.zzzz, b_2_1, sum_6_0);
+    sum_7_0 = fma(a_2_3.wwww, b_2_1, sum_7_0);
+    sum_0_0 = fma(a_2_4.xxxx, b_2_2, sum_0_0);
+    sum_1_0 = fma(a_2_4.yyyy, b_2_2, sum_1_0);
+    sum_2_0 = fma(a_2_4.zzzz, b_2_2, sum_2_0);
+    sum_3_0 = fma(a_2_4.wwww, b_2_2, sum_3_0);
+    sum_4_0 = fma(a_2_5.xxxx, b_2_2, sum_4_0);
+    sum_5_0 = fma(a_2_5.yyyy, b_2_2, sum_5_0);
+    sum_6_0 = fma(a_2_5.zzzz, b_2_2, sum_6_0);
+    sum_7_0 = fma(a_2_5.wwww, b_2_2, sum_7_0);
+    sum_0_0 = fma(a_2_6.xxxx, b_2_3, sum_0_0);
+    sum_1_0 = fma(a_2_6.yyyy, b_2_3, sum_1_0);
+    sum_2_0 = fma(a_2_6.zzzz, b_2_3, sum_2_0);
+    sum_3_0 = fma(a_2_6.wwww, b_2_3, sum_3_0);
+    sum_4_0 = fma(a_2_7.xxxx, b_2_3, sum_4_0);
+    sum_5_0 = fma(a_2_7.yyyy, b_2_3, sum_5_0);
+    sum_6_0 = fma(a_2_7.zzzz, b_2_3, sum_6_0);
+    sum_7_0 = fma(a_2_7.wwww, b_2_3, sum_7_0);
+    let a_3 = ty;
+    let a_3_0 = tile_a[buffer][0][24][slice][a_3];
+    let a_3_1 = tile_a[buffer][0][25][slice][a_3];
+    let a_3_2 = tile_a[buffer][0][26][slice][a_3];
+    let a_3_3 = tile_a[buffer][0][27][slice][a_3];
+    let a_3_4 = tile_a[buffer][0][28][slice][a_3];
+    let a_3_5 = tile_a[buffer][0][29][slice][a_3];
+    let a_3_6 = tile_a[buffer][0][30][slice][a_3];
+    let a_3_7 = tile_a[buffer][0][31][slice][a_3];
+    let b_3 = tx;
+    let b_3_0 = tile_b[buffer][1][4][slice][b_3];
+    let b_3_1 = tile_b[buffer][1][5][slice][b_3];
+    let b_3_2 = tile_b[buffer][1][6][slice][b_3];
+    let b_3_3 = tile_b[buffer][1][7][slice][b_3];
+    sum_0_0 = fma(a_3_0.xxxx, b_3_0, sum_0_0);
+    sum_1_0 = fma(a_3_0.yyyy, b_3_0, sum_1_0);
+    sum_2_0 = fma(a_3_0.zzzz, b_3_0, sum_2_0);
+    sum_3_0 = fma(a_3_0.wwww, b_3_0, sum_3_0);
+    sum_4_0 = fma(a_3_1.xxxx, b_3_0, sum_4_0);
+    sum_5_0 = fma(a_3_1.yyyy, b_3_0, sum_5_0);
+    sum_6_0 = fma(a_3_1.zzzz, b_3_0, sum_6_0);
+    sum_7_0 = fma(a_3_1.wwww, b_3_0, sum_7_0);
+    sum_0_0 = fma(a_3_2.xxxx, b_3_1, sum_0_0);
+    sum_1_0 = fma(a_3_2.yyyy, b_3_1, sum_1_0);
+    sum_2_0 = fma(a_3_2.zzzz, b_3_1, sum_2_0);
+    sum_3_0 = fma(a_3_2.wwww, b_3_1, sum_3_0);
+    sum_4_0 = fma(a_3_3.xxxx, b_3_1, sum_4_0);
+    sum_5_0 = fma(a_3_3.yyyy, b_3_1, sum_5_0);
+    sum_6_0 = fma(a_3_3.zzzz, b_3_1, sum_6_0);
+    sum_7_0 = fma(a_3_3.wwww, b_3_1, sum_7_0);
+    sum_0_0 = fma(a_3_4.xxxx, b_3_2, sum_0_0);
+    sum_1_0 = fma(a_3_4.yyyy, b_3_2, sum_1_0);
+    sum_2_0 = fma(a_3_4.zzzz, b_3_2, sum_2_0);
+    sum_3_0 = fma(a_3_4.wwww, b_3_2, sum_3_0);
+    sum_4_0 = fma(a_3_5.xxxx, b_3_2, sum_4_0);
+    sum_5_0 = fma(a_3_5.yyyy, b_3_2, sum_5_0);
+    sum_6_0 = fma(a_3_5.zzzz, b_3_2, sum_6_0);
+    sum_7_0 = fma(a_3_5.wwww, b_3_2, sum_7_0);
+    sum_0_0 = fma(a_3_6.xxxx, b_3_3, sum_0_0);
+    sum_1_0 = fma(a_3_6.yyyy, b_3_3, sum_1_0);
+    sum_2_0 = fma(a_3_6.zzzz, b_3_3, sum_2_0);
+    sum_3_0 = fma(a_3_6.wwww, b_3_3, sum_3_0);
+    sum_4_0 = fma(a_3_7.xxxx, b_3_3, sum_4_0);
+    sum_5_0 = fma(a_3_7.yyyy, b_3_3, sum_5_0);
+    sum_6_0 = fma(a_3_7.zzzz, b_3_3, sum_6_0);
+    sum_7_0 = fma(a_3_7.wwww, b_3_3, sum_7_0);
   }
 
   let first_at = place(first_m, first_n, ty, tx, 0u);
   if (true && is_inside(first_at)) {
     store(layer, true, place(first_m, first_n, ty, tx, 0u), sum_0_0, first_at, sum_0_0);
     store(layer, true, place(first_m, first_n, ty, tx, 1u), sum_1_0, first_at, sum_0_0);
+    store(layer, true, place(first_m, first_n, ty, tx, 2u), sum_2_0, first_at, sum_0_0);
+    store(layer, true, place(first_m, first_n, ty, tx, 3u), sum_3_0, first_at, sum_0_0);
+    store(layer, true, place(first_m, first_n, ty, tx, 4u), sum_4_0, first_at, sum_0_0);
+    store(layer, true, place(first_m, first_n, ty, tx, 5u), sum_5_0, first_at, sum_0_0);
+    store(layer, true, place(first_m, first_n, ty, tx, 6u), sum_6_0, first_at, sum_0_0);
+    store(layer, true, place(first_m, first_n, ty, tx, 7u), sum_7_0, first_at, sum_0_0);
   }
 }
 
-fn read_a_k4(batch: u32, m: u32, k4: u32) -> vec4<f32> {
-  let t0 = load_tiles_x4(batch * 32768u + m * 32u + k4);
+fn read_a_m4(batch: u32, m4: u32, k: u32) -> vec4<f32> {
+  let t0 = load_in1_x4(k * 32u + m4);
   return vec4(t0.x, t0.y, t0.z, t0.w);
 }
 
 fn read_b_n4(batch: u32, k: u32, n4: u32) -> vec4<f32> {
-  let t0 = load_filters_x4(batch * 4096u + k * 32u + n4);
-  return vec4(t0.x, t0.y, t0.z, t0.w);
+  let t0 = k / 384u;
+  let t1 = (n4 / 32u) + t0;
+  let t2 = (0u < t1) & (t1 < 129u);
+  let t3 = k / 128u;
+  let t4 = (n4 % 32u) * 4u + (t3 % 3u);
+  var t5 = f32();
+  if (t2 & (0u < t4)) {
+    let t6 = k % 128u;
+    let t7 = load_in0(t6 * 16384u + t0 * 125u + n4 * 4u + t3 - 129u);
+    t5 = t7;
+  }
+  else {
+    t5 = 0.0f;
+  }
+  var t8 = f32();
+  if (t2) {
+    let t9 = k % 128u;
+    let t10 = load_in0(t9 * 16384u + t0 * 125u + n4 * 4u + t3 - 128u);
+    t8 = t10;
+  }
+  else {
+    t8 = 0.0f;
+  }
+  var t11 = f32();
+  if (t2) {
+    let t12 = k % 128u;
+    let t13 = load_in0(t12 * 16384u + t0 * 125u + n4 * 4u + t3 - 127u);
+    t11 = t13;
+  }
+  else {
+    t11 = 0.0f;
+  }
+  var t14 = f32();
+  if (t2 & (t4 < 126u)) {
+    let t15 = k % 128u;
+    let t16 = load_in0(t15 * 16384u + t0 * 125u + n4 * 4u + t3 - 126u);
+    t14 = t16;
+  }
+  else {
+    t14 = 0.0f;
+  }
+  return vec4(t5, t8, t11, t14);
 }
 
 fn write_out_n4(batch: u32, m: u32, n4: u32, value: vec4<f32>) {
-  store_products_x4(batch * 32768u + m * 32u + n4, vec4(value.x, value.y, value.z, value.w));
+  let t0 = load_in2(m);
+  store_out0_x4(m * 4096u + n4, vec4(value.x + t0, value.y + t0, value.z + t0, value.w + t0));
 }
 
-fn workgroup_index(group: vec3<u32>, groups: vec3<u32>) -> u32 { return group.y * groups.x + group.x; }
+fn workgroup_index(group: vec3<u32>, groups: vec3<u32>) -> u32 { return sizes.first_group + group.y * groups.x + group.x; }
 
-@group(0) @binding(0) var<storage, read> tiles: array<vec4<f32>>;
-@group(0) @binding(1) var<storage, read> filters: array<vec4<f32>>;
-@group(0) @binding(2) var<storage, read_write> products: array<vec4<f32>>;
-fn load_tiles_x4(i: u32) -> vec4<f32> { return tiles[i]; }
-fn load_filters_x4(i: u32) -> vec4<f32> { return filters[i]; }
-fn store_products_x4(i: u32, value: vec4<f32>) { products[i] = value; }
+@group(0) @binding(0) var<storage, read> in1: array<vec4<f32>>;
+@group(0) @binding(1) var<storage, read> in0: array<f32>;
+@group(0) @binding(2) var<storage, read> in2: array<f32>;
+@group(0) @binding(3) var<storage, read_write> out0: array<vec4<f32>>;
+fn load_in1_x4(i: u32) -> vec4<f32> { return in1[i]; }
+fn load_in0(i: u32) -> f32 { return in0[i]; }
+fn load_in2(i: u32) -> f32 { return in2[i]; }
+fn store_out0_x4(i: u32, value: vec4<f32>) { out0[i] = value; }
+
+struct Sizes {
+  first_group: u32,
+}
+@group(0) @binding(4) var<uniform> sizes: Sizes;

@@ -1,4 +1,4 @@
-// out[m, n] = a[m, k] * b[k, n]. A workgroup owns 128 x 128 of out and a thread 8 x 8; 1 of them share out k.
+// out[m, n] = a[m, k] * b[k, n]. A workgroup owns 128 x 32 of out and a thread 4 x 4; 1 of them share out k.
 // Threads read their operands straight from memory. This suits products that use a value only a few times, and those
 // so small that their time is the wait for memory.
 
@@ -12,9 +12,9 @@ fn fetch_b(batch: u32, position: u32, run: u32, row: u32) -> vec4<f32> {
 
 // The row and the vector of out that a sum belongs to.
 fn place(first_m: u32, first_n: u32, ty: u32, tx: u32, sum: u32) -> vec2<u32> {
-  let i = sum / 2u;
-  let m = first_m + (i / 4u * 16u + ty) * 4u + i % 4u;
-  return vec2(m, first_n / 4u + sum % 2u * 16u + tx);
+  let i = sum / 1u;
+  let m = first_m + (i / 4u * 32u + ty) * 4u + i % 4u;
+  return vec2(m, first_n / 4u + sum % 1u * 8u + tx);
 }
 
 fn is_inside(at: vec2<u32>) -> bool {
@@ -35,162 +35,86 @@ fn main(
   @builtin(num_workgroups) groups: vec3<u32>,
 ) {
   let index = workgroup_index(group, groups);
-  if (index >= 128u) { return; }
-  let tile_row = index / 128u;
-  let first_n = index % 128u * 128u;
+  if (index >= 512u) { return; }
+  let tile_row = index / 512u;
+  let first_n = index % 512u * 32u;
   let first_m = tile_row % 1u * 128u;
   let layer = tile_row / 1u;
   let batch = layer % 1u;
   let first_step = 0u;
   let end_step = 288u;
- var sum_0_0 = vec4<f32>(); var sum_0_1 = vec4<f32>();
- var sum_1_0 = vec4<f32>(); var sum_1_1 = vec4<f32>();
- var sum_2_0 = vec4<f32>(); var sum_2_1 = vec4<f32>();
- var sum_3_0 = vec4<f32>(); var sum_3_1 = vec4<f32>();
- var sum_4_0 = vec4<f32>(); var sum_4_1 = vec4<f32>();
- var sum_5_0 = vec4<f32>(); var sum_5_1 = vec4<f32>();
- var sum_6_0 = vec4<f32>(); var sum_6_1 = vec4<f32>();
- var sum_7_0 = vec4<f32>(); var sum_7_1 = vec4<f32>();
+ var sum_0_0 = vec4<f32>();
+ var sum_1_0 = vec4<f32>();
+ var sum_2_0 = vec4<f32>();
+ var sum_3_0 = vec4<f32>();
 
-  let tx = thread % 16u;
-  let slice = thread / 16u % 1u;
-  let ty = thread / 16u;
+  let tx = thread % 8u;
+  let slice = thread / 8u % 1u;
+  let ty = thread / 8u;
   let n4_0 = first_n / 4u + tx + 0u;
-  let n4_1 = first_n / 4u + tx + 16u;
   var next_a_0_0 = vec4<f32>();
   var next_a_0_1 = vec4<f32>();
   var next_a_0_2 = vec4<f32>();
   var next_a_0_3 = vec4<f32>();
-  var next_a_0_4 = vec4<f32>();
-  var next_a_0_5 = vec4<f32>();
-  var next_a_0_6 = vec4<f32>();
-  var next_a_0_7 = vec4<f32>();
   var next_b_0_0 = vec4<f32>();
   var next_b_0_1 = vec4<f32>();
   var next_b_0_2 = vec4<f32>();
   var next_b_0_3 = vec4<f32>();
-  var next_b_0_4 = vec4<f32>();
-  var next_b_0_5 = vec4<f32>();
-  var next_b_0_6 = vec4<f32>();
-  var next_b_0_7 = vec4<f32>();
+  // Values that are carried around the loop are all asked for at once. The driver would else keep few on their way.
+  if (first_step < end_step) {
+    next_a_0_0 = fetch_a(batch, first_m / 4u + ty + 0u, first_step * 1u + slice * 1u + 0u, 0u);
+    next_a_0_1 = fetch_a(batch, first_m / 4u + ty + 0u, first_step * 1u + slice * 1u + 0u, 1u);
+    next_a_0_2 = fetch_a(batch, first_m / 4u + ty + 0u, first_step * 1u + slice * 1u + 0u, 2u);
+    next_a_0_3 = fetch_a(batch, first_m / 4u + ty + 0u, first_step * 1u + slice * 1u + 0u, 3u);
+    next_b_0_0 = fetch_b(batch, n4_0, first_step * 1u + slice * 1u + 0u, 0u);
+    next_b_0_1 = fetch_b(batch, n4_0, first_step * 1u + slice * 1u + 0u, 1u);
+    next_b_0_2 = fetch_b(batch, n4_0, first_step * 1u + slice * 1u + 0u, 2u);
+    next_b_0_3 = fetch_b(batch, n4_0, first_step * 1u + slice * 1u + 0u, 3u);
+  }
 
   for (var step = first_step; step < end_step; step++) {
-    next_a_0_0 = fetch_a(batch, first_m / 4u + ty + 0u, step * 1u + slice * 1u + 0u, 0u);
-    next_a_0_1 = fetch_a(batch, first_m / 4u + ty + 16u, step * 1u + slice * 1u + 0u, 0u);
-    next_a_0_2 = fetch_a(batch, first_m / 4u + ty + 0u, step * 1u + slice * 1u + 0u, 1u);
-    next_a_0_3 = fetch_a(batch, first_m / 4u + ty + 16u, step * 1u + slice * 1u + 0u, 1u);
-    next_a_0_4 = fetch_a(batch, first_m / 4u + ty + 0u, step * 1u + slice * 1u + 0u, 2u);
-    next_a_0_5 = fetch_a(batch, first_m / 4u + ty + 16u, step * 1u + slice * 1u + 0u, 2u);
-    next_a_0_6 = fetch_a(batch, first_m / 4u + ty + 0u, step * 1u + slice * 1u + 0u, 3u);
-    next_a_0_7 = fetch_a(batch, first_m / 4u + ty + 16u, step * 1u + slice * 1u + 0u, 3u);
-    next_b_0_0 = fetch_b(batch, n4_0, step * 1u + slice * 1u + 0u, 0u);
-    next_b_0_1 = fetch_b(batch, n4_1, step * 1u + slice * 1u + 0u, 0u);
-    next_b_0_2 = fetch_b(batch, n4_0, step * 1u + slice * 1u + 0u, 1u);
-    next_b_0_3 = fetch_b(batch, n4_1, step * 1u + slice * 1u + 0u, 1u);
-    next_b_0_4 = fetch_b(batch, n4_0, step * 1u + slice * 1u + 0u, 2u);
-    next_b_0_5 = fetch_b(batch, n4_1, step * 1u + slice * 1u + 0u, 2u);
-    next_b_0_6 = fetch_b(batch, n4_0, step * 1u + slice * 1u + 0u, 3u);
-    next_b_0_7 = fetch_b(batch, n4_1, step * 1u + slice * 1u + 0u, 3u);
     let a_0_0 = next_a_0_0;
     let a_0_1 = next_a_0_1;
     let a_0_2 = next_a_0_2;
     let a_0_3 = next_a_0_3;
-    let a_0_4 = next_a_0_4;
-    let a_0_5 = next_a_0_5;
-    let a_0_6 = next_a_0_6;
-    let a_0_7 = next_a_0_7;
     let b_0_0 = next_b_0_0;
     let b_0_1 = next_b_0_1;
     let b_0_2 = next_b_0_2;
     let b_0_3 = next_b_0_3;
-    let b_0_4 = next_b_0_4;
-    let b_0_5 = next_b_0_5;
-    let b_0_6 = next_b_0_6;
-    let b_0_7 = next_b_0_7;
     sum_0_0 = fma(a_0_0.xxxx, b_0_0, sum_0_0);
     sum_1_0 = fma(a_0_0.yyyy, b_0_0, sum_1_0);
     sum_2_0 = fma(a_0_0.zzzz, b_0_0, sum_2_0);
     sum_3_0 = fma(a_0_0.wwww, b_0_0, sum_3_0);
-    sum_4_0 = fma(a_0_1.xxxx, b_0_0, sum_4_0);
-    sum_5_0 = fma(a_0_1.yyyy, b_0_0, sum_5_0);
-    sum_6_0 = fma(a_0_1.zzzz, b_0_0, sum_6_0);
-    sum_7_0 = fma(a_0_1.wwww, b_0_0, sum_7_0);
-    sum_0_1 = fma(a_0_0.xxxx, b_0_1, sum_0_1);
-    sum_1_1 = fma(a_0_0.yyyy, b_0_1, sum_1_1);
-    sum_2_1 = fma(a_0_0.zzzz, b_0_1, sum_2_1);
-    sum_3_1 = fma(a_0_0.wwww, b_0_1, sum_3_1);
-    sum_4_1 = fma(a_0_1.xxxx, b_0_1, sum_4_1);
-    sum_5_1 = fma(a_0_1.yyyy, b_0_1, sum_5_1);
-    sum_6_1 = fma(a_0_1.zzzz, b_0_1, sum_6_1);
-    sum_7_1 = fma(a_0_1.wwww, b_0_1, sum_7_1);
+    sum_0_0 = fma(a_0_1.xxxx, b_0_1, sum_0_0);
+    sum_1_0 = fma(a_0_1.yyyy, b_0_1, sum_1_0);
+    sum_2_0 = fma(a_0_1.zzzz, b_0_1, sum_2_0);
+    sum_3_0 = fma(a_0_1.wwww, b_0_1, sum_3_0);
     sum_0_0 = fma(a_0_2.xxxx, b_0_2, sum_0_0);
     sum_1_0 = fma(a_0_2.yyyy, b_0_2, sum_1_0);
     sum_2_0 = fma(a_0_2.zzzz, b_0_2, sum_2_0);
     sum_3_0 = fma(a_0_2.wwww, b_0_2, sum_3_0);
-    sum_4_0 = fma(a_0_3.xxxx, b_0_2, sum_4_0);
-    sum_5_0 = fma(a_0_3.yyyy, b_0_2, sum_5_0);
-    sum_6_0 = fma(a_0_3.zzzz, b_0_2, sum_6_0);
-    sum_7_0 = fma(a_0_3.wwww, b_0_2, sum_7_0);
-    sum_0_1 = fma(a_0_2.xxxx, b_0_3, sum_0_1);
-    sum_1_1 = fma(a_0_2.yyyy, b_0_3, sum_1_1);
-    sum_2_1 = fma(a_0_2.zzzz, b_0_3, sum_2_1);
-    sum_3_1 = fma(a_0_2.wwww, b_0_3, sum_3_1);
-    sum_4_1 = fma(a_0_3.xxxx, b_0_3, sum_4_1);
-    sum_5_1 = fma(a_0_3.yyyy, b_0_3, sum_5_1);
-    sum_6_1 = fma(a_0_3.zzzz, b_0_3, sum_6_1);
-    sum_7_1 = fma(a_0_3.wwww, b_0_3, sum_7_1);
-    sum_0_0 = fma(a_0_4.xxxx, b_0_4, sum_0_0);
-    sum_1_0 = fma(a_0_4.yyyy, b_0_4, sum_1_0);
-    sum_2_0 = fma(a_0_4.zzzz, b_0_4, sum_2_0);
-    sum_3_0 = fma(a_0_4.wwww, b_0_4, sum_3_0);
-    sum_4_0 = fma(a_0_5.xxxx, b_0_4, sum_4_0);
-    sum_5_0 = fma(a_0_5.yyyy, b_0_4, sum_5_0);
-    sum_6_0 = fma(a_0_5.zzzz, b_0_4, sum_6_0);
-    sum_7_0 = fma(a_0_5.wwww, b_0_4, sum_7_0);
-    sum_0_1 = fma(a_0_4.xxxx, b_0_5, sum_0_1);
-    sum_1_1 = fma(a_0_4.yyyy, b_0_5, sum_1_1);
-    sum_2_1 = fma(a_0_4.zzzz, b_0_5, sum_2_1);
-    sum_3_1 = fma(a_0_4.wwww, b_0_5, sum_3_1);
-    sum_4_1 = fma(a_0_5.xxxx, b_0_5, sum_4_1);
-    sum_5_1 = fma(a_0_5.yyyy, b_0_5, sum_5_1);
-    sum_6_1 = fma(a_0_5.zzzz, b_0_5, sum_6_1);
-    sum_7_1 = fma(a_0_5.wwww, b_0_5, sum_7_1);
-    sum_0_0 = fma(a_0_6.xxxx, b_0_6, sum_0_0);
-    sum_1_0 = fma(a_0_6.yyyy, b_0_6, sum_1_0);
-    sum_2_0 = fma(a_0_6.zzzz, b_0_6, sum_2_0);
-    sum_3_0 = fma(a_0_6.wwww, b_0_6, sum_3_0);
-    sum_4_0 = fma(a_0_7.xxxx, b_0_6, sum_4_0);
-    sum_5_0 = fma(a_0_7.yyyy, b_0_6, sum_5_0);
-    sum_6_0 = fma(a_0_7.zzzz, b_0_6, sum_6_0);
-    sum_7_0 = fma(a_0_7.wwww, b_0_6, sum_7_0);
-    sum_0_1 = fma(a_0_6.xxxx, b_0_7, sum_0_1);
-    sum_1_1 = fma(a_0_6.yyyy, b_0_7, sum_1_1);
-    sum_2_1 = fma(a_0_6.zzzz, b_0_7, sum_2_1);
-    sum_3_1 = fma(a_0_6.wwww, b_0_7, sum_3_1);
-    sum_4_1 = fma(a_0_7.xxxx, b_0_7, sum_4_1);
-    sum_5_1 = fma(a_0_7.yyyy, b_0_7, sum_5_1);
-    sum_6_1 = fma(a_0_7.zzzz, b_0_7, sum_6_1);
-    sum_7_1 = fma(a_0_7.wwww, b_0_7, sum_7_1);
+    sum_0_0 = fma(a_0_3.xxxx, b_0_3, sum_0_0);
+    sum_1_0 = fma(a_0_3.yyyy, b_0_3, sum_1_0);
+    sum_2_0 = fma(a_0_3.zzzz, b_0_3, sum_2_0);
+    sum_3_0 = fma(a_0_3.wwww, b_0_3, sum_3_0);
+    if (step + 1u < end_step) {
+    next_a_0_0 = fetch_a(batch, first_m / 4u + ty + 0u, (step + 1u) * 1u + slice * 1u + 0u, 0u);
+    next_a_0_1 = fetch_a(batch, first_m / 4u + ty + 0u, (step + 1u) * 1u + slice * 1u + 0u, 1u);
+    next_a_0_2 = fetch_a(batch, first_m / 4u + ty + 0u, (step + 1u) * 1u + slice * 1u + 0u, 2u);
+    next_a_0_3 = fetch_a(batch, first_m / 4u + ty + 0u, (step + 1u) * 1u + slice * 1u + 0u, 3u);
+    next_b_0_0 = fetch_b(batch, n4_0, (step + 1u) * 1u + slice * 1u + 0u, 0u);
+    next_b_0_1 = fetch_b(batch, n4_0, (step + 1u) * 1u + slice * 1u + 0u, 1u);
+    next_b_0_2 = fetch_b(batch, n4_0, (step + 1u) * 1u + slice * 1u + 0u, 2u);
+    next_b_0_3 = fetch_b(batch, n4_0, (step + 1u) * 1u + slice * 1u + 0u, 3u);
+    }
   }
 
   let first_at = place(first_m, first_n, ty, tx, 0u);
   if (true && is_inside(first_at)) {
     store(layer, true, place(first_m, first_n, ty, tx, 0u), sum_0_0, first_at, sum_0_0);
-    store(layer, true, place(first_m, first_n, ty, tx, 1u), sum_0_1, first_at, sum_0_0);
-    store(layer, true, place(first_m, first_n, ty, tx, 2u), sum_1_0, first_at, sum_0_0);
-    store(layer, true, place(first_m, first_n, ty, tx, 3u), sum_1_1, first_at, sum_0_0);
-    store(layer, true, place(first_m, first_n, ty, tx, 4u), sum_2_0, first_at, sum_0_0);
-    store(layer, true, place(first_m, first_n, ty, tx, 5u), sum_2_1, first_at, sum_0_0);
-    store(layer, true, place(first_m, first_n, ty, tx, 6u), sum_3_0, first_at, sum_0_0);
-    store(layer, true, place(first_m, first_n, ty, tx, 7u), sum_3_1, first_at, sum_0_0);
-    store(layer, true, place(first_m, first_n, ty, tx, 8u), sum_4_0, first_at, sum_0_0);
-    store(layer, true, place(first_m, first_n, ty, tx, 9u), sum_4_1, first_at, sum_0_0);
-    store(layer, true, place(first_m, first_n, ty, tx, 10u), sum_5_0, first_at, sum_0_0);
-    store(layer, true, place(first_m, first_n, ty, tx, 11u), sum_5_1, first_at, sum_0_0);
-    store(layer, true, place(first_m, first_n, ty, tx, 12u), sum_6_0, first_at, sum_0_0);
-    store(layer, true, place(first_m, first_n, ty, tx, 13u), sum_6_1, first_at, sum_0_0);
-    store(layer, true, place(first_m, first_n, ty, tx, 14u), sum_7_0, first_at, sum_0_0);
-    store(layer, true, place(first_m, first_n, ty, tx, 15u), sum_7_1, first_at, sum_0_0);
+    store(layer, true, place(first_m, first_n, ty, tx, 1u), sum_1_0, first_at, sum_0_0);
+    store(layer, true, place(first_m, first_n, ty, tx, 2u), sum_2_0, first_at, sum_0_0);
+    store(layer, true, place(first_m, first_n, ty, tx, 3u), sum_3_0, first_at, sum_0_0);
   }
 }
 
@@ -253,7 +177,7 @@ fn write_out_n4(batch: u32, m: u32, n4: u32, value: vec4<f32>) {
   store_out0_x4(m * 4096u + n4, vec4(value.x + t0, value.y + t0, value.z + t0, value.w + t0));
 }
 
-fn workgroup_index(group: vec3<u32>, groups: vec3<u32>) -> u32 { return group.y * groups.x + group.x; }
+fn workgroup_index(group: vec3<u32>, groups: vec3<u32>) -> u32 { return sizes.first_group + group.y * groups.x + group.x; }
 
 @group(0) @binding(0) var<storage, read> in1: array<vec4<f32>>;
 @group(0) @binding(1) var<storage, read> in0: array<f32>;
@@ -263,3 +187,8 @@ fn load_in1_x4(i: u32) -> vec4<f32> { return in1[i]; }
 fn load_in0(i: u32) -> f32 { return in0[i]; }
 fn load_in2(i: u32) -> f32 { return in2[i]; }
 fn store_out0_x4(i: u32, value: vec4<f32>) { out0[i] = value; }
+
+struct Sizes {
+  first_group: u32,
+}
+@group(0) @binding(4) var<uniform> sizes: Sizes;

@@ -268,7 +268,7 @@ fn write_out_n4(batch: u32, m: u32, n4: u32, value: vec4<f32>) {
   store_out0_x4(m * 4096u + n4, vec4(value.x + t0, value.y + t0, value.z + t0, value.w + t0));
 }
 
-fn workgroup_index(group: vec3<u32>, groups: vec3<u32>) -> u32 { return group.y * groups.x + group.x; }
+fn workgroup_index(group: vec3<u32>, groups: vec3<u32>) -> u32 { return sizes.first_group + group.y * groups.x + group.x; }
 
 @group(0) @binding(0) var<storage, read> in1: array<vec4<f32>>;
 @group(0) @binding(1) var<storage, read> in0: array<f32>;
@@ -278,3 +278,8 @@ fn load_in1_x4(i: u32) -> vec4<f32> { return in1[i]; }
 fn load_in0(i: u32) -> f32 { return in0[i]; }
 fn load_in2(i: u32) -> f32 { return in2[i]; }
 fn store_out0_x4(i: u32, value: vec4<f32>) { out0[i] = value; }
+
+struct Sizes {
+  first_group: u32,
+}
+@group(0) @binding(4) var<uniform> sizes: Sizes;

@@ -1,0 +1,162 @@
+// out[m, n] = a[m, k] * b[k, n]. A workgroup owns 32 x 64 of out, a thread 2 x 4, and a step covers 8 of k.
+// Operands pass through workgroup memory as [buffer][slot][place][slice][reader]. Each thread fills one cell of every
+// slot, and slot and place together count a reader's vectors. So from one access to the next only constant indices
+// change, and bounds are checked once.
+var<workgroup> tile_a: array<array<array<array<array<vec4<f32>, 16>, 1>, 16>, 1>, 1>;
+
+// The place, slice and reader that a thread fetches for. Neighbouring threads read neighbouring memory.
+fn cell_a(thread: u32) -> vec3<u32> {
+  let place = thread / 32u * 2u + thread % 2u;
+  return vec3(place, thread / 2u % 1u, thread / 2u % 16u);
+}
+
+fn fetch_a(batch: u32, first: u32, step: u32, slot: u32, cell: vec3<u32>) -> vec4<f32> {
+  let line = slot * 8u + cell.x / 2u;
+  let along = cell.x % 2u;
+  let position = first + line * 16u + cell.z;
+  let m = position;
+  let k4 = step * 2u + cell.y * 2u + along;
+  return read_a_k4(batch, m, k4);
+}
+
+var<workgroup> tile_b: array<array<array<array<array<vec4<f32>, 16>, 1>, 16>, 1>, 1>;
+
+// The place, slice and reader that a thread fetches for. Neighbouring threads read neighbouring memory.
+fn cell_b(thread: u32) -> vec3<u32> {
+  return vec3(thread / 16u, thread / 16u % 1u, thread % 16u);
+}
+
+fn fetch_b(batch: u32, first: u32, step: u32, slot: u32, cell: vec3<u32>) -> vec4<f32> {
+  let line = slot * 16u + cell.x / 1u;
+  let along = cell.x % 1u;
+  let position = first / 4u + along * 16u + cell.z;
+  let n4 = position;
+  let k = step * 8u + cell.y * 8u + line;
+  return read_b_n4(batch, k, n4);
+}
+
+// The row and the vector of out that a sum belongs to.
+fn place(first_m: u32, first_n: u32, ty: u32, tx: u32, sum: u32) -> vec2<u32> {
+  let i = sum / 1u;
+  let m = first_m + (i / 1u * 16u + ty) * 1u + i % 1u;
+  return vec2(m, first_n / 4u + sum % 1u * 16u + tx);
+}
+
+fn is_inside(at: vec2<u32>) -> bool {
+  return true & true;
+}
+
+fn store(layer: u32, exists: bool, at: vec2<u32>, value: vec4<f32>, first_at: vec2<u32>, first_value: vec4<f32>) {
+  let inside = exists & is_inside(at);
+  // A sum past the edge stores the thread's first one again. A branch would make the epilogue's loads wait in turn.
+  let chosen = select(first_at, at, inside);
+  write_out_n4(layer, chosen.x, chosen.y, select(first_value, value, inside));
+}
+
+@compute @workgroup_size(256)
+fn main(
+  @builtin(local_invocation_index) thread: u32,
+  @builtin(workgroup_id) group: vec3<u32>,
+  @builtin(num_workgroups) groups: vec3<u32>,
+) {
+  let index = workgroup_index(group, groups);
+  if (index >= 2304u) { return; }
+  let tile_row = index / 2u;
+  let first_n = index % 2u * 64u;
+  let first_m = tile_row % 32u * 32u;
+  let layer = tile_row / 32u;
+  let batch = layer % 36u;
+  let first_step = 0u;
+  let end_step = 16u;
+ var sum_0_0 = vec4<f32>();
+ var sum_1_0 = vec4<f32>();
+
+  let slice = thread / 256u % 1u;
+  // Pairs of threads share their columns, and pairs of pairs their rows, which halves the reads of workgroup memory.
+  let tx = thread / 2u % 16u;
+  let ty = (thread / 32u * 2u + thread % 2u) % 16u;
+  let a_cell = cell_a(thread);
+  let a_reader = (a_cell.z ^ ((a_cell.y * 2u + a_cell.x % 2u) * 4u % 8u));
+  let b_cell = cell_b(thread);
+  let b_reader = b_cell.z;
+  var next_a_0 = vec4<f32>();
+  var next_b_0 = vec4<f32>();
+  if (first_step < end_step) {
+    if (a_cell.x < 4u) { next_a_0 = fetch_a(batch, first_m, first_step, 0u, a_cell); }
+    if (b_cell.x < 8u) { next_b_0 = fetch_b(batch, first_n, first_step, 0u, b_cell); }
+  }
+
+  for (var step = first_step; step < end_step; step++) {
+    let buffer = step % 1u;
+    workgroupBarrier();
+    tile_a[buffer][0][a_cell.x][a_cell.y][a_reader] = next_a_0;
+    tile_b[buffer][0][b_cell.x][b_cell.y][b_reader] = next_b_0;
+    // Before the barrier, or the driver moves these loads to the end of the step to spare registers.
+    if (step + 1u < end_step) {
+      if (a_cell.x < 4u) { next_a_0 = fetch_a(batch, first_m, step + 1u, 0u, a_cell); }
+      if (b_cell.x < 8u) { next_b_0 = fetch_b(batch, first_n, step + 1u, 0u, b_cell); }
+    }
+    workgroupBarrier();
+    let a_0 = (ty ^ ((slice * 2u + 0u % 2u) * 4u % 8u));
+    let a_0_0 = tile_a[buffer][0][0][slice][a_0];
+    let a_0_1 = tile_a[buffer][0][2][slice][a_0];
+    let b_0 = tx;
+    let b_0_0 = tile_b[buffer][0][0][slice][b_0];
+    let b_0_1 = tile_b[buffer][0][1][slice][b_0];
+    let b_0_2 = tile_b[buffer][0][2][slice][b_0];
+    let b_0_3 = tile_b[buffer][0][3][slice][b_0];
+    sum_0_0 = fma(a_0_0.xxxx, b_0_0, sum_0_0);
+    sum_1_0 = fma(a_0_1.xxxx, b_0_0, sum_1_0);
+    sum_0_0 = fma(a_0_0.yyyy, b_0_1, sum_0_0);
+    sum_1_0 = fma(a_0_1.yyyy, b_0_1, sum_1_0);
+    sum_0_0 = fma(a_0_0.zzzz, b_0_2, sum_0_0);
+    sum_1_0 = fma(a_0_1.zzzz, b_0_2, sum_1_0);
+    sum_0_0 = fma(a_0_0.wwww, b_0_3, sum_0_0);
+    sum_1_0 = fma(a_0_1.wwww, b_0_3, sum_1_0);
+    let a_1 = (ty ^ ((slice * 2u + 1u % 2u) * 4u % 8u));
+    let a_1_0 = tile_a[buffer][0][1][slice][a_1];
+    let a_1_1 = tile_a[buffer][0][3][slice][a_1];
+    let b_1 = tx;
+    let b_1_0 = tile_b[buffer][0][4][slice][b_1];
+    let b_1_1 = tile_b[buffer][0][5][slice][b_1];
+    let b_1_2 = tile_b[buffer][0][6][slice][b_1];
+    let b_1_3 = tile_b[buffer][0][7][slice][b_1];
+    sum_0_0 = fma(a_1_0.xxxx, b_1_0, sum_0_0);
+    sum_1_0 = fma(a_1_1.xxxx, b_1_0, sum_1_0);
+    sum_0_0 = fma(a_1_0.yyyy, b_1_1, sum_0_0);
+    sum_1_0 = fma(a_1_1.yyyy, b_1_1, sum_1_0);
+    sum_0_0 = fma(a_1_0.zzzz, b_1_2, sum_0_0);
+    sum_1_0 = fma(a_1_1.zzzz, b_1_2, sum_1_0);
+    sum_0_0 = fma(a_1_0.wwww, b_1_3, sum_0_0);
+    sum_1_0 = fma(a_1_1.wwww, b_1_3, sum_1_0);
+  }
+
+  let first_at = place(first_m, first_n, ty, tx, 0u);
+  if (true && is_inside(first_at)) {
+    store(layer, true, place(first_m, first_n, ty, tx, 0u), sum_0_0, first_at, sum_0_0);
+    store(layer, true, place(first_m, first_n, ty, tx, 1u), sum_1_0, first_at, sum_0_0);
+  }
+}
+
+fn read_a_k4(batch: u32, m: u32, k4: u32) -> vec4<f32> {
+  let t0 = load_tiles_x4(batch * 32768u + m * 32u + k4);
+  return vec4(t0.x, t0.y, t0.z, t0.w);
+}
+
+fn read_b_n4(batch: u32, k: u32, n4: u32) -> vec4<f32> {
+  let t0 = load_filters_x4(batch * 4096u + k * 32u + n4);
+  return vec4(t0.x, t0.y, t0.z, t0.w);
+}
+
+fn write_out_n4(batch: u32, m: u32, n4: u32, value: vec4<f32>) {
+  store_products_x4(batch * 32768u + m * 32u + n4, vec4(value.x, value.y, value.z, value.w));
+}
+
+fn workgroup_index(group: vec3<u32>, groups: vec3<u32>) -> u32 { return group.y * groups.x + group.x; }
+
+@group(0) @binding(0) var<storage, read> tiles: array<vec4<f32>>;
+@group(0) @binding(1) var<storage, read> filters: array<vec4<f32>>;
+@group(0) @binding(2) var<storage, read_write> products: array<vec4<f32>>;
+fn load_tiles_x4(i: u32) -> vec4<f32> { return tiles[i]; }
+fn load_filters_x4(i: u32) -> vec4<f32> { return filters[i]; }
+fn store_products_x4(i: u32, value: vec4<f32>) { products[i] = value; }

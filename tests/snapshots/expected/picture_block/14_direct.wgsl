@@ -1,0 +1,270 @@
+// out[m, n] = a[m, k] * b[k, n]. A workgroup owns 128 x 128 of out and a thread 8 x 8; 1 of them share out k.
+// Threads read their operands straight from memory. This suits products that use a value only a few times, and those
+// so small that their time is the wait for memory.
+
+fn fetch_a(batch: u32, position: u32, run: u32, row: u32) -> vec4<f32> {
+  return read_a_runs_m4(batch, run, row, position);
+}
+
+fn fetch_b(batch: u32, position: u32, run: u32, row: u32) -> vec4<f32> {
+  return read_b_runs_n4(batch, run, row, position);
+}
+
+// The row and the vector of out that a sum belongs to.
+fn place(first_m: u32, first_n: u32, ty: u32, tx: u32, sum: u32) -> vec2<u32> {
+  let i = sum / 2u;
+  let m = first_m + (i / 4u * 16u + ty) * 4u + i % 4u;
+  return vec2(m, first_n / 4u + sum % 2u * 16u + tx);
+}
+
+fn is_inside(at: vec2<u32>) -> bool {
+  return true & true;
+}
+
+fn store(layer: u32, exists: bool, at: vec2<u32>, value: vec4<f32>, first_at: vec2<u32>, first_value: vec4<f32>) {
+  let inside = exists & is_inside(at);
+  // A sum past the edge stores the thread's first one again. A branch would make the epilogue's loads wait in turn.
+  let chosen = select(first_at, at, inside);
+  write_out_n4(layer, chosen.x, chosen.y, select(first_value, value, inside));
+}
+
+@compute @workgroup_size(256)
+fn main(
+  @builtin(local_invocation_index) thread: u32,
+  @builtin(workgroup_id) group: vec3<u32>,
+  @builtin(num_workgroups) groups: vec3<u32>,
+) {
+  let index = workgroup_index(group, groups);
+  if (index >= 128u) { return; }
+  let tile_row = index / 128u;
+  let first_n = index % 128u * 128u;
+  let first_m = tile_row % 1u * 128u;
+  let layer = tile_row / 1u;
+  let batch = layer % 1u;
+  let first_step = 0u;
+  let end_step = 288u;
+ var sum_0_0 = vec4<f32>(); var sum_0_1 = vec4<f32>();
+ var sum_1_0 = vec4<f32>(); var sum_1_1 = vec4<f32>();
+ var sum_2_0 = vec4<f32>(); var sum_2_1 = vec4<f32>();
+ var sum_3_0 = vec4<f32>(); var sum_3_1 = vec4<f32>();
+ var sum_4_0 = vec4<f32>(); var sum_4_1 = vec4<f32>();
+ var sum_5_0 = vec4<f32>(); var sum_5_1 = vec4<f32>();
+ var sum_6_0 = vec4<f32>(); var sum_6_1 = vec4<f32>();
+ var sum_7_0 = vec4<f32>(); var sum_7_1 = vec4<f32>();
+
+  let tx = thread % 16u;
+  let slice = thread / 16u % 1u;
+  let ty = thread / 16u;
+  let n4_0 = first_n / 4u + tx + 0u;
+  let n4_1 = first_n / 4u + tx + 16u;
+  var next_a_0_0 = vec4<f32>();
+  var next_a_0_1 = vec4<f32>();
+  var next_a_0_2 = vec4<f32>();
+  var next_a_0_3 = vec4<f32>();
+  var next_a_0_4 = vec4<f32>();
+  var next_a_0_5 = vec4<f32>();
+  var next_a_0_6 = vec4<f32>();
+  var next_a_0_7 = vec4<f32>();
+  var next_b_0_0 = vec4<f32>();
+  var next_b_0_1 = vec4<f32>();
+  var next_b_0_2 = vec4<f32>();
+  var next_b_0_3 = vec4<f32>();
+  var next_b_0_4 = vec4<f32>();
+  var next_b_0_5 = vec4<f32>();
+  var next_b_0_6 = vec4<f32>();
+  var next_b_0_7 = vec4<f32>();
+
+  for (var step = first_step; step < end_step; step++) {
+    next_a_0_0 = fetch_a(batch, first_m / 4u + ty + 0u, step * 1u + slice * 1u + 0u, 0u);
+    next_a_0_1 = fetch_a(batch, first_m / 4u + ty + 16u, step * 1u + slice * 1u + 0u, 0u);
+    next_a_0_2 = fetch_a(batch, first_m / 4u + ty + 0u, step * 1u + slice * 1u + 0u, 1u);
+    next_a_0_3 = fetch_a(batch, first_m / 4u + ty + 16u, step * 1u + slice * 1u + 0u, 1u);
+    next_a_0_4 = fetch_a(batch, first_m / 4u + ty + 0u, step * 1u + slice * 1u + 0u, 2u);
+    next_a_0_5 = fetch_a(batch, first_m / 4u + ty + 16u, step * 1u + slice * 1u + 0u, 2u);
+    next_a_0_6 = fetch_a(batch, first_m / 4u + ty + 0u, step * 1u + slice * 1u + 0u, 3u);
+    next_a_0_7 = fetch_a(batch, first_m / 4u + ty + 16u, step * 1u + slice * 1u + 0u, 3u);
+    next_b_0_0 = fetch_b(batch, n4_0, step * 1u + slice * 1u + 0u, 0u);
+    next_b_0_1 = fetch_b(batch, n4_1, step * 1u + slice * 1u + 0u, 0u);
+    next_b_0_2 = fetch_b(batch, n4_0, step * 1u + slice * 1u + 0u, 1u);
+    next_b_0_3 = fetch_b(batch, n4_1, step * 1u + slice * 1u + 0u, 1u);
+    next_b_0_4 = fetch_b(batch, n4_0, step * 1u + slice * 1u + 0u, 2u);
+    next_b_0_5 = fetch_b(batch, n4_1, step * 1u + slice * 1u + 0u, 2u);
+    next_b_0_6 = fetch_b(batch, n4_0, step * 1u + slice * 1u + 0u, 3u);
+    next_b_0_7 = fetch_b(batch, n4_1, step * 1u + slice * 1u + 0u, 3u);
+    let a_0_0 = next_a_0_0;
+    let a_0_1 = next_a_0_1;
+    let a_0_2 = next_a_0_2;
+    let a_0_3 = next_a_0_3;
+    let a_0_4 = next_a_0_4;
+    let a_0_5 = next_a_0_5;
+    let a_0_6 = next_a_0_6;
+    let a_0_7 = next_a_0_7;
+    let b_0_0 = next_b_0_0;
+    let b_0_1 = next_b_0_1;
+    let b_0_2 = next_b_0_2;
+    let b_0_3 = next_b_0_3;
+    let b_0_4 = next_b_0_4;
+    let b_0_5 = next_b_0_5;
+    let b_0_6 = next_b_0_6;
+    let b_0_7 = next_b_0_7;
+    sum_0_0 = fma(a_0_0.xxxx, b_0_0, sum_0_0);
+    sum_1_0 = fma(a_0_0.yyyy, b_0_0, sum_1_0);
+    sum_2_0 = fma(a_0_0.zzzz, b_0_0, sum_2_0);
+    sum_3_0 = fma(a_0_0.wwww, b_0_0, sum_3_0);
+    sum_4_0 = fma(a_0_1.xxxx, b_0_0, sum_4_0);
+    sum_5_0 = fma(a_0_1.yyyy, b_0_0, sum_5_0);
+    sum_6_0 = fma(a_0_1.zzzz, b_0_0, sum_6_0);
+    sum_7_0 = fma(a_0_1.wwww, b_0_0, sum_7_0);
+    sum_0_1 = fma(a_0_0.xxxx, b_0_1, sum_0_1);
+    sum_1_1 = fma(a_0_0.yyyy, b_0_1, sum_1_1);
+    sum_2_1 = fma(a_0_0.zzzz, b_0_1, sum_2_1);
+    sum_3_1 = fma(a_0_0.wwww, b_0_1, sum_3_1);
+    sum_4_1 = fma(a_0_1.xxxx, b_0_1, sum_4_1);
+    sum_5_1 = fma(a_0_1.yyyy, b_0_1, sum_5_1);
+    sum_6_1 = fma(a_0_1.zzzz, b_0_1, sum_6_1);
+    sum_7_1 = fma(a_0_1.wwww, b_0_1, sum_7_1);
+    sum_0_0 = fma(a_0_2.xxxx, b_0_2, sum_0_0);
+    sum_1_0 = fma(a_0_2.yyyy, b_0_2, sum_1_0);
+    sum_2_0 = fma(a_0_2.zzzz, b_0_2, sum_2_0);
+    sum_3_0 = fma(a_0_2.wwww, b_0_2, sum_3_0);
+    sum_4_0 = fma(a_0_3.xxxx, b_0_2, sum_4_0);
+    sum_5_0 = fma(a_0_3.yyyy, b_0_2, sum_5_0);
+    sum_6_0 = fma(a_0_3.zzzz, b_0_2, sum_6_0);
+    sum_7_0 = fma(a_0_3.wwww, b_0_2, sum_7_0);
+    sum_0_1 = fma(a_0_2.xxxx, b_0_3, sum_0_1);
+    sum_1_1 = fma(a_0_2.yyyy, b_0_3, sum_1_1);
+    sum_2_1 = fma(a_0_2.zzzz, b_0_3, sum_2_1);
+    sum_3_1 = fma(a_0_2.wwww, b_0_3, sum_3_1);
+    sum_4_1 = fma(a_0_3.xxxx, b_0_3, sum_4_1);
+    sum_5_1 = fma(a_0_3.yyyy, b_0_3, sum_5_1);
+    sum_6_1 = fma(a_0_3.zzzz, b_0_3, sum_6_1);
+    sum_7_1 = fma(a_0_3.wwww, b_0_3, sum_7_1);
+    sum_0_0 = fma(a_0_4.xxxx, b_0_4, sum_0_0);
+    sum_1_0 = fma(a_0_4.yyyy, b_0_4, sum_1_0);
+    sum_2_0 = fma(a_0_4.zzzz, b_0_4, sum_2_0);
+    sum_3_0 = fma(a_0_4.wwww, b_0_4, sum_3_0);
+    sum_4_0 = fma(a_0_5.xxxx, b_0_4, sum_4_0);
+    sum_5_0 = fma(a_0_5.yyyy, b_0_4, sum_5_0);
+    sum_6_0 = fma(a_0_5.zzzz, b_0_4, sum_6_0);
+    sum_7_0 = fma(a_0_5.wwww, b_0_4, sum_7_0);
+    sum_0_1 = fma(a_0_4.xxxx, b_0_5, sum_0_1);
+    sum_1_1 = fma(a_0_4.yyyy, b_0_5, sum_1_1);
+    sum_2_1 = fma(a_0_4.zzzz, b_0_5, sum_2_1);
+    sum_3_1 = fma(a_0_4.wwww, b_0_5, sum_3_1);
+    sum_4_1 = fma(a_0_5.xxxx, b_0_5, sum_4_1);
+    sum_5_1 = fma(a_0_5.yyyy, b_0_5, sum_5_1);
+    sum_6_1 = fma(a_0_5.zzzz, b_0_5, sum_6_1);
+    sum_7_1 = fma(a_0_5.wwww, b_0_5, sum_7_1);
+    sum_0_0 = fma(a_0_6.xxxx, b_0_6, sum_0_0);
+    sum_1_0 = fma(a_0_6.yyyy, b_0_6, sum_1_0);
+    sum_2_0 = fma(a_0_6.zzzz, b_0_6, sum_2_0);
+    sum_3_0 = fma(a_0_6.wwww, b_0_6, sum_3_0);
+    sum_4_0 = fma(a_0_7.xxxx, b_0_6, sum_4_0);
+    sum_5_0 = fma(a_0_7.yyyy, b_0_6, sum_5_0);
+    sum_6_0 = fma(a_0_7.zzzz, b_0_6, sum_6_0);
+    sum_7_0 = fma(a_0_7.wwww, b_0_6, sum_7_0);
+    sum_0_1 = fma(a_0_6.xxxx, b_0_7, sum_0_1);
+    sum_1_1 = fma(a_0_6.yyyy, b_0_7, sum_1_1);
+    sum_2_1 = fma(a_0_6.zzzz, b_0_7, sum_2_1);
+    sum_3_1 = fma(a_0_6.wwww, b_0_7, sum_3_1);
+    sum_4_1 = fma(a_0_7.xxxx, b_0_7, sum_4_1);
+    sum_5_1 = fma(a_0_7.yyyy, b_0_7, sum_5_1);
+    sum_6_1 = fma(a_0_7.zzzz, b_0_7, sum_6_1);
+    sum_7_1 = fma(a_0_7.wwww, b_0_7, sum_7_1);
+  }
+
+  let first_at = place(first_m, first_n, ty, tx, 0u);
+  if (true && is_inside(first_at)) {
+    store(layer, true, place(first_m, first_n, ty, tx, 0u), sum_0_0, first_at, sum_0_0);
+    store(layer, true, place(first_m, first_n, ty, tx, 1u), sum_0_1, first_at, sum_0_0);
+    store(layer, true, place(first_m, first_n, ty, tx, 2u), sum_1_0, first_at, sum_0_0);
+    store(layer, true, place(first_m, first_n, ty, tx, 3u), sum_1_1, first_at, sum_0_0);
+    store(layer, true, place(first_m, first_n, ty, tx, 4u), sum_2_0, first_at, sum_0_0);
+    store(layer, true, place(first_m, first_n, ty, tx, 5u), sum_2_1, first_at, sum_0_0);
+    store(layer, true, place(first_m, first_n, ty, tx, 6u), sum_3_0, first_at, sum_0_0);
+    store(layer, true, place(first_m, first_n, ty, tx, 7u), sum_3_1, first_at, sum_0_0);
+    store(layer, true, place(first_m, first_n, ty, tx, 8u), sum_4_0, first_at, sum_0_0);
+    store(layer, true, place(first_m, first_n, ty, tx, 9u), sum_4_1, first_at, sum_0_0);
+    store(layer, true, place(first_m, first_n, ty, tx, 10u), sum_5_0, first_at, sum_0_0);
+    store(layer, true, place(first_m, first_n, ty, tx, 11u), sum_5_1, first_at, sum_0_0);
+    store(layer, true, place(first_m, first_n, ty, tx, 12u), sum_6_0, first_at, sum_0_0);
+    store(layer, true, place(first_m, first_n, ty, tx, 13u), sum_6_1, first_at, sum_0_0);
+    store(layer, true, place(first_m, first_n, ty, tx, 14u), sum_7_0, first_at, sum_0_0);
+    store(layer, true, place(first_m, first_n, ty, tx, 15u), sum_7_1, first_at, sum_0_0);
+  }
+}
+
+fn read_a_runs_m4(batch: u32, run: u32, row: u32, m4: u32) -> vec4<f32> {
+  let t0 = load_in1_x4(run * 128u + row * 32u + m4);
+  return vec4(t0.x, t0.y, t0.z, t0.w);
+}
+
+fn read_b_runs_n4(batch: u32, run: u32, row: u32, n4: u32) -> vec4<f32> {
+  let t0 = run / 96u;
+  let t1 = (n4 / 32u) + t0;
+  let t2 = (0u < t1) & (t1 < 129u);
+  let t3 = run / 32u;
+  let t4 = (n4 % 32u) * 4u + (t3 % 3u);
+  var t5 = f32();
+  if (t2 & (0u < t4)) {
+    let t6 = run % 32u;
+    let t7 = t6 * 65536u + row * 16384u + t0 * 125u + n4 * 4u + t3 - 129u;
+    let t8 = load_in0(t7);
+    t5 = t8;
+  }
+  else {
+    t5 = 0.0f;
+  }
+  var t9 = f32();
+  if (t2) {
+    let t10 = run % 32u;
+    let t11 = t10 * 65536u + row * 16384u + t0 * 125u + n4 * 4u + t3 - 128u;
+    let t12 = load_in0(t11);
+    t9 = t12;
+  }
+  else {
+    t9 = 0.0f;
+  }
+  var t13 = f32();
+  if (t2) {
+    let t14 = run % 32u;
+    let t15 = t14 * 65536u + row * 16384u + t0 * 125u + n4 * 4u + t3 - 127u;
+    let t16 = load_in0(t15);
+    t13 = t16;
+  }
+  else {
+    t13 = 0.0f;
+  }
+  var t17 = f32();
+  if (t2 & (t4 < 126u)) {
+    let t18 = run % 32u;
+    let t19 = t18 * 65536u + row * 16384u + t0 * 125u + n4 * 4u + t3 - 126u;
+    let t20 = load_in0(t19);
+    t17 = t20;
+  }
+  else {
+    t17 = 0.0f;
+  }
+  return vec4(t5, t9, t13, t17);
+}
+
+fn write_out_n4(batch: u32, m: u32, n4: u32, value: vec4<f32>) {
+  let t0 = load_in2(m);
+  store_out0_x4(m * 4096u + n4, vec4(value.x + t0, value.y + t0, value.z + t0, value.w + t0));
+}
+
+fn workgroup_index(group: vec3<u32>, groups: vec3<u32>) -> u32 { return sizes.first_group + group.y * groups.x + group.x; }
+
+@group(0) @binding(0) var<storage, read> in1: array<vec4<f32>>;
+@group(0) @binding(1) var<storage, read> in0: array<f32>;
+@group(0) @binding(2) var<storage, read> in2: array<f32>;
+@group(0) @binding(3) var<storage, read_write> out0: array<vec4<f32>>;
+fn load_in1_x4(i: u32) -> vec4<f32> { return in1[i]; }
+fn load_in0(i: u32) -> f32 { return in0[i]; }
+fn load_in2(i: u32) -> f32 { return in2[i]; }
+fn store_out0_x4(i: u32, value: vec4<f32>) { out0[i] = value; }
+
+struct Sizes {
+  first_group: u32,
+}
+@group(0) @binding(4) var<uniform> sizes: Sizes;
