@@ -52,7 +52,11 @@ export async function calibrate(model, inputs, { seconds = 5, function: wanted, 
     );
     save = async () => void (result.stored = await store(files, findings));
 
-    const trials = new Trials(parts, executor, index, call, state.lengths, AbortSignal.any([stop, parts.disposal]));
+    const ending = AbortSignal.any([stop, parts.disposal]);
+    const trials = new Trials(parts, executor, index, call, state.lengths, ending, () => {
+      if (performance.now() > deadline) timeUp.abort(); // where nothing yields to the timer
+      ending.throwIfAborted();
+    });
     try {
       await new Search(trials, findings, tried, result, deadline).run(save);
     } finally {

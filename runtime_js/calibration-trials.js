@@ -1,6 +1,6 @@
 // Runs and times a loaded function with any offers, on the model's own buffers. Its caches never advance.
 // Times are the page's, of enough repeats to outlast the clock's tick, since a device may have no timestamps.
-import { DISPATCH, shadersOf, splitCommands } from "./commands.js";
+import { DISPATCH, READ, shadersOf, splitCommands } from "./commands.js";
 import { IN_DENO, checkAlive, withErrorScopes } from "./device.js";
 import { untilAborted } from "./errors.js";
 import { hurried } from "./waiting.js";
@@ -14,8 +14,10 @@ const BALANCED_BYTES = 256e6; // beyond the lean plan
 const MOST_LISTS = 64; // of a long loop
 const LEAST_MS = 4;
 const LEAST_TICKS = 10;
+const LEAST_WAITS = 4; // for an idle GPU
 const MOST_REPEATS = 4096;
 const DUEL_TURNS = 4;
+const HOPELESS = 3; // times slower
 const RACE_TURNS = 9;
 // A launch this long could meet a watchdog if a variant were many times slower, so a part of that one is timed first.
 const LONG_MS = 100;
@@ -33,6 +35,8 @@ export class Trials {
   #mostBytes = Infinity;
   /** What a memory budget leaves for activations and derived buffers. */
   #room = Infinity;
+  /** @type {Map<number, number>} By kernel, how many launches are long enough to time. */
+  #repeats = new Map();
   /** @type {Map<string, Plan>} The last few. */
   #plans = new Map();
   #parts;
@@ -40,23 +44,26 @@ export class Trials {
   #index;
   #call;
   #lengths;
+  #checkTime;
 
   /**
    * @param {Parts} parts @param {import("./executor.js").Executor} executor @param {number} index The function's.
    * @param {Call} call @param {number[]} lengths Its caches'. @param {AbortSignal} signal
+   * @param {() => void} checkTime Throws once the signal is due.
    */
-  constructor(parts, executor, index, call, lengths, signal) {
+  constructor(parts, executor, index, call, lengths, signal, checkTime) {
     this.#parts = parts;
     this.#executor = executor;
     this.#index = index;
     this.#call = call;
     this.#lengths = lengths;
     this.signal = signal;
+    this.#checkTime = checkTime;
     this.kernels = parts.description.kernels ?? [];
   }
 
   checkGoingOn() {
-    this.signal.throwIfAborted();
+    this.#checkTime();
     checkAlive(this.#parts.device);
   }
 
@@ -72,6 +79,8 @@ export class Trials {
       await this.#prepare(offers);
     }
     const outputs = await this.#run(offers, this.#reads);
+    const waits = [await this.#wait([]), await this.#wait([]), await this.#wait([])];
+    this.leastMs = Math.max(this.leastMs, LEAST_WAITS * Math.min(...waits));
     // Each class keeps to the balanced plan, but a mixture of them need not.
     const { traits } = host.configuration;
     if (!traits[description.traits.indexOf("memory:hungry")]) {
@@ -99,7 +108,13 @@ export class Trials {
     host.configure({ offers });
     const prepares = description.functions.map((_, index) => host.prepare(index));
     const prepare = prepares[this.#index];
-    const lists = [this.#start(), ...this.#reads.map((words) => host.resume(words))];
+    const [lists, reads] = [[this.#start()], [...this.#reads]];
+    // Where a long loop pauses without reading depends on the variants.
+    for (let [list] = lists; !list.complete && lists.length < MOST_LISTS; lists.push(list)) {
+      const words = [...splitCommands(list.commands)].some(([opcode]) => opcode === READ) ? reads.shift() : [];
+      if (!words) break;
+      list = host.resume(words);
+    }
     /** @type {Plan} */
     const plan = {
       shaders: new Set(shadersOf(DISPATCH, prepare.commands)),
@@ -142,6 +157,7 @@ export class Trials {
 
   /** @param {Plan} plan */
   compile(plan) {
+    this.checkGoingOn();
     return this.#compile([...plan.shaders]);
   }
 
@@ -157,6 +173,7 @@ export class Trials {
     const work = plan.work.get(kernel);
     if (!work) return 0;
     const { ms, repeats } = await this.#longEnough((repeats) => this.#time(work, repeats));
+    this.#repeats.set(kernel, repeats);
     return (work.count * ms) / repeats;
   }
 
@@ -165,9 +182,12 @@ export class Trials {
     const [old, fresh] = [holder.work.get(kernel), challenger.work.get(kernel)];
     if (!old || !fresh) return 0;
     await this.#hold(greatest([holder, challenger]));
-    const { ms, repeats } = await this.#longEnough((repeats) => this.#time(old, repeats));
-    // This also warms it up. Twice, since a driver may finish compiling at the first use.
-    const isHopeless = async () => (await this.#time(fresh, 1, ms > LONG_MS ? PARTS : 1)) > (ms > LONG_MS ? 1 : 3) * ms;
+    const { ms, repeats } = await this.#longEnough((repeats) => this.#time(old, repeats), this.#repeats.get(kernel));
+    this.#repeats.set(kernel, repeats);
+    // A part shows if it is hopeless, and warms it up. Twice, since a driver may finish compiling at the first use.
+    const [few, parts] = [Math.ceil(repeats / 4), ms > LONG_MS * repeats ? PARTS : 1];
+    const most = parts > 1 ? ms : (HOPELESS * ms * few) / repeats;
+    const isHopeless = async () => (await this.#time(fresh, few, parts)) > most;
     if ((await isHopeless()) && (await isHopeless())) return 0;
     return inTurns(
       () => this.#time(old, repeats),
@@ -207,8 +227,8 @@ export class Trials {
   }
 
   /** @param {(repeats: number) => Promise<number>} time */
-  async #longEnough(time) {
-    for (let repeats = 1; ;) {
+  async #longEnough(time, repeats = 1) {
+    for (;;) {
       const ms = await time(repeats);
       if (ms >= this.leastMs || repeats === MOST_REPEATS) return { ms, repeats };
       repeats = Math.min(Math.ceil(repeats * Math.min((1.5 * this.leastMs) / ms, 16)), MOST_REPEATS);
@@ -261,13 +281,14 @@ export class Trials {
       const { outputs, reads } = await this.#submit(list, this.#call);
       this.runMs = performance.now() - start;
       if (list.complete) return /** @type {Outputs} */ (outputs);
-      if (allReads && allReads.length < MOST_LISTS) allReads.push(reads);
+      if (allReads && reads.length && allReads.length < MOST_LISTS) allReads.push(reads);
       list = host.resume(reads);
     }
   }
 
   /** @param {CommandList} list @param {Call} call */
   async #submit(list, call) {
+    this.checkGoingOn();
     await untilAborted(this.#compile(this.#executor.recordings.lacking(list.commands)), this.signal);
     const { outputs, words } = await this.#executor.submit(list, { ...call, signal: this.signal });
     return { outputs, reads: await words };
@@ -290,6 +311,12 @@ export class Trials {
       return (repeats > 1 ? [all] : all.map((step) => [step])).map((batch) => encode(device, batch, parts));
     });
     await hurried(device, errors); // so the browser has taken in the commands
+    return this.#wait(commands);
+  }
+
+  /** The milliseconds until the GPU has done these. @param {GPUCommandBuffer[]} commands */
+  async #wait(commands) {
+    const { device } = this.#parts;
     const start = performance.now();
     const submitted = withErrorScopes(device, "GPU", () => commands.forEach((each) => device.queue.submit([each])));
     await hurried(device, Promise.all([device.queue.onSubmittedWorkDone(), submitted.errors]));

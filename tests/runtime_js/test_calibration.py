@@ -10,7 +10,7 @@ from tests.host.programs import build_steps
 from tests.host.test_launches import KERNEL, X, Y, dispatch, n
 from tests.support.web import bundles
 from webgpu_compile.compiler.ir import expr
-from webgpu_compile.compiler.ir.program import Allocate, Copy, Launch, Output, State
+from webgpu_compile.compiler.ir.program import Allocate, Copy, Launch, Output, ReadBack, State
 from webgpu_compile.compiler.kernels.family import Plan, Variant
 
 # Each kernel adds 1. A driver cannot know that the inputs are small, so the loop stays.
@@ -70,6 +70,15 @@ def test_only_variants_that_are_right_and_faster_win(js):
     assert first == {"changed": 1, "rejected": 3, "complete": True, "stored": False}
     assert second == {"speedup": 1, "changed": 0, "tried": 0, "rejected": 0, "complete": True, "stored": False}
     assert (y, kept, derived) == (258, 258, 16)
+
+
+def test_the_winners_keep_to_the_memory_plan(node):
+    bundle = chain(*(offers(deriving(words), SLOW) for words in (32_000_000, 33_000_000)))
+    script = """const model = await load(url);
+        const { complete } = await calibrate(model, { x }, { seconds: 100 });
+        const found = [complete, await last(model), model.memory().derived];
+        return (model.dispose(), found);"""
+    assert call(node, bundle, script) in ([True, 257, 128_000_000], [True, 257, 132_000_000])
 
 
 def test_a_later_load_fetches_only_the_winners_unless_the_record_is_not_its_own(chromium, site, tmp_path):
@@ -143,10 +152,11 @@ def test_it_ends_on_time_or_at_a_signal_and_a_later_call_goes_on(node, stalled):
     assert (whole["changed"], whole["complete"], whole["stored"]) == (1, True, False)
 
 
-def test_the_state_stays_as_it_was(deno, tmp_path):
-    past = expr.symbol("past")
+def test_a_run_that_reads_back_midway_leaves_the_state_as_it_was(deno, tmp_path):
+    past, first = expr.symbol("past"), expr.symbol("first")
     steps = [
-        Allocate("t", n),
+        ReadBack("x", (first,)),
+        Allocate("t", n + first),
         Launch(0, {"a": "x", "out": "t"}, ()),
         Allocate("cache", past + n, keep=True),
         Copy("t", "cache", n, 0, past),
