@@ -61,12 +61,12 @@ export async function calibrate(model, inputs, { seconds = 5, function: wanted, 
       await new Search(trials, findings, tried, result, deadline).run(save);
     } finally {
       // Out of time, this leaves the work to the next run.
-      if (trials.hasBegun) await reconfigure({ offers: findings.offers }, { signal: stop });
+      if (trials.hasBegun) await reconfigure({ offers: findings.offers }, { signal: stop, plan: parts.memory.plan });
     }
   };
   const working = (async () => {
     for (const input of call.inputs) if (input.gpu) Object.assign(input, await input.gpu.read(), { gpu: undefined });
-    await model.loadFunction(name, /** @type {{}} */ ({ signal, allShaders: false }));
+    await model.loadFunction(name, /** @type {{}} */ ({ signal, call, allShaders: false }));
     stop.throwIfAborted();
     // Its own class, since two bundles bring two copies.
     await /** @type {typeof import("./model.js").Model} */ (model.constructor).lend(/** @type {any} */ (model), work);

@@ -168,8 +168,7 @@ export class Search {
         this.#result.tried++;
       }
     } catch (error) {
-      this.#blame(error);
-      this.#reject(candidate);
+      this.#reject(candidate, this.#blamed(error));
       return false;
     }
     const wins = gain >= LEAST_GAIN;
@@ -189,7 +188,10 @@ export class Search {
     const leaders = await this.#sound([], [...this.#leaders.values()]);
     if (!leaders.length) return false;
     const offers = this.#offersWith(leaders);
-    const gain = await this.#trials.race(this.#findings.offers, offers, this.#deadline);
+    const gain = await this.#trials.race(this.#findings.offers, offers, this.#deadline).catch((error) => {
+      if (lacksMemory(error)) return 0;
+      throw error;
+    });
     this.#confirmingMs = performance.now() - start;
     if (gain > 1 || gain < 1 / CLEAR_LOSS) for (const { kernel } of leaders) this.#settle(kernel);
     if (!(gain > 1)) return false;
@@ -205,29 +207,32 @@ export class Search {
    */
   async #sound(good, suspects) {
     const all = [...good, ...suspects];
+    let cause;
     try {
       if (!suspects.length || agree(await this.#trials.runAfresh(this.#offersWith(all)), this.#expected)) return all;
     } catch (error) {
-      this.#blame(error);
+      cause = this.#blamed(error);
     }
     const half = suspects.length >> 1;
     if (half) return this.#sound(await this.#sound(good, suspects.slice(0, half)), suspects.slice(half));
     const [{ kernel }] = suspects;
     this.#untried.push(...(this.#leaders.get(kernel)?.beaten ?? []));
     this.#leaders.delete(kernel);
-    this.#reject(suspects[0]);
+    this.#reject(suspects[0], cause);
     return good;
   }
 
   /** Throws the error again unless a variant can have caused it. @param {unknown} error */
-  #blame(error) {
+  #blamed(error) {
     this.#trials.checkGoingOn();
     if (!["DeviceError", "InputError"].includes(/** @type {Error} */ (error)?.name)) throw error;
+    return error;
   }
 
-  /** @param {Candidate} candidate */
-  #reject({ kernel, offer }) {
-    this.#findings.wrong[kernel] |= 1 << offer;
+  /** @param {Candidate} candidate @param {unknown} [error] */
+  #reject(candidate, error) {
+    if (lacksMemory(error)) return this.#markTried(candidate);
+    this.#findings.wrong[candidate.kernel] |= 1 << candidate.offer;
     this.#result.rejected++;
   }
 
@@ -249,6 +254,11 @@ export class Search {
     for (const { kernel, offer } of candidates) offers[kernel] = offer;
     return offers;
   }
+}
+
+/** @param {any} error */
+function lacksMemory(error) {
+  return error?.isOutOfMemory || error?.isOverBudget;
 }
 
 /** Integers must be equal. A float may be off by a share of itself and of a typical value. @param {Outputs} actual @param {Outputs} expected */

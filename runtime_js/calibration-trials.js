@@ -16,9 +16,9 @@ const LEAST_MS = 4;
 const LEAST_TICKS = 10;
 const LEAST_WAITS = 4; // for an idle GPU
 const MOST_REPEATS = 4096;
-const DUEL_TURNS = 4;
+const MOST_TURNS = 8;
+const QUIET = 1.1; // the greatest of some times against the least
 const HOPELESS = 3; // times slower
-const RACE_TURNS = 9;
 // A launch this long could meet a watchdog if a variant were many times slower, so a part of that one is timed first.
 const LONG_MS = 100;
 const PARTS = 8;
@@ -152,7 +152,8 @@ export class Trials {
 
   /** Whether there is memory to keep `plan`, and to try it beside `other`. @param {Plan} plan @param {Plan} other */
   fits(plan, other) {
-    return plan.bytes <= Math.max(this.#mostBytes, other.bytes) && this.#passing(greatest([plan, other])) <= this.#room;
+    const most = Math.max(Math.min(this.#mostBytes, this.#room), other.bytes);
+    return plan.bytes <= most && this.#passing(greatest([plan, other])) <= this.#room;
   }
 
   /** @param {Plan} plan */
@@ -189,12 +190,7 @@ export class Trials {
     const most = parts > 1 ? ms : (HOPELESS * ms * few) / repeats;
     const isHopeless = async () => (await this.#time(fresh, few, parts)) > most;
     if ((await isHopeless()) && (await isHopeless())) return 0;
-    return inTurns(
-      () => this.#time(old, repeats),
-      () => this.#time(fresh, repeats),
-      DUEL_TURNS,
-      ms,
-    );
+    return this.#inTurns((work, repeats) => this.#time(work, repeats), [old, fresh], repeats, ms, MOST_TURNS);
   }
 
   /** On empty buffers, so that nothing is left of an earlier run's results. @param {number[]} offers */
@@ -215,13 +211,8 @@ export class Trials {
       return total;
     };
     const { ms, repeats } = await this.#longEnough((repeats) => time(old, repeats));
-    const turns = Math.min(Math.floor((deadline - performance.now()) / (4 * ms)), RACE_TURNS);
-    const gain = await inTurns(
-      () => time(old, repeats),
-      () => time(fresh, repeats),
-      turns,
-      ms,
-    );
+    const turns = Math.min(Math.floor((deadline - performance.now()) / (4 * ms)), MOST_TURNS);
+    const gain = await this.#inTurns(time, [old, fresh], repeats, ms, turns);
     this.checkGoingOn();
     return gain;
   }
@@ -232,6 +223,30 @@ export class Trials {
       const ms = await time(repeats);
       if (ms >= this.leastMs || repeats === MOST_REPEATS) return { ms, repeats };
       repeats = Math.min(Math.ceil(repeats * Math.min((1.5 * this.leastMs) / ms, 16)), MOST_REPEATS);
+    }
+  }
+
+  /**
+   * The ratio of two rivals' least times, since other work only ever adds. It ends once the times leave no doubt.
+   * @template T @param {(rival: T, repeats: number) => Promise<number>} time @param {[T, T]} rivals
+   * @param {number} repeats @param {number} firstMs The first rival's first time. @param {number} turns
+   * @returns {Promise<number>}
+   */
+  async #inTurns(time, rivals, repeats, firstMs, turns) {
+    const times = [[firstMs], [await time(rivals[1], repeats)]];
+    for (let turn = 1; ; turn++) {
+      const [old, fresh] = times.map((each) => Math.min(...each));
+      if (turn >= turns) return fresh ? old / fresh : old + 1;
+      if (old < this.leastMs / 2 && repeats < MOST_REPEATS) {
+        // Only a hiccup made the first time look long enough.
+        const more = await this.#longEnough((count) => time(rivals[0], count), Math.min(2 * repeats, MOST_REPEATS));
+        return this.#inTurns(time, rivals, more.repeats, more.ms, turns - 1);
+      }
+      const [low, high] = times.map((each) => Math.max(...each) / Math.min(...each)).sort((a, b) => a - b);
+      const noise = turn < 3 ? high : low;
+      const ratio = Math.max(old / fresh, fresh / old);
+      if (turn > 1 && (ratio > noise * (1 + 0.3 / turn) || (turn > 3 && high < QUIET))) turns = 0;
+      else for (const i of [0, 1]) times[i].push(await time(rivals[i], repeats));
     }
   }
 
@@ -290,6 +305,10 @@ export class Trials {
   async #submit(list, call) {
     this.checkGoingOn();
     await untilAborted(this.#compile(this.#executor.recordings.lacking(list.commands)), this.signal);
+    const { memory, buffers } = this.#parts;
+    const refusal = memory.isLimited && memory.admit(this.#parts, list, call);
+    if (refusal) throw refusal;
+    if (this.#lengths.length) await buffers.reserveStates(list); // a lack of memory must not cost a cache
     const { outputs, words } = await this.#executor.submit(list, { ...call, signal: this.signal });
     return { outputs, reads: await words };
   }
@@ -335,20 +354,6 @@ function encode(device, steps, parts) {
   }
   pass.end();
   return encoder.finish();
-}
-
-/**
- * The ratio of the least times of two rivals, since other work only ever adds. A clear case ends early.
- * @param {() => Promise<number>} old @param {() => Promise<number>} fresh @param {number} turns @param {number} oldMs A first time.
- */
-async function inTurns(old, fresh, turns, oldMs) {
-  let freshMs = await fresh();
-  for (let turn = 1; turn < turns; turn++) {
-    oldMs = Math.min(oldMs, await old());
-    freshMs = Math.min(freshMs, await fresh());
-    if (Math.max(oldMs / freshMs, freshMs / oldMs) > 1 + 0.5 / turn) break;
-  }
-  return freshMs ? oldMs / freshMs : 1;
 }
 
 /** Each buffer's greatest size. @param {{ sizes: ArrayLike<number> }[]} lists */

@@ -89,7 +89,7 @@ export async function openDevice(needs, { device, memoryBudget, gpu = globalThis
   const held = [vendor, `${vendor}/${slug(info?.architecture)}`, ...features.map((f) => `feature:${f}`)];
   held.push("memory:balanced", memoryBudget === undefined ? "" : "memory:hungry");
   return {
-    adapter: [held, info?.device, info?.description],
+    adapter: [vendor, info?.architecture, info?.device, info?.description],
     opening: opening.then((opened) => (retain(opened), opened)),
     traits: needs.traits.map((trait) => held.includes(trait)),
   };

@@ -1,5 +1,6 @@
 """calibrate.js, on hand-made variants that are slow, fast, wrong or broken."""
 
+import dataclasses
 import functools
 import json
 import shutil
@@ -8,16 +9,17 @@ import pytest
 
 from tests.host.programs import build_steps
 from tests.host.test_launches import KERNEL, X, Y, dispatch, n
-from tests.support.web import bundles
+from tests.support.web import bundles, hosts
 from webgpu_compile.compiler.ir import expr
 from webgpu_compile.compiler.ir.program import Allocate, Copy, Launch, Output, ReadBack, State
 from webgpu_compile.compiler.kernels.family import Plan, Variant
 
-# Each kernel adds 1. A driver cannot know that the inputs are small, so the loop stays.
-SLOW = "var h = a[e]; for (var i = 0; i < 3000; i++) { h = (h * h) ^ i; } out[e] = a[e] + 1 + (h & (a[e] >> 30u));"
+# Each kernel adds 1. Only the real clock needs real work: a driver cannot know that the inputs are small.
+BUSY = "var h = a[e]; for (var i = 0; i < 50000; i++) { h = (h * h) ^ i; } out[e] = a[e] + 1 + (h & (a[e] >> 30u));"
+SLOW = "out[e] = 1 + a[e];"
 FAST, WRONG, IDLE, BROKEN = "out[e] = a[e] + 1;", "out[e] = a[e] + 2;", "", "out[e] = nothing;"
 SET_UP = """
-    const { load, clearCache } = await import(url + "runtime/index.js");
+    const runtime = await import(url + "runtime/index.js"), { clearCache } = runtime;
     const { calibrate } = await import(url + "runtime/calibrate.js");
     const x = { data: Int32Array.from({ length: 256 }, (_, i) => i), shape: [256] };
     const last = async (model) => (await model.run({ x })).y.data.at(-1);
@@ -26,7 +28,12 @@ SET_UP = """
 
 def offers(*plans):
     """The last is what every adapter starts with."""
-    plans = [Plan((dispatch(each),)) if isinstance(each, str) else each for each in plans]
+    plans = [
+        Plan((dataclasses.replace(dispatch(each), name="slow" if each in (SLOW, BUSY) else "fast"),))
+        if isinstance(each, str)
+        else each
+        for each in plans
+    ]
     return [
         Variant("test", {}, plan, adapters=(f"vendor{i}",) * (plan is not plans[-1])) for i, plan in enumerate(plans)
     ]
@@ -52,8 +59,13 @@ def simple():
     return chain(offers(FAST, SLOW))
 
 
-def call(host, bundle, body, *arguments):
-    return host.call(f"async (url, ...given) => {{ {SET_UP} {body} }}", host.url(bundle), *arguments)
+def call(host, bundle, body, *arguments, tick_ms=0.1):
+    """On a simulated clock, so that a busy machine changes nothing."""
+    script = f"""async (url, ...given) => {{ {SET_UP}
+        const clock = (await import("{host.url(hosts.HERE)}clock.mjs")).simulateClock({tick_ms});
+        const load = async (...values) => clock.watch(await runtime.load(...values));
+        try {{ {body} }} finally {{ clock.restore(); }} }}"""
+    return host.call(script, host.url(bundle), *arguments)
 
 
 def test_only_variants_that_are_right_and_faster_win(js):
@@ -64,8 +76,8 @@ def test_only_variants_that_are_right_and_faster_win(js):
         const second = await calibrate(model, { x }, { seconds: 100 });
         const found = [first, second, await last(model), (await kept.read()).data.at(-1), model.memory().derived];
         return (model.dispose(), kept.dispose(), found);"""
-    first, second, y, kept, derived = call(js, bundle, script)
-    assert first.pop("speedup") > 1
+    first, second, y, kept, derived = call(js, bundle, script, tick_ms=1)
+    assert first.pop("speedup") == pytest.approx(2.1 / 1.2, rel=0.15)
     assert first.pop("tried") >= 4
     assert first == {"changed": 1, "rejected": 3, "complete": True, "stored": False}
     assert second == {"speedup": 1, "changed": 0, "tried": 0, "rejected": 0, "complete": True, "stored": False}
@@ -81,31 +93,46 @@ def test_the_winners_keep_to_the_memory_plan(node):
     assert call(node, bundle, script) in ([True, 257, 128_000_000], [True, 257, 132_000_000])
 
 
+def test_it_stays_within_a_budget_and_outlives_a_lack_of_memory(node):
+    bundle = chain(*(offers(deriving(words), SLOW) for words in (10_000, 1_000_000)))
+    script = """const model = await load(url, { memoryBudget: given[0] ?? undefined }), { device } = model;
+        const [create, pop] = [device.createBuffer.bind(device), device.popErrorScope.bind(device)];
+        let asked = 0, isShort = false;
+        device.createBuffer = (needs) => ((isShort ||= needs.size > 1e6), (asked += isShort), create(needs));
+        device.popErrorScope = () => (isShort ? ((isShort = false), pop().then(() => ({}))) : pop());
+        const { changed, rejected } = await calibrate(model, { x }, { seconds: 100 });
+        const found = [changed, rejected, await last(model), model.memory().derived, asked > 0];
+        return (model.dispose(), found);"""
+    assert call(node, bundle, script, 1e6) == [1, 0, 257, 40_000, False]
+    assert call(node, bundle, script, None) == [1, 0, 257, 40_000, True]
+
+
 def test_a_later_load_fetches_only_the_winners_unless_the_record_is_not_its_own(chromium, site, tmp_path):
-    bundle = shutil.copytree(simple(), tmp_path / "dist")
+    busy = chain(offers(FAST, BUSY))
+    bundle = shutil.copytree(busy, tmp_path / "dist")
 
     def fetched(options="{}"):
         site.requests.clear()
         assert call(chromium, bundle, f"return last(await load(url, {options}));") == 256
         (shader,) = (site.file(path).read_text() for path in site.requests if path.endswith(".wgsl"))
-        return "slow" if "3000" in shader else "fast"
+        return "slow" if "50000" in shader else "fast"
 
     in_worker = """const worker = new Worker(url + "worker.js", { type: "module" });
         return new Promise((resolve) => (worker.onmessage = ({ data }) => resolve(data)));"""
     (bundle / "worker.js").write_text(
         f"""const url = new URL(".", import.meta.url).href; {SET_UP}
-        postMessage(await calibrate(await load(url), {{ x }}, {{ seconds: 100 }}).catch(String));"""
+        postMessage(await calibrate(await runtime.load(url), {{ x }}, {{ seconds: 100 }}).catch(String));"""
     )
     assert call(chromium, bundle, in_worker)["stored"]
-    assert (fetched(), fetched("{ cache: false }")) == ("fast", "slow")
+    assert (fetched(), fetched("{ memoryBudget: 1e9 }"), fetched("{ cache: false }")) == ("fast", "fast", "slow")
     assert call(chromium, bundle, "return calibrate(await load(url), { x }, { seconds: 100 });")["tried"] == 0
 
     another_gpu = """{ gpu: { requestAdapter: async () =>
         Object.defineProperty(await navigator.gpu.requestAdapter(), "info", { value: { vendor: "other" } }) } }"""
     assert fetched(another_gpu) == "slow"
-    shutil.copytree(chain(offers(WRONG, SLOW)), bundle, dirs_exist_ok=True)
+    shutil.copytree(chain(offers(WRONG, BUSY)), bundle, dirs_exist_ok=True)
     assert fetched() == "slow"
-    shutil.copytree(simple(), bundle, dirs_exist_ok=True)
+    shutil.copytree(busy, bundle, dirs_exist_ok=True)
     assert fetched() == "fast"
 
     damage = """const cache = await caches.open("webgpu-compile:" + url), [key] = await cache.keys();
@@ -115,7 +142,8 @@ def test_a_later_load_fetches_only_the_winners_unless_the_record_is_not_its_own(
     for text in ["{", "null", *(json.dumps({"NAME": each}) for each in records)]:
         call(chromium, bundle, damage, text)
         assert fetched() == "slow"
-    assert call(chromium, bundle, "return calibrate(await load(url), { x }, { seconds: 100 });")["changed"] == 1
+    few = "return calibrate(await load(url), { x: { data: [1], shape: [1] } }, { seconds: 100 });"
+    assert call(chromium, bundle, few)["changed"] == 1
     call(chromium, bundle, "await clearCache(url);")
     assert fetched() == "slow"
 
