@@ -20,10 +20,13 @@ ByKernel: TypeAlias = Mapping[int, list[SizeClass]]
 Choose: TypeAlias = Callable[..., list[SizeClass]]  # from a kernel's number, and changes to the target
 
 _SCRATCH_SHARES = (0.2, 0.5, 0.875)  # the ways to divide the balanced plan's memory that are compared
+# Functions share buffers by number, which wastes some, so a bundle with several plans for only this part of it.
+_PART_FOR_SEVERAL = 0.7
 
 
-def under_each_plan(tasks: Sequence[Task], choose: Choose) -> tuple[ByKernel, ByKernel, ByKernel]:
+def under_each_plan(tasks: Sequence[Task], choose: Choose, functions: int) -> tuple[ByKernel, ByKernel, ByKernel]:
     """Lean, balanced and hungry."""
+    allowance = DEFAULT_EXTRA_BYTES * (_PART_FOR_SEVERAL if functions > 1 else 1)
     hungry = {index: choose(index) for index in range(len(tasks))}
     takers = [index for index, classes in hungry.items() if any(map(any, _memories(classes)))]
 
@@ -45,18 +48,18 @@ def under_each_plan(tasks: Sequence[Task], choose: Choose) -> tuple[ByKernel, By
             takers, key=lambda index: -gains[index] / max(_derived_bytes(tasks[index], deriving[index]), 1)
         ):
             richer = chosen | {index: deriving[index]}
-            if gains[index] > 0 and _extra_bytes(tasks, richer) <= DEFAULT_EXTRA_BYTES:
+            if gains[index] > 0 and _extra_bytes(tasks, richer) <= allowance:
                 chosen = richer
         return chosen
 
     def total(chosen: ByKernel) -> float:
-        fits = _extra_bytes(tasks, chosen) <= DEFAULT_EXTRA_BYTES
+        fits = _extra_bytes(tasks, chosen) <= allowance
         return sum(microseconds(*entry) for entry in chosen.items()) if fits else math.inf
 
     lean = within(scratch_bytes=0, derived_weights=False)
-    if _extra_bytes(tasks, hungry) <= DEFAULT_EXTRA_BYTES:
+    if _extra_bytes(tasks, hungry) <= allowance:
         return hungry | lean, hungry, hungry
-    best = min(lean, *(balanced(share * DEFAULT_EXTRA_BYTES) for share in _SCRATCH_SHARES), key=total)
+    best = min(lean, *(balanced(share * allowance) for share in _SCRATCH_SHARES), key=total)
     return hungry | lean, {**hungry, **best}, hungry
 
 

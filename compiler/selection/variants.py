@@ -32,7 +32,7 @@ def select_variants(
     found = find_tasks(program, target)
     tasks = [found.get(index) or Task(Workload(kernel, target), {}) for index, kernel in enumerate(program.kernels)]
     measured = _measurements(tasks, database) if database else [{} for _ in tasks]
-    selector = _Selector(tasks)
+    selector = _Selector(tasks, len(program.functions))
     offers: dict[tuple[str, ...], Variants] = {}  # by the adapters that they are for, the most particular first
     for adapter in sorted({name for own in measured for name in own}, key=lambda name: ("/" not in name, name)):
         records = [own.get(adapter) or own.get(_vendor(adapter), []) for own in measured]
@@ -48,8 +48,9 @@ def select_variants(
 
 
 class _Selector:
-    def __init__(self, tasks: Sequence[Task]) -> None:
+    def __init__(self, tasks: Sequence[Task], functions: int) -> None:
         self._tasks = tasks
+        self._functions = functions
         self._plans: dict[Hashable, Plan] = {}
 
     def variants(self, gpu: Gpu, records: Sequence[Sequence[Record]]) -> Variants:
@@ -58,7 +59,7 @@ class _Selector:
         def choose_within(index: int, **memory: Any) -> list[SizeClass]:
             return choose(self._tasks[index].work.on(gpu=gpu, **memory), records[index])
 
-        by_plan = dict(zip(MEMORY_PLANS, under_each_plan(self._tasks, choose_within), strict=True))
+        by_plan = dict(zip(MEMORY_PLANS, under_each_plan(self._tasks, choose_within, self._functions), strict=True))
         limits = scratch_limits(self._tasks, by_plan["balanced"])
         selected = []
         for index in range(len(self._tasks)):
