@@ -206,7 +206,8 @@ export class Model {
     const { buffers, memory } = this.#parts;
     for (;;) {
       const lacking = this.#executor.recordings.lacking(list.commands);
-      const grows = buffers.lacks(list) || !this.#executor.recordings.known(list.commands); // it may allocate
+      // A new list may need new staging buffers too.
+      const grows = buffers.lacks(list) || !(call.staysOnGpu || this.#executor.recordings.known(list.commands));
       const refusal = memory.isLimited && memory.admit(this.#parts, list, call);
       if (!list.resumed && (lacking.length || grows || refusal || (memory.isLimited && !list.complete)))
         keepInputs(call);
