@@ -7,12 +7,8 @@ from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from typing import Any
 
-import minify_html
-
-from .short_names import shortened
-
 SIGNATURE_FILE = "signature.d.ts"
-COMMENT = re.compile(rb"/\*\*(?s:.*?)\*/|(^ *|(?<=[;{,]) )// (?!@ts-).*", re.MULTILINE)
+TYPES_LINE = re.compile(rb"// @ts-self-types=.*\n")  # Deno finds a module's declarations by it
 IMPORT = re.compile(rb'^import \{[^}]*\} from "\./([\w-]+\.js)";$', re.MULTILINE)
 MODULE_NAME = re.compile(rb'(?<=from "\./)[\w-]+\.js(?=";)')
 ENTRY, CORE = "index.js", "core.js"
@@ -44,10 +40,7 @@ def linked_runtime() -> dict[str, bytes]:
 
     join_imports_of(ENTRY)
     kept = {name: code for name, code in sources.items() if name not in joined} | {CORE: b"".join(joined.values())}
-    small = {name: _minified(relinked(code)).decode() for name, code in kept.items() if name.endswith(".js")}
-    public = [code.decode() for name, code in kept.items() if name.endswith(".d.ts") and name != "formats.d.ts"]
-    small = shortened(small, CORE, COMMENT.sub(b"", kept[CORE]).decode(), public)
-    return kept | {name: code.encode() for name, code in small.items()}
+    return {name: _minified(relinked(code)) if name.endswith(".js") else code for name, code in kept.items()}
 
 
 def runtime_files(description: Mapping[str, Any]) -> dict[str, bytes]:
@@ -57,9 +50,9 @@ def runtime_files(description: Mapping[str, Any]) -> dict[str, bytes]:
 
 
 def _minified(code: bytes) -> bytes:
-    """The minifier keeps comments, but visitors need none, and editors find the types in the declarations."""
-    page = minify_html.minify(f"<script type=module>{COMMENT.sub(b'', code).decode()}</script>", minify_js=True)
-    return page.partition(">")[2].removesuffix("</script>").encode()
+    import minify  # here, as it starts threads that a process which forks later would lack
+
+    return b"".join(TYPES_LINE.findall(code)) + str(minify.string("text/javascript", code.decode())).encode()
 
 
 def _declarations(functions: Sequence[Mapping[str, Any]]) -> str:
