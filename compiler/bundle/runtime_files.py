@@ -7,8 +7,12 @@ from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from typing import Any
 
+import minify_html
+
+from .short_names import shortened
+
 SIGNATURE_FILE = "signature.d.ts"
-TYPES_LINE = re.compile(rb"// @ts-self-types=.*\n")  # Deno finds a module's declarations by it
+COMMENT = re.compile(rb"/\*\*(?s:.*?)\*/|(^ *|(?<=[;{,]) )// (?!@ts-).*", re.MULTILINE)
 IMPORT = re.compile(rb'^import \{[^}]*\} from "\./([\w-]+\.js)";$', re.MULTILINE)
 MODULE_NAME = re.compile(rb'(?<=from "\./)[\w-]+\.js(?=";)')
 ENTRY, CORE = "index.js", "core.js"
@@ -40,7 +44,10 @@ def linked_runtime() -> dict[str, bytes]:
 
     join_imports_of(ENTRY)
     kept = {name: code for name, code in sources.items() if name not in joined} | {CORE: b"".join(joined.values())}
-    return {name: _minified(relinked(code)) if name.endswith(".js") else code for name, code in kept.items()}
+    small = {name: _minified(relinked(code)).decode() for name, code in kept.items() if name.endswith(".js")}
+    public = [code.decode() for name, code in kept.items() if name.endswith(".d.ts") and name != "formats.d.ts"]
+    small = shortened(small, CORE, COMMENT.sub(b"", kept[CORE]).decode(), public)
+    return kept | {name: code.encode() for name, code in small.items()}
 
 
 def runtime_files(description: Mapping[str, Any]) -> dict[str, bytes]:
@@ -50,9 +57,9 @@ def runtime_files(description: Mapping[str, Any]) -> dict[str, bytes]:
 
 
 def _minified(code: bytes) -> bytes:
-    import minify  # here, as it starts threads that a process which forks later would lack
-
-    return b"".join(TYPES_LINE.findall(code)) + str(minify.string("text/javascript", code.decode())).encode()
+    """The minifier keeps comments, but visitors need none, and editors find the types in the declarations."""
+    page = minify_html.minify(f"<script type=module>{COMMENT.sub(b'', code).decode()}</script>", minify_js=True)
+    return page.partition(">")[2].removesuffix("</script>").encode()
 
 
 def _declarations(functions: Sequence[Mapping[str, Any]]) -> str:

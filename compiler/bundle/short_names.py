@@ -1,0 +1,65 @@
+"""Shortens the JavaScript runtime's inner names, which the minifier leaves as they are.
+
+minify-go would shorten them, but its 2.24 reorders declarations that depend on each other.
+"""
+
+import itertools
+import re
+import string
+from collections.abc import Iterable, Iterator, Mapping
+
+_WORD = re.compile(r"#?[\w$]+")
+_PRIVATE = re.compile(r"^  (?:static |async |get )*(#\w+)", re.MULTILINE)
+_DECLARED = re.compile(r"\b(?:function\*?|const|let|class) (\w{3,})")
+_STRING = re.compile(r'"[^"\n]*"')
+# A name with no later capital may also be a word of a message or a pattern, or one of the platform's own.
+_OURS_ALONE = re.compile(r"\w+[A-Z]")
+_TEXTS = (re.compile(r"`.*`"), re.compile(r"`[^`]*`"), re.compile(r"/\S.*/"))
+_GLOBALS = {
+    "caches",
+    "console",
+    "crypto",
+    "document",
+    "fetch",
+    "location",
+    "navigator",
+    "performance",
+    "process",
+    "self",
+}
+# A property, or what may be an object's key.
+_PROPERTY = re.compile(r"(?<!\.\.)\.(\w+)|(?<=[{,])(\w+)(?=[,}:])")
+_KEYWORDS = {"as", "do", "if", "in", "of"}
+_IMPORT = re.compile(r"import\{[^}]*\}")
+_EXPORT = re.compile(r"export (?=(?:async )?(?:function\*? ?|class )([\w$]+))")
+
+
+def shortened(modules: Mapping[str, str], core: str, source: str, public: Iterable[str]) -> dict[str, str]:
+    """Rename, in all minified `modules`, what `source` declares. No word of the `public` texts changes.
+
+    `source` is the joined module, `core`, before it was minified, with no comments.
+    """
+    bodies = _IMPORT.sub("", "\n".join(modules.values()))
+    fixed = {name for pair in _PROPERTY.findall(bodies) for name in pair}
+    for text in (*public, *_STRING.findall(source)):
+        fixed.update(_WORD.findall(text))
+    texts = [text for pattern in _TEXTS for text in pattern.findall(source)]
+    unsafe = _GLOBALS.union(*map(_WORD.findall, (*texts, *(code for name, code in modules.items() if name != core))))
+    declared = (name for name in _DECLARED.findall(source) if name not in fixed)
+    inner = dict.fromkeys(name for name in declared if _OURS_ALONE.match(name) or name not in unsafe)
+    taken = set(_WORD.findall("\n".join(modules.values()))) | _KEYWORDS
+    free = (name for name in _names() if name not in taken)
+    short = {name: f"#{new}" for name, new in zip(dict.fromkeys(_PRIVATE.findall(source)), _names(), strict=False)}
+    short |= dict(zip(inner, free, strict=False))
+    imported = set(_WORD.findall(" ".join(_IMPORT.findall("".join(modules.values())))))
+
+    def rewritten(code: str) -> str:
+        code = _EXPORT.sub(lambda match: "" if match[1] in inner and match[1] not in imported else match[0], code)
+        return _WORD.sub(lambda word: short.get(word[0], word[0]), code).replace("/* @__PURE__ */ ", "")
+
+    return {name: rewritten(code) for name, code in modules.items()}
+
+
+def _names() -> Iterator[str]:
+    for length in itertools.count(1):
+        yield from map("".join, itertools.product(string.ascii_letters, repeat=length))
