@@ -35,7 +35,7 @@ class Scoreboard:
         self.trials_since_gain = 0
         self.is_abandoned = False
         self._numbers = {choice_of(candidate): number for number, candidate in enumerate(candidates)}
-        self._hints = [self._numbers[choice] for choice in hints if choice in self._numbers][:FINALISTS]
+        self._hints = [self._numbers[choice] for choice in dict.fromkeys(hints) if choice in self._numbers][:FINALISTS]
         for record in sorted(records, key=lambda each: ("screened", "confirmed", "wrong", "failed").index(each.status)):
             self.note(record)
         self.trials_since_gain = 0

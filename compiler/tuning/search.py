@@ -11,9 +11,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ..devices.trial_device import JobFailedError, TrialDevice
+from ..gpu_classes import CLASSES
 from ..kernels import registry
 from ..kernels.registry import Candidate
-from ..selection.choices import usable_records
+from ..selection.choices import choice_of, usable_records
 from ..selection.database import VERSION, Decision, Record, rank
 from ..selection.tasks import Task
 from .rehearsal import Rehearsal
@@ -68,6 +69,7 @@ def open_scoreboards(
         if len(candidates) > 1:
             own = usable_records(task, by_workload.get(task.key, []), skipped)
             hints = [choice for choice, _ in rank(by_label.get(task.label, []))]
+            hints += [choice_of(registry.candidates(task.work.on(gpu=gpu))[0]) for gpu in reversed(CLASSES)]
             boards.append(Scoreboard(task, candidates, [each for each in own if each.at == task.work.sizes], hints))
     return boards
 
