@@ -39,12 +39,21 @@ def _signature(parameters: Sequence[Expr]) -> list[str]:
 
 def read_function(name: str, read: Lambda, along: str | None, resources: Resources) -> str:
     parameters, lanes, inside = _lanes(read.axes, along)
-    zero = expr.const(0, read.dtype)
-    values = [expr.select(ok, substitute(read.body, at), zero) for at, ok in zip(lanes, inside, strict=True)]
-    printer = Printer(resources, {axis: axis.name for axis in parameters}, values)
+    # A lane past the end reads the last element and drops it. Branches would make the loads wait in turn, and a few
+    # dozen in one loop keep SwiftShader compiling for ever.
+    places = [
+        at if ok is True else {axis: expr.minimum(position, axis.extent - 1) for axis, position in at.items()}
+        for at, ok in zip(lanes, inside, strict=True)
+    ]
+    values = [substitute(read.body, at) for at in places]
+    is_ragged = any(ok is not True for ok in inside)
+    printer = Printer(resources, {axis: axis.name for axis in parameters}, [*values, *inside] if is_ragged else values)
     texts = ", ".join(map(bare, printer.values(values)))
     returned = TYPES[read.dtype] if along is None else f"vec4<{TYPES[read.dtype]}>"
-    printer.line(f"return {texts};" if along is None else f"return vec4({texts});")
+    result = texts if along is None else f"vec4({texts})"
+    if is_ragged:
+        result = f"select({returned}(), {result}, vec4({', '.join(map(bare, printer.values(inside)))}))"
+    printer.line(f"return {result};")
     return "\n".join([f"fn {name}({', '.join(_signature(parameters))}) -> {returned} {{", *printer.lines, "}"])
 
 

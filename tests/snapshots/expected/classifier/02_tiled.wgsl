@@ -150,24 +150,9 @@ fn read_a_k4(batch: u32, m: u32, k4: u32) -> vec4<f32> {
 fn read_b_n4(batch: u32, k: u32, n4: u32) -> vec4<f32> {
   let t0 = load_in1(k * 10u + n4 * 4u);
   let t1 = load_in1(k * 10u + n4 * 4u + 1u);
-  let t2 = n4 < 2u;
-  var t3 = f32();
-  if (t2) {
-    let t4 = load_in1(k * 10u + n4 * 4u + 2u);
-    t3 = t4;
-  }
-  else {
-    t3 = 0.0f;
-  }
-  var t5 = f32();
-  if (t2) {
-    let t6 = load_in1(k * 10u + n4 * 4u + 3u);
-    t5 = t6;
-  }
-  else {
-    t5 = 0.0f;
-  }
-  return vec4(t0, t1, t3, t5);
+  let t2 = load_in1(k * 10u + min((n4 * 4u + 2u), 9u));
+  let t3 = load_in1(k * 10u + min(9u, (n4 * 4u + 3u)));
+  return select(vec4<f32>(), vec4(t0, t1, t2, t3), vec4(true, true, n4 < 2u, n4 < 2u));
 }
 
 fn write_out_n4(batch: u32, m: u32, n4: u32, value: vec4<f32>) {

@@ -57,24 +57,9 @@ fn workgroup_index(group: vec3<u32>, groups: vec3<u32>) -> u32 { return group.y 
 fn read_x_k4(row: u32, k4: u32) -> vec4<f32> {
   let t0 = load_in0(k4 * 4u);
   let t1 = load_in0(k4 * 4u + 1u);
-  let t2 = k4 < 2u;
-  var t3 = f32();
-  if (t2) {
-    let t4 = load_in0(k4 * 4u + 2u);
-    t3 = t4;
-  }
-  else {
-    t3 = 0.0f;
-  }
-  var t5 = f32();
-  if (t2) {
-    let t6 = load_in0(k4 * 4u + 3u);
-    t5 = t6;
-  }
-  else {
-    t5 = 0.0f;
-  }
-  return vec4(t0, t1, t3, t5);
+  let t2 = load_in0(min((k4 * 4u + 2u), 9u));
+  let t3 = load_in0(min((k4 * 4u + 3u), 9u));
+  return select(vec4<f32>(), vec4(t0, t1, t2, t3), vec4(true, true, k4 < 2u, k4 < 2u));
 }
 
 fn write_out_column4(row: u32, column4: u32, value: vec4<f32>) {

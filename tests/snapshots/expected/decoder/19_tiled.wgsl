@@ -148,46 +148,27 @@ fn read_a_k4(batch: u32, m: u32, k4: u32) -> vec4<f32> {
 }
 
 fn read_b_n4(batch: u32, k: u32, n4: u32) -> vec4<f32> {
-  let t0 = load_in1(k * 101u + n4 * 4u);
-  let t1 = k / 32u;
-  let t2 = t1 * 101u + n4 * 4u;
-  let t3 = load_in2(t2);
-  let t4 = load_in3(t2);
-  let t5 = n4 < 25u;
-  var t6 = f32();
-  if (t5) {
-    let t7 = load_in1(k * 101u + n4 * 4u + 1u);
-    let t8 = t1 * 101u + n4 * 4u + 1u;
-    let t9 = load_in2(t8);
-    let t10 = load_in3(t8);
-    t6 = (f32(t7) - f32(t9)) * t10;
-  }
-  else {
-    t6 = 0.0f;
-  }
-  var t11 = f32();
-  if (t5) {
-    let t12 = load_in1(k * 101u + n4 * 4u + 2u);
-    let t13 = t1 * 101u + n4 * 4u + 2u;
-    let t14 = load_in2(t13);
-    let t15 = load_in3(t13);
-    t11 = (f32(t12) - f32(t14)) * t15;
-  }
-  else {
-    t11 = 0.0f;
-  }
-  var t16 = f32();
-  if (t5) {
-    let t17 = load_in1(k * 101u + n4 * 4u + 3u);
-    let t18 = t1 * 101u + n4 * 4u + 3u;
-    let t19 = load_in2(t18);
-    let t20 = load_in3(t18);
-    t16 = (f32(t17) - f32(t19)) * t20;
-  }
-  else {
-    t16 = 0.0f;
-  }
-  return vec4((f32(t0) - f32(t3)) * t4, t6, t11, t16);
+  let t0 = min(100u, (n4 * 4u + 1u));
+  let t1 = min((n4 * 4u + 2u), 100u);
+  let t2 = min(100u, (n4 * 4u + 3u));
+  let t3 = load_in1(k * 101u + n4 * 4u);
+  let t4 = load_in1(k * 101u + t0);
+  let t5 = load_in1(k * 101u + t1);
+  let t6 = load_in1(k * 101u + t2);
+  let t7 = k / 32u;
+  let t8 = t7 * 101u + n4 * 4u;
+  let t9 = t7 * 101u + t0;
+  let t10 = t7 * 101u + t1;
+  let t11 = t7 * 101u + t2;
+  let t12 = load_in2(t8);
+  let t13 = load_in2(t9);
+  let t14 = load_in2(t10);
+  let t15 = load_in2(t11);
+  let t16 = load_in3(t8);
+  let t17 = load_in3(t9);
+  let t18 = load_in3(t10);
+  let t19 = load_in3(t11);
+  return select(vec4<f32>(), vec4((f32(t3) - f32(t12)) * t16, (f32(t4) - f32(t13)) * t17, (f32(t5) - f32(t14)) * t18, (f32(t6) - f32(t15)) * t19), vec4(true, n4 < 25u, n4 < 25u, n4 < 25u));
 }
 
 fn write_out_n4(batch: u32, m: u32, n4: u32, value: vec4<f32>) {

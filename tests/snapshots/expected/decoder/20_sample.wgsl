@@ -222,32 +222,10 @@ fn read_top_p() -> f32 {
 
 fn read_x_k4(row: u32, k4: u32) -> vec4<f32> {
   let t0 = load_in4(k4 * 4u);
-  let t1 = k4 < 25u;
-  var t2 = f32();
-  if (t1) {
-    let t3 = load_in4(k4 * 4u + 1u);
-    t2 = t3;
-  }
-  else {
-    t2 = 0.0f;
-  }
-  var t4 = f32();
-  if (t1) {
-    let t5 = load_in4(k4 * 4u + 2u);
-    t4 = t5;
-  }
-  else {
-    t4 = 0.0f;
-  }
-  var t6 = f32();
-  if (t1) {
-    let t7 = load_in4(k4 * 4u + 3u);
-    t6 = t7;
-  }
-  else {
-    t6 = 0.0f;
-  }
-  return vec4(t0, t2, t4, t6);
+  let t1 = load_in4(min((k4 * 4u + 1u), 100u));
+  let t2 = load_in4(min(100u, (k4 * 4u + 2u)));
+  let t3 = load_in4(min(100u, (k4 * 4u + 3u)));
+  return select(vec4<f32>(), vec4(t0, t1, t2, t3), vec4(true, k4 < 25u, k4 < 25u, k4 < 25u));
 }
 
 fn read_seed() -> u32 {

@@ -6,7 +6,7 @@ fn work(thread: u32, group: vec3<u32>, groups: vec3<u32>) {
   let part = task / 1u;
   var lanes = vec4(0i);
   for (var k4 = part * 256u + member; k4 < sizes.s0 && part < 1u; k4 += 256u) {
-    let x = select(vec4(0i), read_x_k4(row, k4), vec4(0u, 1u, 2u, 3u) + 4u * k4 < vec4(sizes.s1));
+    let x = select(vec4(0i), read_x_k4(row, k4), vec4(0u, 1u, 2u, 3u) + 4u * k4 < vec4(sizes.s2));
     lanes = vec4((lanes.x + x.x), (lanes.y + x.y), (lanes.z + x.z), (lanes.w + x.w));
   }
   let own = ((lanes.x + lanes.y) + (lanes.z + lanes.w));
@@ -88,35 +88,14 @@ fn main(
 fn workgroup_index(group: vec3<u32>, groups: vec3<u32>) -> u32 { return group.y * groups.x + group.x; }
 
 fn read_x_k4(row: u32, k4: u32) -> vec4<i32> {
-  let t0 = load_in0(k4 * 4u);
-  let t1 = k4 * 4u + 1u;
-  var t2 = i32();
-  if (t1 < sizes.s1) {
-    let t3 = load_in0(t1);
-    t2 = t3;
-  }
-  else {
-    t2 = 0i;
-  }
-  let t4 = k4 * 4u + 2u;
-  var t5 = i32();
-  if (t4 < sizes.s1) {
-    let t6 = load_in0(t4);
-    t5 = t6;
-  }
-  else {
-    t5 = 0i;
-  }
-  let t7 = k4 * 4u + 3u;
-  var t8 = i32();
-  if (t7 < sizes.s1) {
-    let t9 = load_in0(t7);
-    t8 = t9;
-  }
-  else {
-    t8 = 0i;
-  }
-  return vec4(t0, t2, t5, t8);
+  let t0 = k4 * 4u + 1u;
+  let t1 = k4 * 4u + 2u;
+  let t2 = k4 * 4u + 3u;
+  let t3 = load_in0(k4 * 4u);
+  let t4 = load_in0(u32(min(i32(sizes.s1), i32(t0))));
+  let t5 = load_in0(u32(min(i32(t1), i32(sizes.s1))));
+  let t6 = load_in0(u32(min(i32(sizes.s1), i32(t2))));
+  return select(vec4<i32>(), vec4(t3, t4, t5, t6), vec4(true, t0 < sizes.s2, t1 < sizes.s2, t2 < sizes.s2));
 }
 
 fn write_out(row: u32, value: i32) {
@@ -130,8 +109,9 @@ struct Sizes {
   s0: u32,
   s1: u32,
   s2: u32,
+  s3: u32,
 }
 @group(0) @binding(3) var<uniform> sizes: Sizes;
 fn load_in0(i: u32) -> i32 { return in0[i]; }
 fn store_temporary0(i: u32, value: i32) { temporary0[i] = value; }
-fn report_fault(number: u32) { if (atomicLoad(&status) == 0u) { atomicStore(&status, sizes.s2 + number); } }
+fn report_fault(number: u32) { if (atomicLoad(&status) == 0u) { atomicStore(&status, sizes.s3 + number); } }
