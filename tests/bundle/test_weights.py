@@ -1,5 +1,6 @@
 import hashlib
 import json
+import shutil
 import subprocess
 import sys
 
@@ -122,21 +123,27 @@ def test_another_tools_cache_is_not_overwritten(tmp_path):
     assert contents(tmp_path / "dist") == theirs
 
 
-# Exports three shards, and is killed just before its Nth change to the folder.
-KILLED_EXPORT = """
+# Exports three shards into each folder, in a fork that is killed just before its Nth change to the Nth folder.
+KILLED_EXPORTS = """
 import itertools, os, signal, sys
 from pathlib import Path
 from webgpu_compile.compiler.ir import program, recipes
 from webgpu_compile.compiler.bundle.weights import export_params
 
-folder, changes = sys.argv[1], itertools.count()
+changes = itertools.count()
 def kill(event, arguments):
     writes = event in ("os.rename", "os.remove") or (event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR))
-    if writes and str(arguments[0]).startswith(folder) and next(changes) == int(sys.argv[2]):
+    if writes and str(arguments[0]).startswith(folder) and next(changes) == moment:
         os.kill(os.getpid(), signal.SIGKILL)
-sys.addaudithook(kill)
 weight = program.Parameter(recipes.broadcast(recipes.constant(1, "float32"), [600_000]), "float32")
-export_params({"w": weight}, {}, Path(folder), shard_mb=1)
+for moment, folder in enumerate(sys.argv[1:]):
+    if os.fork() == 0:
+        sys.addaudithook(kill)
+        export_params({"w": weight}, {}, Path(folder), shard_mb=1)
+        os._exit(0)
+    print(status := os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
+    if status == 0:
+        break
 """
 
 
@@ -144,20 +151,17 @@ def test_a_kill_at_any_moment_leaves_no_unmarked_mixture_and_the_next_export_men
     earlier = {"w": (LARGE[:300_000], "float32")}
     export(tmp_path / "dist", earlier, shard_mb=1)
     whole = contents(tmp_path / "dist")
-    for moment in range(50):
-        status = subprocess.call([sys.executable, "-c", KILLED_EXPORT, tmp_path / "dist", str(moment)])
-        assert status in (0, -9)
-        manifest = json.loads((tmp_path / "dist/ndarray-cache.json").read_bytes())
+    folders = [shutil.copytree(tmp_path / "dist", tmp_path / f"{moment}/dist") for moment in range(49)]
+    *kills, last = subprocess.check_output([sys.executable, "-c", KILLED_EXPORTS, *folders], text=True).split()
+    assert (set(kills), last) == ({"-9"}, "0")
+    assert len(kills) > 8
+    for folder in folders[: len(kills) + 1]:
+        manifest = json.loads((folder / "ndarray-cache.json").read_bytes())
         if manifest != json.loads(whole["ndarray-cache.json"]):  # the old one's hashes give new shards away
             for shard in manifest["records"]:
-                assert (
-                    hashlib.sha256((tmp_path / "dist" / shard["dataPath"]).read_bytes()).hexdigest() == shard["sha256"]
-                )
-        export(tmp_path / "dist", earlier, shard_mb=1)
-        assert contents(tmp_path / "dist") == whole
-        if status == 0:
-            break
-    assert 8 < moment < 49
+                assert hashlib.sha256((folder / shard["dataPath"]).read_bytes()).hexdigest() == shard["sha256"]
+        export(folder, earlier, shard_mb=1)
+        assert contents(folder) == whole
 
 
 def test_the_digest_follows_content_and_storage_but_not_order():

@@ -10,7 +10,7 @@ import pytest
 
 from tests.examples.building import ENVIRONMENT
 from tests.support import run_cli
-from tests.support.samples import layers, save
+from tests.support.samples import LAYERS, layers, save
 from webgpu_compile.cli.main import COMMANDS, main
 
 ROOT = Path(__file__).parents[2]
@@ -28,7 +28,7 @@ def execute(*command):
 
 
 def test_the_makefile(folder):
-    save(layers(), save_as_external_data=True, location="model.onnx.data")
+    save(layers(text=LAYERS.replace("batch", "2")), save_as_external_data=True, location="model.onnx.data")
     Path("Makefile").write_text(*blocks("docs/ci.md", "make"))
 
     def stages(*arguments):

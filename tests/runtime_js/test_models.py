@@ -36,7 +36,7 @@ SHORT = {"batch_size": (1, 2), "sequence_length": (1, 8)}  # fewer kernel varian
 @pytest.mark.parametrize("dims", [SHORT, pytest.param({}, marks=pytest.mark.models)], ids=["short", "any length"])
 def test_minilm(chromium, deno, node, dims):
     source = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
-    bundle = bundles.build(source, dims=dims)
+    bundle = bundles.build(source, dims=dims, gpu_classes="phone" if dims else ())
     assert len(gzip.compress((bundle / "model.wasm").read_bytes())) <= 30_000
     feeds = [tokens([101, 7592, 2088, 102]), tokens([101, 1996, 4937, 2938, 102], [101, 3899, 102, 0, 0])]
     assert_matches_everywhere([chromium, deno, node], source, bundle, *feeds)

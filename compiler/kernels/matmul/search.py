@@ -63,8 +63,11 @@ def _space(is_tiled: bool, gpu: Gpu, threads: int, workgroup_bytes: int) -> tupl
         if rows * columns <= gpu.most_sums and rows * columns * depth <= longest
     ]
     tilings = (Tiling(*layout, *share) for layout in layouts for share in shares)
-    fitting = [each for each in tilings if each.workgroup_bytes <= workgroup_bytes]
-    return fitting, cost.Table.of(fitting)
+    # The operands alone rule out many, sooner than all of the workgroup memory is counted.
+    hopeful = [t for t in tilings if 4 * t.buffers * (t.tile_m + t.tile_n) * t.tile_k <= workgroup_bytes]
+    table = cost.Table.of(hopeful)
+    fits = table.workgroup_bytes <= workgroup_bytes
+    return list(itertools.compress(hopeful, fits)), cost.Table(*(column[fits] for column in table))
 
 
 def _priced(problem: Problem, tilings: cost.Table, gpu: Gpu) -> cost.Floats:
