@@ -119,7 +119,8 @@ class _Splitter:
         maps_before, maps_after = ([part for each in maps for part in self.of_map(each)] for maps in (before, after))
         return [*maps_before, self._part(*ranged()), *maps_after]
 
-    def of_map(self, kernel: Kernel) -> list[Part]:
+    def of_map(self, kernel: Kernel, copied: frozenset[str] = frozenset()) -> list[Part]:
+        """Tensors that have been `copied` for this map, and their copies, would gain nothing from another copy."""
         small = self._limit // _SCATTERED
         box = cutting.as_box(kernel, lambda term: evaluate(term, {}, self._long), small)
         axes = cutting.free_axes(box)
@@ -134,9 +135,10 @@ class _Splitter:
                 if is_own_map:
                     gathered = gathered or name
                     continue
-                if all(map(_can_be_copied, offsets)):
+                if name not in copied and all(map(_can_be_copied, offsets)):
                     copies, kernel = self._with_loads_stored(kernel, name)
-                    return [part for each in (*copies, kernel) for part in self.of_map(each)]
+                    copied |= {name, *(each.writes["out"].buffer for each in copies)}
+                    return [part for each in (*copies, kernel) for part in self.of_map(each, copied)]
             enough = max(small, 2 * window_words(window, cuts, self._long))
             for cut in sorted(cuts, key=lambda cut: -window_words(window, cuts, self._long, [cut])):
                 if window_words(window, cuts, self._long, set(cuts) - chosen) > enough:
