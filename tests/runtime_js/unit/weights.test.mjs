@@ -16,7 +16,7 @@ test("an onProgress that throws leaves no worker running", () => {
   };
   const shards = [{ nbytes: 32 << 20, records: [{ tensor: "w" }] }];
   const onProgress = () => assert.fail("the page has no progress bar");
-  assert.throws(() => streamWeights({}, shards, {}, new Map([["w", {}]]), onProgress), /no progress bar/);
+  assert.throws(() => streamWeights({}, shards, {}, new Map([["w", {}]]), Infinity, onProgress), /no progress bar/);
   assert.equal(running, 0);
 });
 
