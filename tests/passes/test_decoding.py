@@ -15,7 +15,6 @@ CONFIG = {
     "num_key_value_heads": 2, "num_hidden_layers": 2, "rope_theta": 1e4, "max_position_embeddings": 64,
     "rms_norm_eps": 1e-5, "tie_word_embeddings": True,
 }  # fmt: skip
-SHORT = {"batch": (1, 2), "tokens": (1, 8)}  # fewer variants, for SwiftShader's slow compiler
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +29,7 @@ def logits_without_cache(llama, ids):
 
 def test_a_cache_on_the_gpu_continues_and_resets(llama, load_anywhere, tmp_path):
     ids = np.random.default_rng(0).integers(0, 101, (2, 12))
-    compile_model(llama, tmp_path / "dist", state=True, dims=SHORT, gpu_classes="cpu", db=tmp_path / "none.jsonl")
+    compile_model(llama, tmp_path / "dist", state=True, gpu_classes="phone", db=tmp_path / "none.jsonl")
     with load_anywhere(tmp_path / "dist") as model:
 
         def step(start, end, rows=2):

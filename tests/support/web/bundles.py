@@ -26,7 +26,7 @@ def new_folder():
 
 def build(model, folder=None, **keywords):
     folder = folder or new_folder()
-    return compile_model(model, folder, **{"db": folder.with_name("tuning.jsonl"), "gpu_classes": "cpu", **keywords})
+    return compile_model(model, folder, **{"db": folder.with_name("tuning.jsonl"), "gpu_classes": "phone", **keywords})
 
 
 def embedding_model(table=TABLE):
