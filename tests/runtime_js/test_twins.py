@@ -144,6 +144,13 @@ def paged_case():
     return source, small_bundle(source, bundles.new_folder().parent)
 
 
+def test_a_padded_convolution_without_barriers_compiles_on_swiftshader(node):
+    text, weights, (inputs, *_) = CASES["convolution"]
+    model = model_from_text(text, **weights)
+    found = node.run(bundles.build(model, gpu_classes="cpu"), inputs)
+    assert_close(found["y"], reference_outputs(model, inputs)["y"])
+
+
 def test_inputs_and_outputs_may_lie_in_several_buffers(load_anywhere):
     source, bundle = paged_case()
     with load_anywhere(bundle) as model:

@@ -119,6 +119,17 @@ class Printer:
         return [f"{TYPES[dtype]}({word})" if is_converted else word for word in words]
 
     def _branch(self, lanes: list[Expr]) -> list[str]:
+        guard, load, padding = lanes[0].args
+        if (
+            len(lanes) == 1
+            and load.op == "load"
+            and load.args
+            and padding.op == "const"
+            and all(map(_is_plain, load.args))
+        ):
+            # Padding reads element 0 and drops it. Dozens of such branches in a loop never compile on SwiftShader.
+            safe = expr.load(load.name, load.dtype, [expr.select(guard, expr.plain(load.args[0]), 0)])
+            return [self._name("let", f"select({self.value(padding)}, {self.value(safe)}, {bare(self.value(guard))})")]
         condition = bare(self.value(lanes[0].args[0]))
         names = [self._name("var", f"{TYPES[node.dtype]}()") for node in lanes]
         for side, opening in ((1, f"if ({condition})"), (2, "else")):
@@ -188,6 +199,10 @@ def _bounded(node: Expr, operands: list[str]) -> str | None:
                 return f"rectified({x})"
             return f"{'at_least' if node.op == 'max' else 'at_most'}({x}, {bare(operands[at])})"
     return None
+
+
+def _is_plain(offset: Expr) -> bool:
+    return all(each.op not in ("load", "checked", "reduce") for each in nodes(offset))
 
 
 def _is_given(node: Expr) -> bool:

@@ -13,15 +13,10 @@ fn workgroup_index(group: vec3<u32>, groups: vec3<u32>) -> u32 { return group.y 
 
 fn write_out(i: u32) {
   let t0 = load_in0(0u);
-  var t1 = f32();
-  if (0i < i32(u32(min(i32(u32(t0)), 0i)) + 1u)) {
-    let t2 = load_in1(i + 96u);
-    t1 = t2;
-  }
-  else {
-    t1 = 0.0f;
-  }
-  store_out0(sizes.s0 * 32u + i, t1);
+  let t1 = select(0u, i + 96u, (0i < i32(u32(min(i32(u32(t0)), 0i)) + 1u)));
+  let t2 = load_in1(t1);
+  let t3 = select(0.0f, t2, 0i < i32(u32(min(i32(u32(t0)), 0i)) + 1u));
+  store_out0(sizes.s0 * 32u + i, t3);
 }
 
 @group(0) @binding(0) var<storage, read> in0: array<i32>;

@@ -316,43 +316,20 @@ fn read_b_n4(batch: u32, k: u32, n4: u32) -> vec4<f32> {
   let t2 = (0u < t1) & (t1 < 129u);
   let t3 = k / 128u;
   let t4 = (n4 % 32u) * 4u + (t3 % 3u);
-  var t5 = f32();
-  if (t2 & (0u < t4)) {
-    let t6 = k % 128u;
-    let t7 = load_in0(t6 * 16384u + t0 * 125u + n4 * 4u + t3 - 129u);
-    t5 = t7;
-  }
-  else {
-    t5 = 0.0f;
-  }
-  var t8 = f32();
-  if (t2) {
-    let t9 = k % 128u;
-    let t10 = load_in0(t9 * 16384u + t0 * 125u + n4 * 4u + t3 - 128u);
-    t8 = t10;
-  }
-  else {
-    t8 = 0.0f;
-  }
-  var t11 = f32();
-  if (t2) {
-    let t12 = k % 128u;
-    let t13 = load_in0(t12 * 16384u + t0 * 125u + n4 * 4u + t3 - 127u);
-    t11 = t13;
-  }
-  else {
-    t11 = 0.0f;
-  }
-  var t14 = f32();
-  if (t2 & (t4 < 126u)) {
-    let t15 = k % 128u;
-    let t16 = load_in0(t15 * 16384u + t0 * 125u + n4 * 4u + t3 - 126u);
-    t14 = t16;
-  }
-  else {
-    t14 = 0.0f;
-  }
-  return vec4(t5, t8, t11, t14);
+  let t5 = k % 128u;
+  let t6 = select(0u, t5 * 16384u + t0 * 125u + n4 * 4u + t3 - 129u, (t2 & (0u < t4)));
+  let t7 = load_in0(t6);
+  let t8 = select(0.0f, t7, t2 & (0u < t4));
+  let t9 = select(0u, t5 * 16384u + t0 * 125u + n4 * 4u + t3 - 128u, t2);
+  let t10 = load_in0(t9);
+  let t11 = select(0.0f, t10, t2);
+  let t12 = select(0u, t5 * 16384u + t0 * 125u + n4 * 4u + t3 - 127u, t2);
+  let t13 = load_in0(t12);
+  let t14 = select(0.0f, t13, t2);
+  let t15 = select(0u, t5 * 16384u + t0 * 125u + n4 * 4u + t3 - 126u, (t2 & (t4 < 126u)));
+  let t16 = load_in0(t15);
+  let t17 = select(0.0f, t16, t2 & (t4 < 126u));
+  return vec4(t8, t11, t14, t17);
 }
 
 fn write_out_n4(batch: u32, m: u32, n4: u32, value: vec4<f32>) {

@@ -129,47 +129,20 @@ fn read_b_runs_n4(batch: u32, run: u32, row: u32, n4: u32) -> vec4<f32> {
   let t2 = (0u < t1) & (t1 < 129u);
   let t3 = run / 32u;
   let t4 = (n4 % 32u) * 4u + (t3 % 3u);
-  var t5 = f32();
-  if (t2 & (0u < t4)) {
-    let t6 = run % 32u;
-    let t7 = t6 * 65536u + row * 16384u + t0 * 125u + n4 * 4u + t3 - 129u;
-    let t8 = load_in0(t7);
-    t5 = t8;
-  }
-  else {
-    t5 = 0.0f;
-  }
-  var t9 = f32();
-  if (t2) {
-    let t10 = run % 32u;
-    let t11 = t10 * 65536u + row * 16384u + t0 * 125u + n4 * 4u + t3 - 128u;
-    let t12 = load_in0(t11);
-    t9 = t12;
-  }
-  else {
-    t9 = 0.0f;
-  }
-  var t13 = f32();
-  if (t2) {
-    let t14 = run % 32u;
-    let t15 = t14 * 65536u + row * 16384u + t0 * 125u + n4 * 4u + t3 - 127u;
-    let t16 = load_in0(t15);
-    t13 = t16;
-  }
-  else {
-    t13 = 0.0f;
-  }
-  var t17 = f32();
-  if (t2 & (t4 < 126u)) {
-    let t18 = run % 32u;
-    let t19 = t18 * 65536u + row * 16384u + t0 * 125u + n4 * 4u + t3 - 126u;
-    let t20 = load_in0(t19);
-    t17 = t20;
-  }
-  else {
-    t17 = 0.0f;
-  }
-  return vec4(t5, t9, t13, t17);
+  let t5 = run % 32u;
+  let t6 = t5 * 65536u + row * 16384u + t0 * 125u + n4 * 4u + t3 - 129u;
+  let t7 = load_in0(select(0u, t6, (t2 & (0u < t4))));
+  let t8 = select(0.0f, t7, t2 & (0u < t4));
+  let t9 = t5 * 65536u + row * 16384u + t0 * 125u + n4 * 4u + t3 - 128u;
+  let t10 = load_in0(select(0u, t9, t2));
+  let t11 = select(0.0f, t10, t2);
+  let t12 = t5 * 65536u + row * 16384u + t0 * 125u + n4 * 4u + t3 - 127u;
+  let t13 = load_in0(select(0u, t12, t2));
+  let t14 = select(0.0f, t13, t2);
+  let t15 = t5 * 65536u + row * 16384u + t0 * 125u + n4 * 4u + t3 - 126u;
+  let t16 = load_in0(select(0u, t15, (t2 & (t4 < 126u))));
+  let t17 = select(0.0f, t16, t2 & (t4 < 126u));
+  return vec4(t8, t11, t14, t17);
 }
 
 fn write_out_n4(batch: u32, m: u32, n4: u32, value: vec4<f32>) {
