@@ -24,7 +24,8 @@ test: lint adapter chromium firefox bytecode ## Lint, type-check and test everyt
 	npm test --silent
 	$(BIN)/pytest $(FAIL_WHEN_STUCK) $(PYTEST_FLAGS)
 
-QUICK_TESTS := $(addprefix tests/,bundle frontend host ir kernels passes runtime_py selection snapshots sources)
+QUICK_TESTS := $(addprefix tests/,bundle frontend host ir kernels passes runtime_py selection snapshots sources) \
+	--ignore tests/frontend/onnx/ops
 test-quick: .venv/dev $(NODE_MODULES) adapter chromium bytecode ## Test the compiler's core and the Python runtime
 	$(BIN)/pytest $(FAIL_WHEN_STUCK) $(PYTEST_FLAGS) -m "not models and not back_ends and not javascript" $(QUICK_TESTS)
 
