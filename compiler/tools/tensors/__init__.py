@@ -1,1 +1,1 @@
-"""The inputs and outputs of a run: pictures, and made-up values."""
+"""The inputs and outputs of a run: pictures, sounds, and made-up values."""

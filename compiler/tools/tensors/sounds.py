@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import io
 import json
 import logging
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,10 +16,7 @@ from webgpu_compile.runtime.bundle import Tensor
 from webgpu_compile.runtime.errors import InputError
 
 from ..wording import count, tensor_type
-from .wav_lengths import checked_wav
-
-if TYPE_CHECKING:
-    import soundfile
+from .sound_files import decode, rate_of
 
 # libsndfile cannot read the last three, which phones and browsers record, but their error should say to convert them.
 SUFFIXES = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", ".m4a", ".aac", ".webm")
@@ -48,10 +44,7 @@ def model_rate(folder: Path, paths: Sequence[Path]) -> int | None:
             stated = json.loads((folder / name).read_bytes())["sampling_rate"]
             if isinstance(stated, int) and stated > 0:
                 return stated
-    rates = {}
-    for path in filter(is_sound, paths):
-        with _opened(path) as file:
-            rates[int(file.samplerate)] = path
+    rates = {rate_of(path): path for path in paths if is_sound(path)}
     if len(rates) > 1:
         cause = "the sounds have different rates: " + ", ".join(f"{path} {rate} Hz" for rate, path in rates.items())
         raise InputError(cause, remedy="give the model's with --sample-rate")
@@ -67,7 +60,7 @@ def read_sound(path: Path, tensor: Tensor, at: Mapping[str, int], rate: int) -> 
     if layout is None:
         cause = f"input {tensor.name!r} is {tensor_type(tensor.dtype, tensor.shape)}, which is not one sound"
         raise InputError(cause, where=where, remedy=f"{_SHAPES}; give features, such as a spectrogram, as an .npy file")
-    samples, own_rate = _decode(path)
+    samples, own_rate = decode(path)
     steps = []
 
     stated = 1 if layout.channels is None else tensor.shape[layout.channels]
@@ -156,30 +149,6 @@ def _frames(value: NDArray[Any], declared: Sequence[int | str]) -> NDArray[Any] 
         return None
     channels = 1 if layout.channels is None else value.shape[layout.channels]
     return np.moveaxis(value, layout.time, 0).reshape(value.shape[layout.time], channels)
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[soundfile.SoundFile]:
-    import soundfile
-
-    try:
-        with soundfile.SoundFile(io.BytesIO(checked_wav(path.read_bytes(), path))) as file:
-            yield file
-    except OSError as error:
-        raise InputError(f"it cannot be read: {error.strerror}", where=str(path)) from error
-    except soundfile.LibsndfileError as error:
-        cause = f"it cannot be read as sound: {error.error_string.rstrip('.')}"
-        raise InputError(cause, where=str(path), remedy="save it as WAV, with PCM or float samples") from error
-
-
-def _decode(path: Path) -> tuple[NDArray[np.float64], int]:
-    """[samples, channels], from -1 to 1, and the rate."""
-    with _opened(path) as file:
-        samples, rate = file.read(file.frames, dtype="float64", always_2d=True), file.samplerate
-    if not samples.size or not np.isfinite(samples).all():
-        cause = "it holds NaN or infinity" if samples.size else "it has no samples"
-        raise InputError(cause, where=str(path), remedy="record or save it again")
-    return samples, rate
 
 
 def _pcm(samples: NDArray[Any], path: Path) -> NDArray[np.int16]:
