@@ -1,15 +1,21 @@
 """Which variants each class of GPU and each memory plan gets, and that all of them are right."""
 
+import dataclasses
 import functools
 import math
 import re
 
 import pytest
 
+from tests.kernels.products import Matmul
 from tests.support import assert_close, model_from_text, random_array, random_inputs, reference_outputs, run_cli
 from tests.support.web import bundles
-from webgpu_compile.compiler.gpu_classes import CLASSES, class_of
-from webgpu_compile.compiler.selection import memory_plans
+from webgpu_compile.compiler.gpu_classes import CLASSES, DISCRETE, class_of
+from webgpu_compile.compiler.ir.expr import symbol
+from webgpu_compile.compiler.kernels import registry
+from webgpu_compile.compiler.kernels.family import Workload
+from webgpu_compile.compiler.selection import by_size, memory_plans
+from webgpu_compile.compiler.target import DEFAULT
 from webgpu_compile.runtime import DeviceError, InputError, load
 from webgpu_compile.runtime.bundle import MEMORY_PLANS, read_description
 from webgpu_compile.runtime.commands import Opcode, split_commands
@@ -79,6 +85,17 @@ def test_the_balanced_plan_serves_devices_without_matrix_units_too(monkeypatch):
     assert {"matrices", "winograd"} <= {each.family for each in read_description(folder).kernels[1].variants}
     lean, balanced, hungry = (needs(folder, "nvidia", plan, 128)[1] for plan in MEMORY_PLANS)
     assert lean < balanced <= lean + allowance < hungry
+
+
+def test_each_class_of_sizes_serves_devices_without_optional_features_too():
+    """On matrix units, the choice for 128 rows is good enough for 16. The portable choice is not."""
+    kernel = dataclasses.replace(Matmul(1, symbol("m"), 2048, 512, weights="float16").kernel(), half_products=True)
+    classes = by_size.choose(Workload(kernel, DEFAULT, {"m": 128}).on(gpu=DISCRETE), [])
+    assert classes[0].candidates[0].features and 16 in [each.elements for each in classes]
+    for each in classes:
+        taken, best = each.candidates[-1], next(own for own in registry.candidates(each.work) if not own.features)
+        allowed = by_size.WORTHWHILE_GAIN * best.family.cost(each.work, best.knobs)
+        assert taken.family.cost(each.work, taken.knobs) <= allowed
 
 
 def test_the_balanced_plan_keeps_it_at_any_size(monkeypatch):
