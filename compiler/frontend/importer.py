@@ -12,8 +12,9 @@ from webgpu_compile.runtime.errors import ModelError
 
 from ..ir.bounds import interval
 from ..ir.evaluate import evaluate
-from ..ir.graph import Graph, warn_of_no_general_form
+from ..ir.graph import Graph
 from ..ir.program import Input, Output
+from ..notices import warn_of_no_general_form
 from ..options import ImportOptions
 from ..sources.stored import reader, store_array
 from .builder import Builder

@@ -7,7 +7,6 @@ reads but no node produces is a weight (it has a recipe), or else such a buffer:
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeAlias
@@ -159,12 +158,3 @@ class Graph:
 
     def regions(self) -> list[Region]:
         return [item for item in self.items() if isinstance(item, Region)]
-
-
-def warn_of_no_general_form(cause: str) -> None:
-    """It needs the sizes that the usual form's assumptions settle."""
-    logging.getLogger(__name__).warning(
-        "a run in which inputs differ in a size of one name is an error, since the model cannot be compiled for all "
-        "such sizes (%s); if they are meant to differ, give each input's --shape",
-        cause,
-    )

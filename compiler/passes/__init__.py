@@ -4,8 +4,9 @@ from dataclasses import replace
 
 from webgpu_compile.runtime.errors import ModelError
 
-from ..ir.graph import Graph, warn_of_no_general_form
+from ..ir.graph import Graph
 from ..ir.program import Function, Input, Output, Program, written_storage
+from ..notices import warn_of_no_general_form
 from ..options import ImportOptions
 from ..target import Target
 from .compilation import Compilation
