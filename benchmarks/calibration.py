@@ -17,10 +17,13 @@ from pathlib import Path
 
 import click
 import numpy as np
-import steps
-from cases import Case
-from suite import STEP_TIMEOUT_SECONDS, Run, find_case, import_case
 
+if not __package__:  # run as a file, which puts only its own folder on the path
+    sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+from benchmarks import steps
+from benchmarks.cases import Case
+from benchmarks.suite import Run, find_case, import_case, run_parameters
 from webgpu_compile.compiler.devices.browser.model import PageClock, pack_inputs
 from webgpu_compile.compiler.devices.browser.options import BrowserOptions
 from webgpu_compile.compiler.devices.browser.session import open_session
@@ -76,19 +79,15 @@ def table(results: dict[str, steps.Figures], key: str) -> str:
 
 
 @click.command(help=__doc__)
-@click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
+@run_parameters
 @click.argument("names", nargs=-1, required=True, metavar="CASE...")
 @click.option("--only", type=click.Choice(["import", "measure"]), help="Take one of the two phases.")
 @click.option("--device", type=click.Choice(BROWSERS), default="chromium", show_default=True)
-@click.option("--browser-flag", "flags", multiple=True, help="One more flag for a headless browser.")
-@click.option("--onnxruntime-web", "web_peer", default=".", type=Path, help="Where npm installed it.")
 @click.option("--modest", is_flag=True, help="Hide the adapter's vendor from the untuned and the calibrated bundle.")
 @click.option("--calibrate-seconds", default=5.0, show_default=True)
 @click.option("--tune-seconds", default=30.0, show_default=True, help="For each case.")
 @click.option("--seconds", default=0.3, show_default=True, help="How long to time each contender in a round.")
 @click.option("--rounds", default=3, show_default=True)
-@click.option("--peer/--no-peer", default=True, help="Time onnxruntime-web too, in a tab of its own.")
-@click.option("--timeout", default=STEP_TIMEOUT_SECONDS, show_default=True, help="Seconds for any one step.")
 def main(
     folder: Path,
     names: Sequence[str],

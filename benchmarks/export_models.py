@@ -5,6 +5,7 @@ python benchmarks/export_models.py FOLDER [NAME]...
 
 from __future__ import annotations
 
+import sys
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,8 +16,12 @@ import click
 import onnx
 import torch
 import transformers
-from networks import Detector, NestedU, RealEsrgan
 from torch import Tensor, nn
+
+if not __package__:  # run as a file, which puts only its own folder on the path
+    sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+from benchmarks.networks import Detector, NestedU, RealEsrgan
 
 LARGEST_PROTOBUF = 2**31 - 2**24
 

@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from cases import FAMILIES, HALVES, SUITE
+from benchmarks.cases import FAMILIES, HALVES, SUITE
 
 Results = dict[str, dict[str, Any]]
 

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import onnx
 import onnxruntime
-from cases import Case
 
+from benchmarks.cases import Case
 from webgpu_compile.compiler.devices import open_device
 from webgpu_compile.compiler.devices.browser.options import BrowserOptions
 from webgpu_compile.compiler.devices.device import Device

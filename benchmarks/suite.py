@@ -26,10 +26,12 @@ from typing import Any
 
 import click
 import msgspec
-import report
-import steps
-from cases import CASES, FAMILIES, HALVES, MATRICES_FLAG, SUITE, Case
 
+if not __package__:  # run as a file, which puts only its own folder on the path
+    sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+from benchmarks import report, steps
+from benchmarks.cases import CASES, FAMILIES, HALVES, MATRICES_FLAG, SUITE, Case
 from webgpu_compile.cli.options import memory_budget_option
 from webgpu_compile.compiler.devices.browser.options import BrowserOptions
 from webgpu_compile.runtime.browsers import BROWSERS
@@ -123,17 +125,27 @@ def find_case(name: str) -> Case:
     return CASES[name]
 
 
+def run_parameters(command: Callable[..., None]) -> Callable[..., None]:
+    """Those of any script that makes a `Run`."""
+    parameters = (
+        click.argument("folder", type=click.Path(file_okay=False, path_type=Path)),
+        click.option("--browser-flag", "flags", multiple=True, help="One more flag for a headless browser."),
+        click.option("--onnxruntime-web", "web_peer", default=".", type=Path, help="Where npm installed it."),
+        click.option("--peer/--no-peer", default=True, help="Time ONNX Runtime too, after ours."),
+        click.option("--timeout", default=STEP_TIMEOUT_SECONDS, show_default=True, help="Seconds for any one step."),
+    )
+    for parameter in reversed(parameters):
+        command = parameter(command)
+    return command
+
+
 @click.command(help=__doc__)
-@click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
+@run_parameters
 @click.argument("names", nargs=-1, metavar="[CASE]...")
 @click.option("--only", type=click.Choice(["import", "measure", "report"]), help="Take one of the three phases.")
 @click.option("--device", help="`chromium`, `firefox` or `browser`, or a local adapter.")
-@click.option("--browser-flag", "flags", multiple=True, help="One more flag for a headless browser.")
-@click.option("--onnxruntime-web", "web_peer", default=".", type=Path, help="Where npm installed it.")
 @click.option("--tune-seconds", default=0.0, help="Also time each case after tuning it for so long.")
 @click.option("--seconds", default=0.5, show_default=True, help="How long to time each runtime on each case.")
-@click.option("--peer/--no-peer", default=True, help="Time ONNX Runtime too.")
-@click.option("--timeout", default=STEP_TIMEOUT_SECONDS, show_default=True, help="Seconds for any one step.")
 @memory_budget_option
 def main(
     folder: Path,

@@ -2,7 +2,7 @@
 
 Its form follows the hardware: a workgroup's time is a chain of waits, and a processor's time is the work of all its
 workgroups in its busiest unit. The constants are fitted to the discrete class's measurements by
-`benchmarks/fit_product_cost.py`.
+`benchmarks/costs/fit_product_cost.py`.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""An estimate of a product's time on matrix units, for many blockings at once. `benchmarks/half_sweep.py` fits it."""
+"""An estimate of a product's time on matrix units, for many blockings at once."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _SHORTLIST = 24
 
 
 class Constants(NamedTuple):
-    """In instructions or cycles, unless named otherwise. Fitted to the discrete class."""
+    """In instructions or cycles, unless named otherwise. `benchmarks/costs/half_sweep.py` fits the discrete class."""
 
     multiply: float = 1.05  # against the units' peak
     packed_fetch: float = 11.6
@@ -46,7 +46,12 @@ class Constants(NamedTuple):
 
 
 class TileConstants(NamedTuple):
-    """For weights that are unpacked a tile of levels at a time. `benchmarks/fit_decoding_cost.py` fits them."""
+    """For weights that are unpacked a tile of levels at a time.
+
+    They are round numbers that suit a sweep of the discrete class, not a fit. `partial_passes` is higher than times
+    alone ask for, so that splits which gain nothing take no memory.
+    `benchmarks/costs/fit_decoding_cost.py` judges them.
+    """
 
     fetch: float = 200.0  # of a tile
     wait: float = 400.0  # a step's, beyond its work

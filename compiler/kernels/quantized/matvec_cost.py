@@ -1,4 +1,4 @@
-"""An estimate of the time of a few rows times a quantised matrix. `benchmarks/fit_decoding_cost.py` fits it.
+"""An estimate of the time of a few rows times a quantised matrix.
 
 A driver keeps few of a thread's loads on their way, however far its loop is unrolled. So a thread waits for each of
 its bands, and only many threads with few bands each reach the speed of memory.
@@ -26,7 +26,10 @@ class Problem(NamedTuple):
 
 
 class Constants(NamedTuple):
-    """In cycles, unless named otherwise. Fitted to the discrete class."""
+    """In cycles, unless named otherwise. One of many sets that fit a sweep of the discrete class about equally well.
+
+    `benchmarks/costs/fit_decoding_cost.py` judges them by a new sweep, and proposes others.
+    """
 
     dispatch: float = 0.911  # in dispatches
     turn_wait: float = 511.0

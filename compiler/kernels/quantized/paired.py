@@ -27,7 +27,8 @@ _UNROLLED = 32  # of k
 _LARGEST_TILE = 64 * 64  # with more sums, a processor holds one workgroup, and idles at its barriers
 # From the tiled product's, since no operand has to be spread.
 _REASONED = cost.FITTED._replace(multiply=1.7 * cost.FITTED.multiply, unpack=cost.FITTED.unpack / 2)
-# Fitted to the discrete class. `benchmarks/fit_decoding_cost.py` fits them again.
+# These were adjusted to a sweep of the discrete class, and the rest are the tiled product's. They are not the output of
+# `benchmarks/costs/fit_decoding_cost.py`, which moves them all.
 CONSTANTS = cost.FITTED._replace(
     multiply=3.09, unpack=11.5, shared_read=2.46, shared_write=8.77, spare_registers=34.3, barrier=123, staged_wait=813,
     lone_warp=0.6, start=1810, join=0.907, overlap=2.1, cache_bytes_per_cycle=6.79, uneven_wait=220,

@@ -1,6 +1,6 @@
 """Measures many settings of the matmul and convolution families over many shapes, for `fit_product_cost.py`.
 
-    python -m benchmarks.product_sweep sweep.jsonl --seconds 150
+    python -m benchmarks.costs.product_sweep sweep.jsonl --seconds 150
 
 Processes compile side by side and take turns on the GPU. A setting is timed warm, repeated as the tuner does, and
 cold, with its weights and code pushed out of the caches as they are in the middle of a model.

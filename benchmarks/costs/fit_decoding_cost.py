@@ -1,9 +1,12 @@
-"""Fits the estimates of the 4-bit products to sweeps, and says how well they choose.
+"""Says how well the estimates of the 4-bit products choose in sweeps, and proposes constants that fit those.
 
-python -m benchmarks.fit_decoding_cost FOLDER/sweep.jsonl FOLDER/prompt-sweep.jsonl
+python -m benchmarks.costs.fit_decoding_cost FOLDER/sweep.jsonl FOLDER/prompt-sweep.jsonl
 
 The first is from `decoding_kernels.py`, for `quantized/matvec_cost.py`. The second is from `prompt_kernels.py`, for
 `quantized/paired.py` and the `TileConstants` of `matrices/cost.py`.
+
+It does not reproduce the present constants, beside which a comment says where they come from. A fit starts from them,
+and a sweep settles few of them. So take a proposal only if its first choices are clearly faster.
 """
 
 import collections
@@ -12,8 +15,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.fitting import fitted_constants
-from benchmarks.sweeps import read_rows
+from benchmarks.costs.fitting import fitted_constants
+from benchmarks.costs.sweeps import read_rows
 from webgpu_compile.compiler.gpu_classes import DISCRETE, NVIDIA_UNIT
 from webgpu_compile.compiler.kernels.matmul.product import Problem
 from webgpu_compile.compiler.kernels.matmul.tiling import Tiling

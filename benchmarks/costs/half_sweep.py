@@ -1,7 +1,7 @@
 """Measures the kernels of float16 models in Chromium, with subgroup matrices, and fits the matrices' estimate to that.
 
-    python -m benchmarks.half_sweep measure sweep.jsonl WORK_FOLDER... [--seconds 120]
-    python -m benchmarks.half_sweep fit sweep.jsonl
+    python -m benchmarks.costs.half_sweep measure sweep.jsonl WORK_FOLDER... [--seconds 120]
+    python -m benchmarks.costs.half_sweep fit sweep.jsonl
 
 A product of 4096 x 4096 x 4096 is always measured, and its best TFLOP/s printed for each family. Processes write
 shaders side by side and take turns on the GPU. Every setting is checked as the tuner checks it.
@@ -18,7 +18,7 @@ from pathlib import Path
 import click
 import numpy as np
 
-from benchmarks.sweeps import BROWSER, read_rows, row_of
+from benchmarks.costs.sweeps import BROWSER, read_rows, row_of
 from tests.kernels.products import Matmul
 from webgpu_compile.compiler.devices import open_device
 from webgpu_compile.compiler.gpu_classes import DISCRETE, NVIDIA_UNIT
@@ -124,7 +124,7 @@ def measure(path, folders, seconds):
 @main.command()
 @click.argument("path", type=Path)
 def fit(path):
-    from benchmarks.fitting import fitted_constants, regret  # needs scipy, which a GPU host may lack
+    from benchmarks.costs.fitting import fitted_constants, regret
 
     found = collections.defaultdict(list)
     for row in read_rows(path):

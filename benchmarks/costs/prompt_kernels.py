@@ -1,7 +1,7 @@
 """Time the products and attention of a prompt in Chromium, with subgroup matrices, and try other knobs.
 
 \b
-  python -m benchmarks.prompt_kernels FOLDER [MODEL...] --seconds 60
+  python -m benchmarks.costs.prompt_kernels FOLDER [MODEL...] --seconds 60
 
 Processes write shaders side by side and take turns on the GPU. Every setting is checked as the tuner checks it, and
 timed alone with a cold cache, which adds a few microseconds. All times go to FOLDER/prompt-sweep.jsonl.
@@ -21,9 +21,9 @@ from pathlib import Path
 
 import click
 
+from benchmarks.costs.sweeps import BROWSER, read_rows, row_of
 from benchmarks.decoder_files import ARCHITECTURES
 from benchmarks.decoding_kernels import describe, gpu_turn, label, layer_tasks
-from benchmarks.sweeps import BROWSER, read_rows, row_of
 from webgpu_compile.compiler.devices import open_device
 from webgpu_compile.compiler.gpu_classes import DISCRETE
 from webgpu_compile.compiler.kernels import registry

@@ -1,6 +1,6 @@
 """Fits the constants of `kernels/matmul/cost.py` to sweeps from `product_sweep.py`, and says how well they choose.
 
-python -m benchmarks.fit_product_cost sweep.jsonl...
+python -m benchmarks.costs.fit_product_cost sweep.jsonl...
 """
 
 import collections
@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.fitting import fitted_constants, regret
-from benchmarks.product_sweep import CASES
+from benchmarks.costs.fitting import fitted_constants, regret
+from benchmarks.costs.product_sweep import CASES
 from webgpu_compile.compiler.gpu_classes import DISCRETE
 from webgpu_compile.compiler.kernels.conv import winograd
 from webgpu_compile.compiler.kernels.family import Workload
