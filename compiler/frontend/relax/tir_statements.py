@@ -1,6 +1,6 @@
 """A TIR function as maps. Each store becomes a `Map` over its whole buffer, so a schedule changes nothing.
 
-A block says at which points it runs. Outside blocks, the loops around a store do, and its indices are solved for them.
+A block's axes stand for the loops that are bound to them. A store's indices are solved for those axes or loops.
 """
 
 from __future__ import annotations
@@ -12,13 +12,14 @@ from typing import Any
 
 from tvm import tirx
 
-from ...ir import expr, polynomial, scalars
+from ...ir import expr, scalars
 from ...ir.expr import Combiner, Expr, Term
 from ...ir.graph import Map, Tensor, word_type
 from ...ir.indexing import Lambda
 from ...ir.rewrite import fresh_axis, substitute
 from ..builder import narrowing
 from .tir_expressions import UnreadableError, dtype_of, read_expression
+from .tir_loops import Access, axes_of, block_conditions, check_loop, solve
 
 _COMBINERS: dict[str, Combiner] = {"Add": "sum", "Mul": "prod", "Max": "max", "Min": "min", "Or": "max", "And": "min"}
 _FLOAT32_MAX = 3.4028234663852886e38
@@ -32,6 +33,8 @@ class _Place:
     axes: tuple[Expr, ...] = ()
     condition: Term = True
     in_block: bool = False
+    is_start: bool = False  # of a block's reduction
+    is_exact: bool = True  # or else it may run at fewer points than `condition` says
     bindings: dict[Any, Any] = dataclasses.field(default_factory=dict)  # variable -> its TIR expression
 
 
@@ -66,6 +69,10 @@ class _Reader:
         self.private: dict[Any, tuple[Expr, ...]] = {}  # the loops in which each has a copy of its own
         self.maps: dict[str, Map] = {}
         self.read_in_loops: set[Any] = set()
+        self.loops: list[Expr] = []
+        self.bound: dict[Expr, Term] = {}  # each axis of a block, in terms of loops
+        self.accesses: list[Access] = []
+        self.loads_for: dict[Any, range] = {}  # among those, by the variable that they were bound to
 
     def finish(self, outputs: dict[Any, Tensor]) -> list[Map]:
         if not outputs.keys() <= self.contents.keys():
@@ -85,7 +92,12 @@ class _Reader:
             raise UnreadableError(f"reads {buffer} before writing it, or through an alias")
         self.read_in_loops.add(buffer)
         tensor = self.contents[buffer]
-        return self._element(tensor, list(map(_guarded, (*self.private.get(buffer, ()), *index), tensor.shape)))
+        index = (*self.private.get(buffer, ()), *index)
+        self.accesses.append(Access(buffer, self._in_loops(index), reads=True, writes=False))
+        return self._element(tensor, list(map(_guarded, index, tensor.shape)))
+
+    def _in_loops(self, terms: Sequence[Term]) -> tuple[Term, ...]:
+        return tuple(substitute(term, self.bound) for term in terms)
 
     def _element(self, tensor: Tensor, index: Sequence[Term]) -> Term:
         made = self.maps.get(tensor.name)
@@ -112,7 +124,9 @@ class _Reader:
                     if case is not None:
                         self.statement(case, dataclasses.replace(place, condition=place.condition & holds))
             case "Bind":
+                first = len(self.accesses)
                 variables = place.variables | {node.var: self.expression(node.value, place)}
+                self.loads_for[node.var] = range(first, len(self.accesses))
                 return dataclasses.replace(place, variables=variables, bindings=place.bindings | {node.var: node.value})
             case "AllocBuffer":
                 self.allocate(node.buffer, place, place.axes if node.buffer.ty.storage_scope == "local" else ())
@@ -129,7 +143,11 @@ class _Reader:
             self.read_in_loops.clear()
         axis = fresh_axis(self.expression(extent, place))
         variables = place.variables | {variable: start + axis}
+        self.loops.append(axis)
+        loops, accesses = len(self.loops), len(self.accesses)
         self.statement(body, dataclasses.replace(place, variables=variables, axes=(*place.axes, axis)))
+        if axis.extent != 1:
+            check_loop(axis, self.loops[loops:], self.accesses[accesses:])
 
     def block(self, realize: Any, place: _Place) -> None:
         block = realize.block
@@ -137,17 +155,24 @@ class _Reader:
             raise UnreadableError("matches buffers to regions of others")
         for buffer in block.alloc_buffers:
             self.allocate(buffer, place, ())
+        condition = place.condition & self.expression(realize.predicate, place)
         if not block.iter_vars:
-            condition = place.condition & self.expression(realize.predicate, place)
             self.statement(block.body, dataclasses.replace(place, condition=condition))
             return
         axes = [fresh_axis(self.expression(each.dom.extent, place)) for each in block.iter_vars]
-        pairs = list(zip(block.iter_vars, axes, strict=True))
-        variables = place.variables | {each.var: self.expression(each.dom.min, place) + axis for each, axis in pairs}
-        spatial = tuple(axis for each, axis in pairs if each.iter_type != tirx.IterVar.CommReduce)
+        starts = [self.expression(each.dom.min, place) for each in block.iter_vars]
+        given = (expr.cast(self.expression(each, place), "index") for each in realize.iter_values)
+        values = [value - start for value, start in zip(given, starts, strict=True)]
+        self.bound |= zip(axes, self._in_loops(values), strict=True)
+        conditions, is_exact = block_conditions(values, axes, condition)
+        own = {each.var: start + axis for each, start, axis in zip(block.iter_vars, starts, axes, strict=True)}
+        inside = _Place(place.variables | own, tuple(axes), in_block=True, is_exact=place.is_exact and is_exact)
         if block.init is not None:
-            self.statement(block.init, _Place(variables, spatial, in_block=True))
-        self.statement(block.body, _Place(variables, tuple(axes), in_block=True))
+            pairs = zip(block.iter_vars, axes, strict=True)
+            spatial = tuple(axis for each, axis in pairs if each.iter_type != tirx.IterVar.CommReduce)
+            anywhere = expr.all_of(each for each in conditions if expr.wrap(each).axes <= set(spatial))
+            self.statement(block.init, dataclasses.replace(inside, axes=spatial, condition=anywhere, is_start=True))
+        self.statement(block.body, dataclasses.replace(inside, condition=expr.all_of(conditions)))
 
     def allocate(self, buffer: Any, place: _Place, private: tuple[Expr, ...]) -> None:
         shape = (*(axis.extent for axis in private), *(self.expression(size, place) for size in buffer.ty.shape))
@@ -166,6 +191,9 @@ class _Reader:
         reduced = [axis for axis in place.axes if axis not in stored and axis.extent != 1]
         combiner, operand = self._accumulation(node, place) if reduced else (None, node.value)
 
+        if before and not place.is_exact:
+            raise UnreadableError(f"updates {buffer} at only some points of a block, and which cannot be worked out")
+
         def load(source: Any, at: Sequence[Term]) -> Term:
             if source.same_as(buffer) and (combiner or [*self.private.get(buffer, ()), *at] != index):
                 raise UnreadableError(f"computes elements of {buffer} from one another")
@@ -182,11 +210,21 @@ class _Reader:
                 f"overwrites {buffer} in a loop, in a way that is no sum, product, maximum or minimum"
             )
 
+        for at in self.loads_for.get(node.value, ()) if combiner else ():  # as with several results of one reduction
+            if self.accesses[at].buffer.same_as(buffer):
+                self.accesses[at] = dataclasses.replace(self.accesses[at], combiner=combiner)
+        over = frozenset(axes_of(*self._in_loops(reduced)) if combiner else ())
+        self.accesses.append(
+            Access(buffer, self._in_loops(index), bool(combiner), True, combiner, over, place.is_start, not before)
+        )
+
         def element(*at: Term) -> Term:
-            solution, covered = _solve(index, at)
+            solution, covered = solve(index, at)
             solution |= {axis: 0 for axis in place.axes if axis.extent == 1}
             earlier = self._element(before, at) if before else 0
             here, condition = substitute(value, solution), substitute(place.condition, solution)
+            if place.is_start and not before:  # a part that nothing reaches must still be neutral
+                condition = True
             if combiner:
                 return expr.select(
                     covered, _accumulate(combiner, like.dtype, earlier, here, condition, reduced), earlier
@@ -217,33 +255,6 @@ def _guarded(index: Term, size: Term) -> Term:
     if not expr.wrap(at).loads:
         return at
     return expr.checked(expr.clamp(at, 0, size - 1), (at >= 0) & (at < size), "an index is out of range")
-
-
-def _solve(index: Sequence[Term], at: Sequence[Term]) -> tuple[dict[Expr, Term], Term]:
-    """The loops' positions at which `index` is `at`, and whether there are any. Loops must count like digits."""
-    solution: dict[Expr, Term] = {}
-    covered: Term = True
-    for written, position in zip(index, at, strict=True):
-        axes = sorted((axis for axis in expr.wrap(written).axes if axis.extent != 1), key=lambda axis: axis.digest)
-        written = substitute(written, {axis: 0 for axis in expr.wrap(written).axes if axis.extent == 1})
-        offset = substitute(written, dict.fromkeys(axes, 0))
-        strides = {
-            axis: polynomial.build(polynomial.divide(polynomial.terms(written), {(axis,): 1})[0]) for axis in axes
-        }
-        if written != offset + sum(axis * stride for axis, stride in strides.items()) or solution.keys() & axes:
-            raise UnreadableError("writes at an index that is not a sum of distinct loop counters")
-        rest = position - offset
-        covered &= rest >= 0
-        span: Term = 1
-        while strides:
-            digit = next((axis for axis, stride in strides.items() if stride == span), None)
-            if digit is None:
-                raise UnreadableError("writes at an index that leaves gaps or repeats")
-            del strides[digit]
-            solution[digit] = rest // span % digit.extent if strides else rest // span
-            span *= digit.extent
-        covered &= rest < span
-    return solution, covered
 
 
 def _accumulate(combiner: Combiner, dtype: str, start: Term, value: Term, condition: Term, axes: list[Expr]) -> Term:
