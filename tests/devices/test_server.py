@@ -5,8 +5,11 @@ import subprocess
 from urllib.parse import urlsplit
 
 import aiohttp
+import onnx
 import pytest
 
+from tests.support import model_from_text
+from webgpu_compile.compiler import compile_model
 from webgpu_compile.compiler.devices.browser.options import BrowserOptions
 from webgpu_compile.compiler.devices.browser.server import Server
 from webgpu_compile.compiler.devices.browser.session import BrowserSession
@@ -17,7 +20,7 @@ from webgpu_compile.runtime.errors import Error
 def server(tmp_path):
     bundle = tmp_path / "dist"
     (bundle / "shaders").mkdir(parents=True)
-    for file in (bundle / "model.json", bundle / "notes.txt", tmp_path / "model.wasm"):
+    for file in (bundle / "model.json", bundle / "notes.txt", bundle / "config.json", tmp_path / "model.wasm"):
         file.write_text("content")
     (bundle / "shaders" / "link.wgsl").symlink_to(tmp_path / "model.wasm")
     with Server("serve.html", BrowserOptions()) as server:
@@ -52,6 +55,7 @@ def status(server, path, headers=None, context=None):
         ("/TOKEN/", {"Origin": "http://other.example"}, 403),
         ("/TOKEN/", {"Origin": "null"}, 403),
         ("/TOKEN/bundles/b/notes.txt", {}, 404),
+        ("/TOKEN/bundles/b/config.json", {}, 404),
         ("/TOKEN/bundles/b/../model.wasm", {}, 404),
         ("/TOKEN/bundles/b/..%2Fmodel.wasm", {}, 404),
         ("/TOKEN/bundles/b/shaders/link.wgsl", {}, 404),
@@ -61,6 +65,14 @@ def status(server, path, headers=None, context=None):
 )
 def test_serves_only_its_own_page_and_only_the_bundle(server, path, headers, expected):
     assert status(server, path, headers) == expected
+
+
+def test_the_page_can_read_the_rate_in_a_repositorys_configuration(server, tmp_path):
+    (voice := tmp_path / "voice").mkdir()
+    onnx.save(model_from_text("(float[1] x) => (y) { y = Neg(x) }"), voice / "model.onnx")
+    (voice / "config.json").write_text('{"sampling_rate": 16000}')
+    server.bundles["v"] = compile_model(voice, tmp_path / "out", db=tmp_path / "none.jsonl", gpu_classes="phone")
+    assert status(server, "/TOKEN/bundles/v/config.json") == 200
 
 
 def test_listens_on_loopback_with_a_new_token_each_time(server):

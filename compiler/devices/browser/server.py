@@ -10,6 +10,7 @@ import socket
 import ssl
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path, PurePosixPath
 from typing import Any, Self, TypeVar
@@ -17,8 +18,8 @@ from typing import Any, Self, TypeVar
 import msgspec
 from aiohttp import web
 
-from webgpu_compile.runtime.bundle import Count
-from webgpu_compile.runtime.errors import Error
+from webgpu_compile.runtime.bundle import Count, read_description
+from webgpu_compile.runtime.errors import BundleError, Error
 
 from ...bundle.runtime_files import linked_runtime, runtime_sources
 from .options import BrowserOptions
@@ -147,11 +148,9 @@ class Server:
             asked = msgspec.json.decode(request.query.get("for", ""), type=tuple[str, dict[str, Count], Count])
             return web.Response(body=pack(self.make_inputs(folder, *asked)), headers=HEADERS)
         except msgspec.DecodeError:
-            error = Error("a size is not a whole number in range", remedy="set another")
-        except Error as refusal:
-            error = refusal
-        fields = {"where": error.where, "cause": error.cause, "remedy": error.remedy}
-        return web.json_response(fields, status=400, headers=HEADERS)
+            return _refusal(Error("a size is not a whole number in range", remedy="set another"))
+        except Error as error:
+            return _refusal(error)
 
     async def _call(self, request: web.Request) -> web.StreamResponse:
         call = self.calls.get(request.match_info["name"])
@@ -160,10 +159,9 @@ class Server:
         try:
             return web.json_response(call(await request.read()), headers=HEADERS)
         except msgspec.DecodeError as error:
-            problem: dict[str, str | None] = {"cause": str(error)}
+            return _refusal(Error(str(error)))
         except Error as error:
-            problem = {"where": error.where, "cause": error.cause, "remedy": error.remedy}
-        return web.json_response(problem, status=400, headers=HEADERS)
+            return _refusal(error)
 
     def _asset_at(self, path: str) -> web.StreamResponse:
         content_type = CONTENT_TYPES.get(PurePosixPath(path).suffix)
@@ -173,7 +171,7 @@ class Server:
 
     async def _bundle_file(self, request: web.Request) -> web.StreamResponse:
         folder, path = self.bundles.get(request.match_info["name"]), request.match_info["path"]
-        if folder is None or not BUNDLE_FILE.fullmatch(path):
+        if folder is None or not (BUNDLE_FILE.fullmatch(path) or _is_imported_configuration(folder, path)):
             raise web.HTTPNotFound
         file = Path(os.path.realpath(folder / path))
         if not (file.is_relative_to(folder.resolve()) and file.is_file()):
@@ -189,6 +187,18 @@ class _SilentLog(logging.Logger):
 
     def handle(self, record: logging.LogRecord) -> None:
         log.debug(record.getMessage(), exc_info=record.exc_info)
+
+
+def _is_imported_configuration(folder: Path, path: str) -> bool:
+    """It may state a sound's rate. A file of that name which no repository brought is the user's own."""
+    with suppress(BundleError):
+        return path == "config.json" and path in read_description(folder).companions
+    return False
+
+
+def _refusal(error: Error) -> web.Response:
+    fields = {"where": error.where, "cause": error.cause, "remedy": error.remedy}
+    return web.json_response(fields, status=400, headers=HEADERS)
 
 
 def _assets() -> dict[str, bytes]:
