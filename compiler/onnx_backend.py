@@ -45,8 +45,9 @@ class PreparedModel(BackendRep):
     """A model that takes such an operand as an input is compiled when it is run, and again when that input changes."""
 
     def __init__(self, model: onnx.ModelProto, keywords: Mapping[str, Any]) -> None:
-        weights = {tensor.name for tensor in model.graph.initializer}
-        self._model, self._keywords = model, keywords
+        self._model, self._keywords = model, dict(keywords)
+        self._constants = dict(self._keywords.pop("consts", None) or {})
+        weights = {tensor.name for tensor in model.graph.initializer} | self._constants.keys()
         self._inputs = [value.name for value in model.graph.input if value.name not in weights]
         self._fixed = sorted(_operands_to_fix(model).intersection(self._inputs))
         self._loaded: tuple[list[Any], Model] | None = None
@@ -67,8 +68,8 @@ class PreparedModel(BackendRep):
 
     def _compile(self, folder: Path, constants: Mapping[str, NDArray[Any]]) -> Path:
         local = class_of(choose_adapter(None).key).name
-        keywords = {"db": folder / "tuning.jsonl", "consts": constants, "gpu_classes": local, **self._keywords}
-        return compile_model(self._model, folder / "dist", **keywords)
+        keywords = {"db": folder / "tuning.jsonl", "gpu_classes": local, **self._keywords}
+        return compile_model(self._model, folder / "dist", consts={**self._constants, **constants}, **keywords)
 
     def run(
         self, inputs: Sequence[ArrayLike] | Mapping[str, ArrayLike] | NDArray[Any], seed: int | None = None, **_: Any

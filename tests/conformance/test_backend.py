@@ -26,6 +26,12 @@ def test_follows_an_operand_that_the_compiler_must_know():
         assert_close(prepared.run([X, np.array([axis])])[0], X.sum(axis))
 
 
+def test_the_callers_constants_join_those_that_the_compiler_must_know():
+    text = "(float[2,3] x, float k, int64[1] axes) => (y) { p = Mul(x, k) y = ReduceSum<keepdims=0>(p, axes) }"
+    prepared = onnx_backend.prepare(model_from_text(text), consts={"k": 2})
+    assert_close(prepared.run([X, np.array([1])])[0], 2 * X.sum(1))
+
+
 def test_runs_one_node_in_a_given_opset():
     (y,) = onnx_backend.run_node(helper.make_node("Clip", ["x"], ["y"], min=0.0), [X], opset_version=7)
     assert_close(y, X.clip(0))
