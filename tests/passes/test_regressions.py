@@ -126,3 +126,9 @@ def test_a_concatenation_that_a_branch_returns_is_carried():
     with compiled(model, state=True) as loaded:
         assert_close(loaded.run({"x": x[:2], "c": False})["y"], -x[:2])
         assert_close(loaded.run({"x": x[2:], "c": True})["y"], x)
+
+
+def test_a_sum_of_bfloat16_weights_is_not_rounded_at_each_step():
+    text = "(float[1] x) => (y) { h = Cast<to=16>(w) s = ReduceSum(h) f = Cast<to=1>(s) y = Add(x, f) }"
+    with compiled(model_from_text(text, w=np.ones(1024, "float32"))) as loaded:
+        assert loaded.run({"x": [0]})["y"] == [1024]

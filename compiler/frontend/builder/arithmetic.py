@@ -202,7 +202,7 @@ def reduce(g: Builder, op: str, x: Value, axes: Sequence[int] | None = None, kee
         return g.full(shape, undefined if op == "mean" else scalars.identity(op, x.dtype), x.dtype)
     if x.dtype == "bool":
         return g.reduce(op, g.cast(x, "int32"), chosen, keepdims) > 0
-    if x.recipe is not None and op in ("sum", "prod", "max", "min") and x.dtype != "float16":
+    if x.recipe is not None and op in ("sum", "prod", "max", "min") and not x.dtype.endswith("float16"):
         ufunc = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}[op]
         return g.reshape(g.constant(recipes.reduce(ufunc, x.recipe, chosen)), shape)
 
