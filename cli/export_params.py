@@ -4,7 +4,8 @@ from typing import get_args
 
 import click
 
-from webgpu_compile.compiler.stages.export_params import DEFAULT_SHARD_MB, Encoding, export_params
+from webgpu_compile.compiler.options import Encoding
+from webgpu_compile.compiler.stages.export_params import DEFAULT_SHARD_MB, export_params
 from webgpu_compile.compiler.tools.wording import byte_size, count
 
 from .display import summary

@@ -12,10 +12,10 @@ from numpy.typing import ArrayLike
 from webgpu_compile.runtime.errors import InputError
 
 from .files import StrPath
-from .options import ImportOptions, Precision, Quantization
+from .options import Encoding, ImportOptions, Precision, Quantization
 from .stages.build import BuildOptions, build
 from .stages.compile_function import Model
-from .stages.export_params import DEFAULT_SHARD_MB, Encoding, export_params
+from .stages.export_params import DEFAULT_SHARD_MB, export_params
 from .stages.import_repository import import_any
 from .stages.workspace import Workspace
 

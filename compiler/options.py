@@ -1,4 +1,4 @@
-"""What the user asks of `import`: the flags of that command, and the keywords of `compile_model`."""
+"""What the user asks of the stages: their flags, and the keywords of `compile_model`."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from webgpu_compile.runtime.errors import InputError, suggest
 
 Precision = Literal["f32", "f16"]
 Quantization = Literal["q8", "q4"]
+Encoding = Literal["raw", "f32-to-bf16"]
 
 
 class UsageError(InputError):

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Literal, TypeAlias
-
 import ml_dtypes
 import numpy as np
 
 from ..ir.program import Storage
 from ..ir.recipes import Array
-
-Encoding: TypeAlias = Literal["raw", "f32-to-bf16"]
 
 
 class DoesNotFitError(ValueError):

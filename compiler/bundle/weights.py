@@ -15,8 +15,9 @@ from ..ir import bits, recipes
 from ..ir.parameter_sizes import parameter_bytes, stored_bytes, weights_digest
 from ..ir.program import STORAGE_BITS, Parameter
 from ..ir.recipes import Array
+from ..options import Encoding
 from ..sources.stored import Sources, reader
-from .encoding import DoesNotFitError, Encoding, narrow, to_bfloat16
+from .encoding import DoesNotFitError, narrow, to_bfloat16
 from .publish import publish
 
 MANIFESTS = ("tensor-cache.json", "ndarray-cache.json")  # the runtimes read the last, so it is written last

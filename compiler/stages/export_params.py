@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
 
+from ..options import Encoding
 from .fingerprints import FileStates, are_unchanged, compiler_digest, digest, file_states
 from .imported import current_functions, load_program, load_sources, program_digest
 from .workspace import Workspace, read_record, write_record
 
-Encoding = Literal["raw", "f32-to-bf16"]
 DEFAULT_SHARD_MB = 16  # Cloudflare Pages takes files of up to 25 MiB, and jsDelivr 20 MB
 
 
@@ -50,7 +49,7 @@ def export_params(
             progress=progress,
         )
         shards = [f"params_shard_{index}.bin" for index in range(report.shards)]
-        files = file_states(workspace.output, ["ndarray-cache.json", "tensor-cache.json", *shards])
+        files = file_states(workspace.output, [*export.MANIFESTS, *shards])
         exported = Exported(
             key, files, encoding, stand_ins=stand_ins, tensors=report.tensors, shards=report.shards, bytes=report.bytes
         )

@@ -21,6 +21,7 @@ from webgpu_compile.runtime.weights import read_manifest, warn_of_stand_ins
 from .model import budget_text, pack_inputs, unpack_tensors
 from .options import BrowserOptions
 from .session import BrowserSession, open_session
+from .wire import camel_case
 
 
 def load_in_browser(
@@ -115,7 +116,7 @@ class BrowserModel:
         mask: Mask | None,
     ) -> Generator[Any]:
         """For the runtime's `generate`, which has checked the call. The page runs the loop, and asks for masks."""
-        given = {_camel_case(name): _plain(value) for name, value in options.items() if value is not None}
+        given = {camel_case(name): _plain(value) for name, value in options.items() if value is not None}
         given["function"] = decoder.name
         packed = self._packed(decoder, inputs or {})
         stream, words = self._call("generate", ids=ids, inputs=packed, options=given, hasMask=bool(mask)), None
@@ -181,11 +182,6 @@ class BrowserModel:
         if "kept" in tensor:
             return BrowserTensor(self._session, tensor["kept"], tensor["shape"], tensor["dtype"])
         return unpack_tensors([tensor])[tensor["name"]]
-
-
-def _camel_case(name: str) -> str:
-    first, *others = name.split("_")
-    return first + "".join(map(str.capitalize, others))
 
 
 def _drawn(value: Any) -> Any:

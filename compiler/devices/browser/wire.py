@@ -27,3 +27,9 @@ def unpack(data: bytes) -> Any:
     return json.loads(
         data[4:start], object_hook=lambda value: bytes(blobs[slice(*value[POINTER])]) if POINTER in value else value
     )
+
+
+def camel_case(name: str) -> str:
+    """A keyword of Python, as the page spells it."""
+    first, *others = name.split("_")
+    return first + "".join(map(str.capitalize, others))

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
 
+from ...devices.browser.wire import camel_case
 from ...stages.workspace import Workspace
 from .model import NoTextError, TextModel
 
@@ -43,7 +43,7 @@ class ChatCalls:
             "continuesPrompt": text.continues_prompt,
             "firstTokens": text.first_tokens,
             "stopTokens": text.stop_tokens,
-            "settings": {_camel_case(name): value for name, value in text.settings.items()},
+            "settings": {camel_case(name): value for name, value in text.settings.items()},
         }
 
     def _encode(self, request: bytes) -> list[int]:
@@ -53,7 +53,3 @@ class ChatCalls:
     def _decode(self, request: bytes) -> str:
         tokens, before = msgspec.json.decode(request, type=tuple[_Tokens, _Tokens])
         return "".join(self._read().tokenizer.stream(tokens, before))
-
-
-def _camel_case(name: str) -> str:
-    return re.sub("_(.)", lambda found: found[1].upper(), name)
