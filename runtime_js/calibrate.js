@@ -53,13 +53,14 @@ export async function calibrate(model, inputs, { seconds = 5, function: wanted, 
     save = async () => void (result.stored = await store(files, findings));
 
     const ending = AbortSignal.any([stop, parts.disposal]);
-    const trials = new Trials(parts, executor, index, call, state.lengths, ending, () => {
+    const trials = new Trials(parts, executor, index, call, state, ending, () => {
       if (performance.now() > deadline) timeUp.abort(); // where nothing yields to the timer
       ending.throwIfAborted();
     });
     try {
       await new Search(trials, findings, tried, result, deadline).run(save);
     } finally {
+      trials.end();
       // Out of time, this leaves the work to the next run.
       if (trials.hasBegun) await reconfigure({ offers: findings.offers }, { signal: stop, plan: parts.memory.plan });
     }

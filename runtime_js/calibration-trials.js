@@ -1,11 +1,12 @@
-// Runs and times a loaded function with any offers, on the model's own buffers. Its caches never advance.
+// Runs and times a loaded function with any offers, on the model's own buffers. It leaves the state as it was.
 // Times are the page's, of enough repeats to outlast the clock's tick, since a device may have no timestamps.
-import { kindOf } from "./bundle.js";
+import { firstPage, kindOf } from "./bundle.js";
 import { DISPATCH, READ, shadersOf, splitCommands } from "./commands.js";
 import { IN_DENO, checkAlive, withErrorScopes } from "./device.js";
 import { untilAborted } from "./errors.js";
+import { Checkpoints } from "./generation-checkpoints.js";
 import { hurried } from "./waiting.js";
-/** @import { Call, CommandList, Dispatch, Parts } from "./formats.js" */
+/** @import { Call, CommandList, Dispatch, Parts, State } from "./formats.js" */
 
 /** @typedef {Map<string, import("./index.js").Tensor>} Outputs */
 /** @typedef {{ uniforms: Uint8Array<ArrayBuffer>, launches: number[][][], count: number }} Work One kernel's: the operands of each launch's dispatches in the first list that has any, and its launches in all. */
@@ -40,24 +41,26 @@ export class Trials {
   #repeats = new Map();
   /** @type {Map<string, Plan>} The last few. */
   #plans = new Map();
+  /** @type {Checkpoints | undefined} A copy of the state that a run would overwrite. */
+  #saved;
   #parts;
   #executor;
   #index;
   #call;
-  #lengths;
+  #state;
   #checkTime;
 
   /**
    * @param {Parts} parts @param {import("./executor.js").Executor} executor @param {number} index The function's.
-   * @param {Call} call @param {number[]} lengths Its caches'. @param {AbortSignal} signal
+   * @param {Call} call @param {State} state @param {AbortSignal} signal
    * @param {() => void} checkTime Throws once the signal is due.
    */
-  constructor(parts, executor, index, call, lengths, signal, checkTime) {
+  constructor(parts, executor, index, call, state, signal, checkTime) {
     this.#parts = parts;
     this.#executor = executor;
     this.#index = index;
     this.#call = call;
-    this.#lengths = lengths;
+    this.#state = state;
     this.signal = signal;
     this.#checkTime = checkTime;
     this.kernels = parts.description.kernels ?? [];
@@ -71,7 +74,9 @@ export class Trials {
   /** The first run, which shows the way that the others take through branches and loops. @param {number[]} offers */
   async begin(offers) {
     const { host, description, memory, buffers } = this.#parts;
+    const copy = new Checkpoints(this.#parts, this.#overwritten());
     this.hasBegun = true;
+    memory.lent = copy.bytes;
     if (memory.isLimited) {
       await this.#hold([]);
       const refusal = memory.admit(this.#parts, this.#start(), this.#call);
@@ -79,6 +84,7 @@ export class Trials {
       this.#room = this.#passing(this.#start().sizes) + buffers.spare;
       await this.#prepare(offers);
     }
+    if (copy.bytes) await this.#save(copy);
     const outputs = await this.#run(offers, this.#reads);
     const waits = [await this.#wait([]), await this.#wait([]), await this.#wait([])];
     this.leastMs = Math.max(this.leastMs, LEAST_WAITS * Math.min(...waits));
@@ -93,6 +99,38 @@ export class Trials {
       }
     }
     return outputs;
+  }
+
+  /** Put the state back. */
+  end() {
+    const { memory, disposal } = this.#parts;
+    if (!disposal.aborted) this.#saved?.restore(Infinity);
+    this.#saved?.dispose();
+    memory.lent = 0;
+  }
+
+  /** The buffers in which a run writes over what is still needed. As a rule it only appends. */
+  #overwritten() {
+    const { description, buffers } = this.#parts;
+    const { buffers: own, generation } = description.functions[this.#index];
+    const { lengths, carries, stream } = this.#state;
+    if (!lengths.some(Boolean)) return [];
+    if (!stream && generation) return generation.replaced;
+    if (!stream && !carries) return [];
+    return [...buffers.slots.keys()].filter(
+      (buffer) => kindOf(description, buffer) === "state" && own.includes(firstPage(description, buffer)),
+    );
+  }
+
+  /** @param {Checkpoints} copy */
+  async #save(copy) {
+    try {
+      await withErrorScopes(this.#parts.device, "GPU", () => copy.save(this.#state.lengths, 0)).errors;
+      this.#saved = copy;
+    } catch (error) {
+      copy.dispose();
+      throw error;
+    }
   }
 
   /** It needs no GPU. @param {number[]} offers */
@@ -276,7 +314,7 @@ export class Trials {
   }
 
   #start() {
-    return this.#parts.host.start(this.#index, this.#call.inputs, this.#lengths);
+    return this.#parts.host.start(this.#index, this.#call.inputs, this.#state.lengths);
   }
 
   /** @param {number[]} offers */
@@ -292,6 +330,7 @@ export class Trials {
     if (host.configuration.offers !== offers) host.configure({ offers });
     let list = this.#start();
     await untilAborted(this.#compile(this.#executor.recordings.lacking(list.commands)), this.signal);
+    this.#saved?.restore(Infinity);
     const start = performance.now();
     for (;;) {
       const { outputs, reads } = await this.#submit(list, this.#call);
@@ -309,7 +348,7 @@ export class Trials {
     const { memory, buffers } = this.#parts;
     const refusal = memory.isLimited && memory.admit(this.#parts, list, call);
     if (refusal) throw refusal;
-    if (this.#lengths.length) await buffers.reserveStates(list); // a lack of memory must not cost a cache
+    if (this.#state.lengths.length) await buffers.reserveStates(list); // a lack of memory must not cost a cache
     const { outputs, words } = await this.#executor.submit(list, { ...call, signal: this.signal });
     return { outputs, reads: await words };
   }

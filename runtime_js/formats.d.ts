@@ -212,6 +212,8 @@ export interface State {
   lengths: number[];
   /** The outcome of the last run that returned before the GPU had finished it, on which the caches depend. */
   lastRun?: Promise<unknown>;
+  /** The call of `generate` that is under way. Its steps may have written past `lengths`. */
+  stream?: object;
   /** Why the caches cannot be trusted. */
   lost?: Error;
 }

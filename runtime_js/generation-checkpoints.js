@@ -18,9 +18,14 @@ export class Checkpoints {
     this.#numbers = numbers;
   }
 
+  /** Of one copy. */
+  get bytes() {
+    return sum(this.#sizes());
+  }
+
   /** A budget has no room set aside for them. */
   get areAffordable() {
-    return !this.#parts.memory.isLimited && sum(this.#sizes()) <= MOST_BYTES;
+    return !this.#parts.memory.isLimited && this.bytes <= MOST_BYTES;
   }
 
   /** Copy the state, which has `lengths`. Nothing will go back before `delivered` tokens. @param {number[]} lengths @param {number} delivered */

@@ -23,7 +23,8 @@ export async function* steps(model, decoder, prompts, request) {
   try {
     yield* delivered(sequence, request);
   } finally {
-    await sequence.close();
+    await sequence.rewind();
+    sequence.close();
   }
 }
 
@@ -120,6 +121,7 @@ class Sequence {
     while (!(state = await find()) || state.lost)
       await (state ? this.#model.reset(name) : this.#model.loadFunction(name));
     this.#state = state;
+    state.stream = this;
     this.#claim = this.#ahead = state.lengths;
     const held = this.#request.mayReuse && contents.get(state.lengths);
     if (!held || held.rows.length !== this.#rows.length) return;
@@ -191,7 +193,7 @@ class Sequence {
   }
 
   /** Go back to a copy of the state, and repeat the delivered steps after it. They draw the same tokens again. */
-  async close() {
+  async rewind() {
     const checkpoints = this.#checkpoints;
     if (!checkpoints) return;
     const [held] = this.#claim;
@@ -203,6 +205,10 @@ class Sequence {
       if (this.#ahead[0] === held) this.#settle(this.#ahead);
     }).catch(() => {}); // the state is gone or another call's, or else stays marked as ahead
     checkpoints.dispose();
+  }
+
+  close() {
+    if (this.#state.stream === this) this.#state.stream = undefined;
   }
 
   /** @param {number[]} lengths */

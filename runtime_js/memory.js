@@ -15,6 +15,8 @@ export class Memory {
   #kept = new Set();
   /** The bytes that weights may pass through on their way to the GPU. */
   staging = WEIGHT_STAGING_BYTES;
+  /** The bytes of calibrate.js's own buffers. */
+  lent = 0;
 
   /** @param {number} [budget] */
   constructor(budget) {
@@ -95,7 +97,7 @@ export class Memory {
    * @param {Parts["description"]} description @param {number[]} held @param {CommandList} [list] @param {Transfers} [call]
    */
   #bytesFor(description, held, list, call) {
-    let total = Math.max(description.uniformBytes, list?.uniforms.length ?? 0) + SLACK_BYTES;
+    let total = Math.max(description.uniformBytes, list?.uniforms.length ?? 0) + SLACK_BYTES + this.lent;
     // One at a time, a replaced buffer is copied or a kept output is read.
     let brief = 0;
     held.forEach((size) => (total += size));

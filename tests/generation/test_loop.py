@@ -1,5 +1,8 @@
 """The loop of `generate`, in both runtimes: stopping, reuse, encoders and embeddings."""
 
+import json
+import shutil
+
 import numpy as np
 import pytest
 
@@ -142,6 +145,30 @@ def test_a_turn_goes_on_from_the_carried_state_of_a_stream_that_was_left(bundle_
         assert (list(turn), len(runs)) == ([whole[6]], 1)
         with pytest.raises(InputError, match="another call has used"):
             next(stream)
+
+
+@pytest.mark.parametrize("decoder", [decoders.grouped, decoders.hybrid])
+def test_calibration_leaves_the_state_within_a_stream_and_after_it(deno, bundle_of, tmp_path, decoder):
+    bundle = shutil.copytree(bundle_of(decoder), tmp_path / "dist")
+    description = json.loads((bundle / "model.json").read_text())
+    description["kernels"][0]["variants"].append({"offer": 9})  # with nothing to try, nothing would run
+    (bundle / "model.json").write_text(json.dumps(description))
+    script = """async (url, prompt) => {
+      const [{ load }, { generate }, { calibrate }] = await Promise.all(
+        ["index", "generate", "calibrate"].map((name) => import(`${url}runtime/${name}.js`)));
+      const model = await load(url, { cache: false }), ids = [...prompt];
+      const row = (length, value) => ({ data: Array(length).fill(value), shape: [1, length] });
+      const disturb = (n) =>
+        calibrate(model, { input_ids: row(n, 5), attention_mask: row(ids.length - 1 + n, 1) }, { seconds: 99 });
+      for await (const token of generate(model, prompt, { temperature: 0, maxTokens: 8 }))
+        if (ids.push(token) === prompt.length + 3) await disturb(2).catch((error) => {
+          if (error.name !== "InputError") throw error; // no run can go on from carried state that is ahead
+        });
+      await disturb(3);
+      ids.push(...(await Array.fromAsync(generate(model, ids, { temperature: 0, maxTokens: 4 }))));
+      return (model.dispose(), ids.slice(prompt.length));
+    }"""
+    assert deno.call(script, deno.url(bundle), PROMPT) == greedy(decoder(), PROMPT, 12)
 
 
 def test_an_encoder_runs_once_for_each_call(call, bundle_of):

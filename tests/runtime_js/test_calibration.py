@@ -201,3 +201,19 @@ def test_a_run_that_reads_back_midway_leaves_the_state_as_it_was(deno, tmp_path)
         const found = [changed, [...y.data], await Promise.all(refusals)];
         return (model.dispose(), found);"""
     assert call(deno, tmp_path, script) == [1, [8, 9, 10], ["InputError"] * 3]
+
+
+def test_each_trial_starts_from_the_same_carried_state_which_is_then_put_back(deno, tmp_path):
+    steps = [Allocate("sum", n, keep=True), Allocate("y", n), Launch(0, {"a": "sum", "out": "y"}, ())]
+    states = [State("past", "sum", expr.symbol("filled"), 1)]
+    variants = [offers(FAST, SLOW)]
+    build_steps(tmp_path, [X], [Y], [*steps, Copy("y", "sum", n)], states=states, kernels=[KERNEL], variants=variants)
+    description = json.loads((tmp_path / "model.json").read_text())
+    description["functions"][0]["carries"] = True
+    (tmp_path / "model.json").write_text(json.dumps(description))
+    script = """const model = await load(url, { cache: false, memoryBudget: 1e6 });
+        const found = [await last(model), await last(model)];
+        const { changed, rejected } = await calibrate(model, { x }, { seconds: 100 });
+        found.push(await last(model), changed, rejected);
+        return (model.dispose(), found);"""
+    assert call(deno, tmp_path, script) == [1, 2, 3, 1, 0]
