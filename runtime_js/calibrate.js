@@ -4,7 +4,8 @@ import { Search } from "./calibration-search.js";
 import { Trials } from "./calibration-trials.js";
 import { InputError, untilAborted } from "./errors.js";
 import { CALIBRATIONS } from "./files.js";
-import { checkInputs, keepInputs } from "./model.js";
+import { lend } from "./model.js";
+import { checkInputs, keepInputs } from "./tensors.js";
 /** @import { Files } from "./files.js" */
 /** @import { Call, FunctionEntry } from "./formats.js" */
 
@@ -69,8 +70,7 @@ export async function calibrate(model, inputs, { seconds = 5, function: wanted, 
     for (const input of call.inputs) if (input.gpu) Object.assign(input, await input.gpu.read(), { gpu: undefined });
     await model.loadFunction(name, /** @type {{}} */ ({ signal, call, allShaders: false }));
     stop.throwIfAborted();
-    // Its own class, since two bundles bring two copies.
-    await /** @type {typeof import("./model.js").Model} */ (model.constructor).lend(/** @type {any} */ (model), work);
+    await lend(model, work);
   })();
   try {
     // Neither the GPU nor a compiler can be interrupted, so the work may end after we have returned.

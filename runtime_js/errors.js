@@ -26,6 +26,14 @@ export function damaged(file, reason) {
   return new BundleError(file, reason, "run build and export-params again, and deploy the whole folder");
 }
 
+/** The index of the entry of that name. @param {string} kind @param {{ name: string }[]} entries @param {string} name */
+export function find(kind, entries, name) {
+  const index = entries.findIndex((entry) => entry.name === name);
+  if (index >= 0) return index;
+  const names = entries.map((entry) => `'${entry.name}'`).join(", ") || "none";
+  throw new InputError(`${kind} '${name}'`, `the model has no such ${kind}`, `it has ${names}`);
+}
+
 /** @param {unknown} error */
 export function messageOf(error) {
   return error instanceof Error ? error.message : String(error);

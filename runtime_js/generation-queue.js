@@ -1,7 +1,9 @@
 // Submits steps of a decoder without waiting, and reads the outputs of several at once. It uploads only uniforms.
 import { withErrorScopes } from "./device.js";
-import { DeviceError, InputError, messageOf } from "./errors.js";
+import { InputError } from "./errors.js";
 import { faultError } from "./host.js";
+import { lend, lose } from "./model.js";
+import { lostWhileReading } from "./readback.js";
 import { elementCount, fromWords } from "./tensors.js";
 import { hurried } from "./waiting.js";
 /** @import { Argument, CommandList, DecodedStep, Decoder, Parts, Recording, State, Step } from "./formats.js" */
@@ -28,7 +30,7 @@ export class StepQueue {
   #outputs;
 
   /**
-   * @param {any} model @param {Parts} parts @param {Executor} executor @param {Decoder} decoder @param {State} state
+   * @param {object} model @param {Parts} parts @param {Executor} executor @param {Decoder} decoder @param {State} state
    * @param {Argument[]} inputs @param {string[]} outputs
    */
   constructor(model, parts, executor, decoder, state, inputs, outputs) {
@@ -168,17 +170,8 @@ export class StepQueue {
     } catch (error) {
       buffers.staging.destroy(staging);
       disposal.throwIfAborted();
-      const lost = new DeviceError(
-        "GPU",
-        `the device was lost while reading: ${messageOf(error)}`,
-        "load the model again",
-      );
-      throw this.#lose(
-        await errors.then(
-          () => lost,
-          (reported) => reported,
-        ),
-      );
+      await errors.catch((reported) => Promise.reject(this.#lose(reported)));
+      throw this.#lose(lostWhileReading(error));
     }
     let at = 0;
     return steps.map(({ lengths, results }) => {
@@ -197,11 +190,8 @@ export class StepQueue {
   /** A buffer that was not granted stays invalid, so the state goes with it. @param {Error} error */
   #lose(error) {
     this.#parts.memory.isShort(error);
-    const reason = `its state was lost when a run failed: ${error.message}`;
-    this.#state.lost ??= new DeviceError(`function '${this.#state.name}'`, reason, "call reset()");
-    /** @type {import("./formats.js").Borrower} */
-    const freeAll = (_, __, ___, reconfigure) => reconfigure({}, {});
-    this.#model.constructor.lend(this.#model, freeAll).catch(() => {});
+    lose(this.#state, error);
+    lend(this.#model, (_, __, ___, reconfigure) => reconfigure({}, {})).catch(() => {}); // which frees all it can
     return error;
   }
 }

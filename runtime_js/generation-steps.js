@@ -3,8 +3,9 @@
 import { InputError, untilAborted } from "./errors.js";
 import { Checkpoints } from "./generation-checkpoints.js";
 import { MOST_STEPS, StepQueue } from "./generation-queue.js";
-import { checkInputs } from "./model.js";
-/** @import { Borrower, Decoder, DecodedStep, State, StepRequest } from "./formats.js" */
+import { lend } from "./model.js";
+import { checkInputs } from "./tensors.js";
+/** @import { Decoder, DecodedStep, State, StepRequest } from "./formats.js" */
 /** @import { Model } from "./index.js" */
 
 // A read back takes up to 10 ms in Deno. So each has the steps of about a frame, and another is always under way.
@@ -114,7 +115,10 @@ class Sequence {
     const find = async () => {
       /** @type {State | undefined} */
       let found;
-      await this.#lend(async (_, __, loaded) => void (found = [...loaded.values()].find((each) => each.name === name)));
+      await lend(
+        this.#model,
+        async (_, __, loaded) => void (found = [...loaded.values()].find((each) => each.name === name)),
+      );
       return found;
     };
     let state;
@@ -160,7 +164,7 @@ class Sequence {
   async queue(most) {
     /** @type {ReturnType<StepQueue["submit"]>} */
     let queued = { count: 0, lengths: this.#ahead };
-    await this.#lend(async (parts, executor, loaded) => {
+    await lend(this.#model, async (parts, executor, loaded) => {
       this.#check([...loaded.values()].find(({ name }) => name === this.#decoder.name));
       const { embeddings, embedder, replaced } = this.#decoder.generation;
       if (replaced.length) this.#checkpoints ??= new Checkpoints(parts, replaced);
@@ -197,7 +201,7 @@ class Sequence {
     const checkpoints = this.#checkpoints;
     if (!checkpoints) return;
     const [held] = this.#claim;
-    await this.#lend(async (_, __, loaded) => {
+    await lend(this.#model, async (_, __, loaded) => {
       if (!this.#queue || held >= this.#ahead[0]) return;
       this.#check([...loaded.values()].find(({ name }) => name === this.#decoder.name));
       const start = checkpoints.restore(held);
@@ -273,12 +277,6 @@ class Sequence {
     for (const { name, shape } of this.#decoder.inputs)
       if (name === embeddings) inputs[name] = { bufferOn: true, shape: [this.#rows.length, 1, shape[2]] };
     return checkInputs(this.#decoder, inputs, this.#request.seed);
-  }
-
-  /** @param {Borrower} work */
-  #lend(work) {
-    const model = /** @type {any} */ (this.#model);
-    return /** @type {typeof import("./model.js").Model} */ (model.constructor).lend(model, work);
   }
 }
 

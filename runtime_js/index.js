@@ -1,4 +1,4 @@
 // @ts-self-types="./index.d.ts"
 export { BundleError, DeviceError, InputError, WebGpuCompileError } from "./errors.js";
 export { clearCache } from "./files.js";
-export { load } from "./model.js";
+export { load } from "./opening.js";

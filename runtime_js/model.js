@@ -1,57 +1,21 @@
-// `load`, and the model that it returns. One call at a time has the host program and the buffers; the others wait.
-import { firstPage, readDescription } from "./bundle.js";
-import { openDevice, release, retain } from "./device.js";
-import { DeviceError, InputError, damaged, untilAborted } from "./errors.js";
+// A loaded model. One call at a time has the host program and the buffers; the others wait.
+import { firstPage } from "./bundle.js";
+import { release, retain } from "./device.js";
+import { DeviceError, InputError, damaged, find, untilAborted } from "./errors.js";
 import { Executor, disposeAll } from "./executor.js";
-import { Files } from "./files.js";
-import { Host } from "./host.js";
-import { firstRun, loadFunctions, prefetchFunctions } from "./loading.js";
-import { MEMORY_PLANS, Memory } from "./memory.js";
+import { firstRun, loadFunctions } from "./loading.js";
+import { MEMORY_PLANS } from "./memory.js";
 import { Shaders } from "./shaders.js";
-import { checkInput, giveSeed } from "./tensors.js";
+import { checkInputs, chooseOutputs, keepInputs } from "./tensors.js";
 import { hurried } from "./waiting.js";
+/** @import { Files } from "./files.js" */
+/** @import { Borrower, Call, CommandList, Configuration, Description, LoadRequest, Probe, State } from "./formats.js" */
+/** @import { Host } from "./host.js" */
+/** @import { Memory } from "./memory.js" */
 /** @import { RunOptions } from "./types.js" */
-/** @import { Call, CommandList, Configuration, Description, FunctionEntry, LoadRequest, Probe, State } from "./formats.js" */
 
 // Each run that the GPU has not reached yet holds memory.
 const MOST_RUNS_AHEAD = 64;
-
-/** @type {typeof import("./index.js").load} */
-export async function load(folder, options = {}) {
-  const failure = new AbortController(); // ends the prefetches
-  const signal = AbortSignal.any([failure.signal, options.signal ?? failure.signal]);
-  const memory = new Memory(options.memoryBudget);
-  const files = new Files(folder, options.cache);
-  const calibrations = files.calibrations();
-  const description = readDescription(await files.json("model.json", signal));
-  const names = [options.functions ?? description.functions.map(({ name }) => name)].flat();
-  let device, model;
-  try {
-    files.prefetch(description.wasm, signal);
-    const { opening, traits, adapter } = await openDevice(description, options);
-    files.calibrationKey = `${[description.wasm, ...description.shaders].map(({ sha256 }) => sha256)} ${adapter}`;
-    const starting = files.verified(description.wasm, signal).then(async (wasm) => {
-      const host = await Host.create(wasm, description, traits);
-      const winners = (await calibrations)?.[files.calibrationKey]?.offers;
-      if (winners) host.configure({ offers: description.kernels.map((_, kernel) => winners[kernel] | 0) });
-      if (!memory.isLimited) prefetchFunctions(files, description, host, names, signal);
-      return host;
-    });
-    starting.catch(() => {}); // a failure of the device comes first
-    device = await opening;
-    const host = await starting;
-    if (description.unbounded) host.allow(device);
-    model = new Model(files, description, device, host, memory);
-    await model.loadFunction(names, { ...options, allShaders: false });
-    return /** @type {import("./index.js").Model} */ (/** @type {unknown} */ (model));
-  } catch (error) {
-    failure.abort(error);
-    model?.dispose();
-    throw error;
-  } finally {
-    if (device) release(device);
-  }
-}
 
 export class Model {
   /** @type {Map<number, State>} The loaded functions. */
@@ -81,7 +45,7 @@ export class Model {
     model.#executor.probe = probe;
   }
 
-  /** For calibrate.js, which has the model to itself for a turn. @param {Model} model @param {import("./formats.js").Borrower} work */
+  /** @param {Model} model @param {Borrower} work */
   static lend(model, work) {
     return model.#inTurn(() => work(model.#parts, model.#executor, model.#loaded, model.#reconfigure.bind(model)));
   }
@@ -346,33 +310,9 @@ export class Model {
   }
 }
 
-/** @param {FunctionEntry} signature @param {Record<string, unknown>} inputs @param {number} [seed] */
-export function checkInputs({ inputs: specs, states }, inputs, seed) {
-  const given = new Map(Object.entries(inputs ?? {}));
-  giveSeed(specs, given, seed);
-  for (const name of given.keys()) {
-    if (states.includes(name)) {
-      throw new InputError(
-        `input '${name}'`,
-        "it is a cache that stays on the GPU",
-        "leave it out; reset() empties it",
-      );
-    }
-    find("input", specs, name);
-  }
-  return specs.map((spec) => checkInput(spec, given.get(spec.name)));
-}
-
-/** The names to return, in order, and what becomes of each output. @param {FunctionEntry} signature @param {RunOptions} options */
-function chooseOutputs({ outputs: specs }, { outputs: asked, keepOnGpu }) {
-  const wanted = asked ? [asked].flat() : specs.map(({ name }) => name);
-  const kept = keepOnGpu === true ? wanted : [keepOnGpu || []].flat();
-  const names = [...wanted, ...kept];
-  for (const name of names) find("output", specs, name);
-  const outputs = specs.map(({ name, dtype, wide }) =>
-    names.includes(name) ? { name, dtype, wide, keep: kept.includes(name) } : undefined,
-  );
-  return { names, outputs, staysOnGpu: kept.length > 0 && wanted.every((name) => kept.includes(name)) };
+/** Have a model to oneself for a turn. It asks its own class, since two bundles bring two copies. @param {object} model @param {Borrower} work */
+export function lend(model, work) {
+  return /** @type {typeof Model} */ (model.constructor).lend(/** @type {Model} */ (model), work);
 }
 
 /**
@@ -386,27 +326,8 @@ function advance(state, last, outcome) {
 }
 
 /** The error of every later run, until a reset. @param {State} state @param {Error} error */
-function lose(state, error) {
+export function lose(state, error) {
   const Kind = error instanceof InputError ? InputError : DeviceError;
   const reason = `its state was lost when a run failed: ${error.message}`;
   return (state.lost ??= new Kind(`function '${state.name}'`, reason, "call reset()"));
-}
-
-/** The upload comes later, when the caller may have reused the arrays. @param {Call} call */
-export function keepInputs(call) {
-  if (call.mayRestart) return;
-  call.mayRestart = true;
-  for (const input of call.inputs) {
-    const { data } = input;
-    // A Buffer's own `slice` copies nothing.
-    input.data = ArrayBuffer.isView(data) ? Uint8Array.prototype.slice.call(data) : data?.slice();
-  }
-}
-
-/** @param {string} kind @param {{ name: string }[]} entries @param {string} name */
-function find(kind, entries, name) {
-  const index = entries.findIndex((entry) => entry.name === name);
-  if (index >= 0) return index;
-  const names = entries.map((entry) => `'${entry.name}'`).join(", ") || "none";
-  throw new InputError(`${kind} '${name}'`, `the model has no such ${kind}`, `it has ${names}`);
 }

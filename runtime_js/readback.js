@@ -125,7 +125,7 @@ export class Readback {
       await errors;
       checkAlive(device);
       if (error instanceof RangeError) throw new DeviceError("outputs", "they do not fit in the host's memory");
-      throw new DeviceError("GPU", `the device was lost while reading: ${messageOf(error)}`, "load the model again");
+      throw lostWhileReading(error);
     }
   }
 
@@ -133,6 +133,11 @@ export class Readback {
     if (this.#pool) this.#pool.destroy(this.#staging);
     else for (const buffer of this.#staging) buffer.destroy();
   }
+}
+
+/** @param {unknown} error Of a mapping that failed with no error reported. */
+export function lostWhileReading(error) {
+  return new DeviceError("GPU", `the device was lost while reading: ${messageOf(error)}`, "load the model again");
 }
 
 /** A whole buffer's words. @param {GPUDevice} device @param {GPUBuffer} buffer @param {number} bytes @param {Promise<unknown>} [earlier] What its content depends on. */

@@ -1,10 +1,10 @@
 // Tensors as callers see them, and the 32-bit words that the GPU holds.
 import { checkAlive, release, retain } from "./device.js";
-import { InputError } from "./errors.js";
+import { InputError, find } from "./errors.js";
 import { readBuffer } from "./readback.js";
 import { hurried } from "./waiting.js";
-/** @import { DType, Tensor, TensorSpec } from "./types.js" */
-/** @import { Argument, Numbers } from "./formats.js" */
+/** @import { DType, RunOptions, Tensor, TensorSpec } from "./types.js" */
+/** @import { Argument, Call, FunctionEntry, Numbers } from "./formats.js" */
 
 export const ARRAYS = {
   float16: globalThis.Float16Array ?? Float32Array,
@@ -95,6 +95,46 @@ export function checkShape(where, shape) {
   throw new InputError(where, "its shape is not an array of whole numbers");
 }
 
+/** @param {FunctionEntry} signature @param {Record<string, unknown>} inputs @param {number} [seed] */
+export function checkInputs({ inputs: specs, states }, inputs, seed) {
+  const given = new Map(Object.entries(inputs ?? {}));
+  giveSeed(specs, given, seed);
+  for (const name of given.keys()) {
+    if (states.includes(name)) {
+      throw new InputError(
+        `input '${name}'`,
+        "it is a cache that stays on the GPU",
+        "leave it out; reset() empties it",
+      );
+    }
+    find("input", specs, name);
+  }
+  return specs.map((spec) => checkInput(spec, given.get(spec.name)));
+}
+
+/** The names to return, in order, and what becomes of each output. @param {FunctionEntry} signature @param {RunOptions} options */
+export function chooseOutputs({ outputs: specs }, { outputs: asked, keepOnGpu }) {
+  const wanted = asked ? [asked].flat() : specs.map(({ name }) => name);
+  const kept = keepOnGpu === true ? wanted : [keepOnGpu || []].flat();
+  const names = [...wanted, ...kept];
+  for (const name of names) find("output", specs, name);
+  const outputs = specs.map(({ name, dtype, wide }) =>
+    names.includes(name) ? { name, dtype, wide, keep: kept.includes(name) } : undefined,
+  );
+  return { names, outputs, staysOnGpu: kept.length > 0 && wanted.every((name) => kept.includes(name)) };
+}
+
+/** The upload comes later, when the caller may have reused the arrays. @param {Call} call */
+export function keepInputs(call) {
+  if (call.mayRestart) return;
+  call.mayRestart = true;
+  for (const input of call.inputs) {
+    const { data } = input;
+    // A Buffer's own `slice` copies nothing.
+    input.data = ArrayBuffer.isView(data) ? Uint8Array.prototype.slice.call(data) : data?.slice();
+  }
+}
+
 /** @param {TensorSpec} spec @param {any} value @returns {Argument} */
 export function checkInput({ name, dtype, shape: axes, wide = false, default: usual }, value = usual) {
   const where = `input '${name}'`;
@@ -128,7 +168,7 @@ export function checkInput({ name, dtype, shape: axes, wide = false, default: us
 }
 
 /** Adds the seed, if the function takes one that is not given. @param {TensorSpec[]} specs @param {Map<string, unknown>} given @param {number} [seed] */
-export function giveSeed(specs, given, seed) {
+function giveSeed(specs, given, seed) {
   if (seed !== undefined && (typeof seed !== "number" || seed >>> 0 !== seed))
     throw new InputError("seed", `${seed} is not a whole number from 0 to ${2 ** 32 - 1}`);
   const name = specs.find((spec) => spec.isSeed)?.name;

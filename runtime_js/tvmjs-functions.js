@@ -1,8 +1,7 @@
 // A bundle's functions as TVM's virtual machine offers them: arguments by position, and results at once.
 import { OUTPUT, splitCommands } from "./commands.js";
 import { InputError } from "./errors.js";
-import { checkInputs } from "./model.js";
-import { GpuTensor, isFloat } from "./tensors.js";
+import { GpuTensor, checkInputs, isFloat } from "./tensors.js";
 import { Content, NDArray, TVMArray } from "./tvmjs-arrays.js";
 import { DLDevice, unsupported } from "./tvmjs-context.js";
 /** @import { Description, FunctionEntry } from "./formats.js" */
@@ -170,7 +169,7 @@ function outputShapes({ description, shapes: host }, index, given) {
     const { data } = /** @type {Partial<Tensor>} */ (content.value ?? {});
     return [spec.name, { shape, dtype: typeFor(spec, dtype), ...(data ? { data } : { bufferOn: true }) }];
   });
-  const inputs = checkInputs(signature, Object.fromEntries(standIns), undefined);
+  const inputs = checkInputs(signature, Object.fromEntries(standIns));
   if (inputs.some(({ gpu }, i) => gpu && signature.inputs[i].values)) return shapes;
   const list = host.start(index, inputs, []);
   if (!list.complete) return shapes;

@@ -5,7 +5,7 @@ import { requestAdapter } from "./device.js";
 import { InputError } from "./errors.js";
 import { CALIBRATIONS, Files, clearCache } from "./files.js";
 import { Host } from "./host.js";
-import { load } from "./model.js";
+import { load } from "./index.js";
 import { GpuTensor, checkShape } from "./tensors.js";
 import { NDArray, TVMArray, upload } from "./tvmjs-arrays.js";
 import { Canvas } from "./tvmjs-canvas.js";

@@ -9,12 +9,13 @@ from .errors import BundleError, DeviceError, Error, InputError, ModelError
 
 if TYPE_CHECKING:
     from .generation import generate
-    from .model import Model, load
+    from .model import Model
+    from .opening import load
     from .tensors import GpuTensor
 
 __all__ = ["BundleError", "DeviceError", "Error", "GpuTensor", "InputError", "Model", "ModelError", "generate", "load"]
 
-_MODULES = {"GpuTensor": ".tensors", "Model": ".model", "generate": ".generation", "load": ".model"}
+_MODULES = {"GpuTensor": ".tensors", "Model": ".model", "generate": ".generation", "load": ".opening"}
 
 
 def __getattr__(name: str) -> object:

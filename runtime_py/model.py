@@ -1,10 +1,9 @@
-"""`load`, and the model that it returns."""
+"""A loaded model."""
 
 from __future__ import annotations
 
 import contextlib
 import logging
-import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,12 +14,11 @@ from numpy.typing import ArrayLike
 
 from . import tensors
 from .adapters import Adapter, choose_adapter
-from .browsers import BROWSERS, load_in_browser
 from .buffers import TooLargeError
 from .bundle import LARGEST_BUFFER_BYTES, MEMORY_PLANS, Description, Function, read_description
 from .commands import CommandList
 from .device import Device, open_device
-from .errors import DeviceError, InputError, find, listed
+from .errors import DeviceError, InputError, find
 from .executor import Call, Executor
 from .host import Float16OverflowError, HostProgram, pack_integers
 from .loading import load_function
@@ -46,37 +44,6 @@ class State:
     contents: tuple[tuple[int, ...], Sequence[list[int]], int] = ((), (), 0)
     # Takes back what `generate` ran ahead. The next use calls it, since a generator is not told of a `break`.
     rewind: Callable[[], None] | None = None
-
-
-def load(
-    folder: str | os.PathLike[str],
-    *,
-    device: int | str | None = None,
-    functions: Iterable[str] | None = None,
-    memory_budget: float | None = None,
-    browser: Mapping[str, Any] | None = None,
-) -> Model:
-    """Load the bundle in `folder` onto a GPU.
-
-    `device` is an adapter's number or a part of its name. Only the weights of `functions` (by default, all) are loaded
-    now; any other function is loaded when it first runs. The model holds at most `memory_budget` bytes on the GPU. With
-    none, it spends at most 256 MB on speed.
-
-    The devices "chromium" and "firefox" start a headless browser, and "browser" prints an address to open in any.
-    `browser` has their options, such as `host` and `port`.
-    """
-    if device in BROWSERS:
-        return load_in_browser(Path(folder), str(device), browser or {}, functions, memory_budget)
-    if browser is not None:
-        raise InputError("these options need a browser", where="browser", remedy=f"set device to {listed(BROWSERS)}")
-    model = Model(Path(folder), None if device is None else str(device), memory_budget)
-    try:
-        every = [function.name for function in model.description.functions]
-        model.load_function(every if functions is None else functions)
-    except BaseException:
-        model.close()
-        raise
-    return model
 
 
 class Model:

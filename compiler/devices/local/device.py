@@ -10,7 +10,8 @@ from pathlib import Path
 
 from webgpu_compile.runtime.adapters import choose_adapter
 from webgpu_compile.runtime.bundle import Function
-from webgpu_compile.runtime.model import Model, load
+from webgpu_compile.runtime.model import Model
+from webgpu_compile.runtime.opening import load
 from webgpu_compile.runtime.profiling import DispatchTime
 
 from ..timing import Arrays, Measurement, PeerTiming, time_runs, typical_run
