@@ -1,5 +1,6 @@
 // onnxruntime-web's Tensor: numbers on the host or in a GPUBuffer, in ONNX's own layouts.
 import { InputError } from "./errors.js";
+import { toHalfBits } from "./halves.js";
 import { ARRAYS, checkShape } from "./tensors.js";
 /** @import { Signature, Tensor as Result, TensorSpec } from "./types.js" */
 
@@ -171,7 +172,7 @@ class OnGpu {
 /** A model's output as a Tensor. @param {Result} result */
 export function fromResult({ data, shape, dtype }) {
   const needsBits = dtype === "float16" && HOLDERS.float16 === Uint16Array;
-  return new Tensor(dtype, needsBits ? Uint16Array.from(/** @type {Float32Array} */ (data), halfBits) : data, shape);
+  return new Tensor(dtype, needsBits ? Uint16Array.from(/** @type {Float32Array} */ (data), toHalfBits) : data, shape);
 }
 
 /** A Tensor on the host as a model's input. @param {Tensor} tensor @param {TensorSpec} [spec] */
@@ -179,14 +180,6 @@ export const toInput = ({ data, dims, type }, spec) => ({ data, shape: shapeFor(
 
 /** onnxruntime takes `[1]` for a scalar, and that is what a Tensor with no dims has. @param {number[]} dims @param {TensorSpec} [spec] */
 export const shapeFor = (dims, spec) => (spec?.shape.length === 0 && dims.every((size) => size === 1) ? [] : dims);
-
-/** Of a value that float16 holds exactly. @param {number} value */
-function halfBits(value) {
-  const [sign, size] = [value < 0 || Object.is(value, -0) ? 0x8000 : 0, Math.abs(value)];
-  if (!Number.isFinite(value)) return size ? sign | 0x7c00 : 0x7e00;
-  const exponent = Math.max(31 - Math.clz32(size * 2 ** 14) - 14, -14);
-  return sign | (((exponent + 14) << 10) + size * 2 ** (10 - exponent));
-}
 
 /** @param {any} data */
 function typeOf(data) {

@@ -1,6 +1,7 @@
 // Tensors as callers see them, and the 32-bit words that the GPU holds.
 import { checkAlive, release, retain } from "./device.js";
 import { InputError, find } from "./errors.js";
+import { fromHalfBits, roundToHalf } from "./halves.js";
 import { readBuffer } from "./readback.js";
 import { hurried } from "./waiting.js";
 /** @import { DType, RunOptions, Tensor, TensorSpec } from "./types.js" */
@@ -221,20 +222,4 @@ export function fromWords(bits, shape, dtype, wide = false) {
   else if (dtype === "float16") for (let i = 0; i < words.length; i++) data[i] = roundToHalf(words[i]);
   else /** @type {Int32Array} */ (data).set(words);
   return { data, shape, dtype };
-}
-
-const roundToHalf =
-  Math.f16round ??
-  function (/** @type {number} */ value) {
-    if (Math.abs(value) >= 65520) return value * Infinity;
-    // Adding and taking away 2^52 units rounds to a whole unit, with ties to even.
-    const large = 2 ** (Math.max(Math.floor(Math.log2(Math.abs(value))), -14) - 10 + 52);
-    return Math.sign(value) * (Math.abs(value) + large - large);
-  };
-
-/** @param {number} bits */
-function fromHalfBits(bits) {
-  const [exponent, fraction] = [(bits >> 10) & 31, bits & 1023];
-  const finite = exponent ? (1024 + fraction) * 2 ** (exponent - 25) : fraction * 2 ** -24;
-  return (bits >> 15 ? -1 : 1) * (exponent < 31 ? finite : fraction ? NaN : Infinity);
 }

@@ -36,6 +36,7 @@ ONLY_IN_JAVASCRIPT = {
     "calibrate": "a page has no `tune` command",
     "calibration-search": "as calibrate",
     "calibration-trials": "as calibrate",
+    "halves": "numpy has float16",
     "hash-worker": "Chromium hashes on the page's thread",
     "image": "pictures come from the page, and go to its canvas",
     "image-shaders": "as image",

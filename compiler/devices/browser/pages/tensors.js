@@ -17,6 +17,11 @@ export function unpackTensors(inputs) {
 /** @param {Record<string, Tensor>} outputs */
 export function packTensors(outputs) {
   return Object.entries(outputs).map(([name, { data, shape, dtype }]) => {
-    return { name, shape, dtype, bytes: dtype === "float16" ? new Float32Array([...data].map(Number)) : data };
+    return {
+      name,
+      shape,
+      dtype,
+      bytes: dtype === "float16" ? new Float32Array(/** @type {Float32Array} */ (data)) : data,
+    };
   });
 }
