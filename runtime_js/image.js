@@ -1,17 +1,55 @@
 // @ts-self-types="./image.d.ts"
-// Pictures to tensors and tensors to canvases, on the GPU. compiler/tools/tensors/pictures.py does the same for the shell.
-import { release, retain, storageBuffer, withErrorScopes } from "./device.js";
+// Pictures to tensors, on the GPU. compiler/tools/tensors/pictures.py does the same for the shell.
+import { storageBuffer, withErrorScopes } from "./device.js";
 import { InputError, messageOf } from "./errors.js";
-import { RESAMPLE, SHOW } from "./image-shaders.js";
-import { GpuTensor, checkShape, isFloat } from "./tensors.js";
-/** @import { ImageOptions, Levels, Pixels } from "./image.js" */
+import { CHANNEL_COUNTS, LAYOUTS, PICTURE, pictureSettings, requireOneOf } from "./image-layout.js";
+import { bindGroup, uniformBuffer } from "./passes.js";
+import { GpuTensor, checkShape } from "./tensors.js";
+/** @import { ImageOptions, Pixels } from "./image.js" */
 /** @import { DType } from "./types.js" */
 
-const CHANNEL_COUNTS = [1, 3, 4];
+export { bindCanvas } from "./image-canvas.js";
+
 const SIZE_PREFIXES = ["natural", "video", "display"]; // of images, videos and video frames
 const WORKGROUP_SIDE = 8;
 const DEEP_STRIP = 32; // Chromium 156 fails to copy more pixels across at once from a picture of 16 bits a sample
 const MOST_FLOAT32_TEXELS = 1 << 22;
+
+// Pillow's bilinear filter: a triangle that widens as the picture shrinks, so that fine detail does not alias.
+const RESAMPLE = /* wgsl */ `${PICTURE}
+@group(0) @binding(1) var<storage, read_write> tensor: array<u32>;
+@group(0) @binding(2) var source: texture_2d<f32>;
+
+fn levels(texel: vec2i) -> vec4f {
+  let color = saturate(textureLoad(source, texel, 0)); // a float texture keeps colours that sRGB lacks
+  let on_white = color.rgb * color.a + (1 - color.a);
+  if (picture.channels == 1) { return vec4f(dot(on_white, vec3f(0.299, 0.587, 0.114))); }
+  return select(vec4f(on_white, 1), color, picture.channels == 4);
+}
+
+@compute @workgroup_size(8, 8)
+fn main(@builtin(global_invocation_id) id: vec3u) {
+  if (any(id.xy >= vec2u(picture.size))) { return; }
+  let center = picture.start + (vec2f(id.xy) + 0.5) * picture.scale;
+  let reach = max(picture.scale, vec2f(1));
+  let first = max(vec2i(center - reach + 0.5), vec2i(0));
+  let end = min(vec2i(center + reach + 0.5), vec2i(textureDimensions(source)));
+  var sum = vec4f(0);
+  var total = 0.0;
+  for (var y = first.y; y < end.y; y++) {
+    for (var x = first.x; x < end.x; x++) {
+      let weights = max(1 - abs(vec2f(f32(x), f32(y)) + 0.5 - center) / reach, vec2f(0));
+      sum += weights.x * weights.y * levels(vec2i(x, y));
+      total += weights.x * weights.y;
+    }
+  }
+  let values = (sum / total - picture.mean) / picture.deviation;
+  for (var channel = 0u; channel < u32(picture.channels); channel++) {
+    let value = values[channel];
+    tensor[offset(id.xy, channel)] = select(u32(round(value)), bitcast<u32>(value), picture.is_float > 0);
+  }
+}
+`;
 
 /** @type {WeakMap<GPUDevice, GPUComputePipeline>} */
 const resamplers = new WeakMap();
@@ -60,7 +98,7 @@ async function resample(device, source, options, isStill) {
   const { layout = "nchw", resize = "stretch" } = options;
   const shape = layout === "nchw" ? [1, channels, height, width] : [1, height, width, channels];
   requireOneOf(where, "channels", channels, CHANNEL_COUNTS);
-  requireOneOf(where, "layout", layout, ["nchw", "nhwc"]);
+  requireOneOf(where, "layout", layout, LAYOUTS);
   requireOneOf(where, "resize", resize, ["stretch", "crop"]);
   requireOneOf(where, "dtype", dtype, ["float32", "float16", "uint8"]);
   const bytes = 4 * checkShape(where, shape);
@@ -89,7 +127,7 @@ async function resample(device, source, options, isStill) {
       // float16 halves the memory of a large photograph, and holds a level to a sixteenth of an 8-bit step.
       const deep = across.size * down.size > MOST_FLOAT32_TEXELS ? "rgba16float" : "rgba32float";
       const texture = device.createTexture({ size, format: isStill ? deep : "rgba8unorm", usage });
-      const uniforms = uniformBuffer(device, settings);
+      const uniforms = uniformBuffer(device, new Float32Array(settings));
       temporary.push(texture, uniforms);
       upload(device, source, [across.first, down.first], texture);
       tensor = new GpuTensor(device, storageBuffer(device, bytes), shape, dtype);
@@ -119,91 +157,6 @@ async function resample(device, source, options, isStill) {
   } finally {
     for (const resource of temporary) resource.destroy();
   }
-}
-
-/** @type {typeof import("./image.js").bindCanvas} */
-export function bindCanvas(device, canvas) {
-  const context = /** @type {GPUCanvasContext | null} */ (canvas.getContext("webgpu"));
-  if (!context) throw new InputError("bindCanvas()", "the canvas already has another kind of context");
-  const format = navigator.gpu.getPreferredCanvasFormat();
-  context.configure({ device, format, alphaMode: "premultiplied" });
-  const module = device.createShaderModule({ code: SHOW });
-  const pipeline = device.createRenderPipeline({
-    layout: "auto",
-    vertex: { module },
-    fragment: { module, targets: [{ format }] },
-  });
-  retain(device);
-  let bound = true;
-
-  /** @param {string} where @param {(pass: GPURenderPassEncoder) => GPUBuffer | void} draw */
-  const paint = (where, draw) => {
-    if (!bound) throw new InputError(where, "the canvas has been disposed of");
-    return withErrorScopes(device, where, () => {
-      const encoder = device.createCommandEncoder();
-      const view = context.getCurrentTexture().createView();
-      const pass = encoder.beginRenderPass({ colorAttachments: [{ view, loadOp: "clear", storeOp: "store" }] });
-      const uniforms = draw(pass);
-      pass.end();
-      device.queue.submit([encoder.finish()]);
-      uniforms?.destroy();
-    }).errors;
-  };
-
-  return {
-    async show(tensor, options = {}) {
-      const where = "show()";
-      if (!("bufferOn" in tensor)) throw new InputError(where, "the tensor is not on the GPU", "run with keepOnGpu");
-      const buffer = /** @type {GpuTensor} */ (tensor).bufferOn(device, where);
-      const picture = pictureOf(where, tensor, options.layout);
-      const settings = pictureSettings(where, picture, options);
-      if (canvas.width !== picture.width) canvas.width = picture.width;
-      if (canvas.height !== picture.height) canvas.height = picture.height;
-      const painted = paint(where, (pass) => {
-        const uniforms = uniformBuffer(device, [...settings, 0, 0, 0, 0]);
-        pass.setPipeline(pipeline);
-        pass.setBindGroup(0, bindGroup(device, pipeline, [{ buffer: uniforms }, { buffer }]));
-        pass.draw(3);
-        return uniforms;
-      });
-      await Promise.all([tensor.ready(), painted]);
-    },
-    clear: async () => paint("clear()", () => {}),
-    dispose() {
-      if (!bound) return;
-      bound = false;
-      context.unconfigure();
-      release(device);
-    },
-  };
-}
-
-/** @typedef {{ width: number, height: number, channels: number, layout: string, dtype: DType }} Picture */
-
-/** @param {string} where @param {import("./index.js").GpuTensor} tensor @param {string} [layout] @returns {Picture} */
-function pictureOf(where, { shape, dtype, wide }, layout) {
-  if (wide) throw new InputError(where, "the tensor has 64-bit elements", "cast it to float32 in the model");
-  const axes = shape.length === 2 ? [1, ...shape] : shape.slice(-3);
-  if (shape.length === 2 || !layout) layout = CHANNEL_COUNTS.includes(axes[0]) ? "nchw" : "nhwc";
-  requireOneOf(where, "layout", layout, ["nchw", "nhwc"]);
-  const [channels, height, width] = layout === "nchw" ? axes : [axes[2], axes[0], axes[1]];
-  if (!CHANNEL_COUNTS.includes(channels) || !(height && width) || shape.slice(0, -3).some((size) => size !== 1)) {
-    const remedy = "a picture is [1, C, H, W] or [1, H, W, C], with 1, 3 or 4 channels";
-    throw new InputError(where, `a tensor of shape [${shape.join(", ")}] is not one picture`, remedy);
-  }
-  return { width, height, channels, layout, dtype };
-}
-
-/** The start of `Picture` in image-shaders.js. @param {string} where @param {Picture} picture @param {Levels} levels */
-function pictureSettings(where, { width, height, channels, layout, dtype }, { mean = 0, std = 1 }) {
-  const statistics = (isFloat(dtype) ? [mean, std] : [0, dtype === "bool" ? 1 : 1 / 255]).flatMap((given) => {
-    const values = [given].flat();
-    if (![1, channels].includes(values.length) || !values.every(Number.isFinite)) {
-      throw new InputError(where, `mean and std must each be one number, or ${channels}`);
-    }
-    return [0, 1, 2, 3].map((channel) => values[channel] ?? values[0]);
-  });
-  return [...statistics, width, height, channels, Number(layout === "nchw"), Number(isFloat(dtype)), 0, 0, 0];
 }
 
 /** The source pixels along one axis that the filter touches, and where the tensor starts among them. @param {number} start @param {number} count @param {number} scale @param {number} full */
@@ -259,25 +212,4 @@ function unreadable(error) {
 function needsBitmap(source) {
   if ("data" in source) return (source.colorSpace ?? "srgb") !== "srgb";
   return SIZE_PREFIXES.some((prefix) => `${prefix}Width` in source);
-}
-
-/** @param {GPUDevice} device @param {number[]} values */
-function uniformBuffer(device, values) {
-  const buffer = device.createBuffer({
-    size: 4 * values.length,
-    usage: GPUBufferUsage.UNIFORM | GPUBufferUsage.COPY_DST,
-  });
-  device.queue.writeBuffer(buffer, 0, new Float32Array(values));
-  return buffer;
-}
-
-/** @param {GPUDevice} device @param {GPUComputePipeline | GPURenderPipeline} pipeline @param {GPUBindingResource[]} resources */
-function bindGroup(device, pipeline, resources) {
-  const entries = resources.map((resource, binding) => ({ binding, resource }));
-  return device.createBindGroup({ layout: pipeline.getBindGroupLayout(0), entries });
-}
-
-/** @param {string} where @param {string} name @param {unknown} value @param {unknown[]} choices */
-function requireOneOf(where, name, value, choices) {
-  if (!choices.includes(value)) throw new InputError(where, `${name} is ${value}, not one of ${choices.join(", ")}`);
 }

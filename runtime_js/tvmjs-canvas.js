@@ -1,6 +1,7 @@
 // Draws as TVM does: a word a pixel, opaque, and stretched over the canvas, which keeps its size.
-import { withErrorScopes } from "./device.js";
-import { InputError } from "./errors.js";
+import { Surface } from "./passes.js";
+
+const WHITE = [1, 1, 1, 1];
 
 const STRETCH = /* wgsl */ `
 @group(0) @binding(0) var<uniform> size: vec2i;
@@ -35,43 +36,16 @@ fn paint(@location(0) place: vec2f) -> @location(0) vec4f {
 `;
 
 export class Canvas {
-  #device;
   #surface;
-  #pipeline;
 
   /** @param {GPUDevice} device @param {HTMLCanvasElement | OffscreenCanvas} canvas */
   constructor(device, canvas) {
-    const surface = /** @type {GPUCanvasContext | null} */ (canvas.getContext("webgpu"));
-    if (!surface) throw new InputError("bindCanvas()", "the canvas already has another kind of context");
-    const format = navigator.gpu.getPreferredCanvasFormat();
-    surface.configure({ device, format, alphaMode: "opaque" });
-    const module = device.createShaderModule({ code: STRETCH });
-    const fragment = { module, targets: [{ format }] };
-    this.#pipeline = device.createRenderPipeline({ layout: "auto", vertex: { module }, fragment });
-    this.#device = device;
-    this.#surface = surface;
+    this.#surface = new Surface(device, canvas, STRETCH, "opaque");
   }
 
   /** With no picture, it is white. Rejects if the GPU objects. @param {{ buffer: GPUBuffer, shape: number[] }} [picture] */
   draw(picture) {
-    const device = this.#device;
-    return withErrorScopes(device, "showImage()", () => {
-      const encoder = device.createCommandEncoder();
-      const view = this.#surface.getCurrentTexture().createView();
-      const pass = encoder.beginRenderPass({
-        colorAttachments: [{ view, clearValue: [1, 1, 1, 1], loadOp: "clear", storeOp: "store" }],
-      });
-      const size = device.createBuffer({ size: 16, usage: GPUBufferUsage.UNIFORM | GPUBufferUsage.COPY_DST });
-      if (picture) {
-        device.queue.writeBuffer(size, 0, Int32Array.from(picture.shape).reverse());
-        const entries = [size, picture.buffer].map((buffer, binding) => ({ binding, resource: { buffer } }));
-        pass.setPipeline(this.#pipeline);
-        pass.setBindGroup(0, device.createBindGroup({ layout: this.#pipeline.getBindGroupLayout(0), entries }));
-        pass.draw(3);
-      }
-      pass.end();
-      device.queue.submit([encoder.finish()]);
-      size.destroy();
-    }).errors;
+    const drawn = picture && { settings: Int32Array.from(picture.shape).reverse(), buffer: picture.buffer };
+    return this.#surface.draw("showImage()", WHITE, drawn);
   }
 }
