@@ -1,4 +1,5 @@
 // The page of decoding.py. Each side gives `decode(length, steps, options)`: a prompt's time, and the rate after it.
+import { requestAdapter } from "../runtime_js/device.js";
 
 /** @param {string} address The page's, whose query is the request. @param {string} [runtime] The bundle's folder of that name. */
 export async function report(address, runtime = new URL("/model/dist/runtime/", address).href) {
@@ -43,15 +44,8 @@ export async function report(address, runtime = new URL("/model/dist/runtime/", 
   }
 }
 
-/** The first requests give null while a browser's GPU process starts. */
-export async function findAdapter() {
-  for (let tries = 0; tries < 100; tries++) {
-    const adapter = await navigator.gpu.requestAdapter({ powerPreference: "high-performance" });
-    if (adapter) return adapter;
-    await new Promise((resolve) => setTimeout(resolve, 100));
-  }
-  throw new Error("there is no adapter");
-}
+/** A busy machine may take seconds to start a browser's GPU process. */
+export const findAdapter = () => requestAdapter(navigator.gpu, undefined, Array(100).fill(100));
 
 const promptOf = (length, vocabulary) => Array.from({ length }, (_, i) => (i * 7919 + 13) % vocabulary);
 

@@ -62,10 +62,12 @@ def prepare(folder: Path, models: tuple[str, ...], sides: tuple[str, ...]) -> No
 
 @contextlib.contextmanager
 def serving(folder: Path, peers: Path, results: queue.SimpleQueue[Result], page: bytes = _PAGE) -> Iterator[str]:
+    folders = {"model": folder, "peers": peers / "node_modules", "runtime_js": SCRIPT.parents[1] / "runtime_js"}
+
     class Handler(SimpleHTTPRequestHandler):
         def translate_path(self, path: str) -> str:
             _, first, *rest = path.partition("?")[0].split("/")
-            self.directory = str({"model": folder, "peers": peers / "node_modules"}.get(first, SCRIPT.parent))
+            self.directory = str(folders.get(first, SCRIPT.parent))
             return super().translate_path("/".join(rest) or SCRIPT.name)
 
         def guess_type(self, path: str | os.PathLike[str]) -> str:

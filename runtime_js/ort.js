@@ -1,5 +1,6 @@
 // @ts-self-types="./ort.d.ts"
 // onnxruntime-web's InferenceSession and env, on a bundle.
+import { requestAmpleDevice } from "./ample-device.js";
 import { requestAdapter } from "./device.js";
 import { DeviceError, InputError } from "./errors.js";
 import { load } from "./index.js";
@@ -17,18 +18,6 @@ import {
 /** @import { Model, Signature } from "./types.js" */
 
 export { Tensor };
-
-// Sessions share one device, so it gets all that any bundle can use.
-const FEATURES = /f16|subgroup|^timestamp-query$/;
-const LIMITS = [
-  "maxBufferSize",
-  "maxStorageBufferBindingSize",
-  "maxStorageBuffersPerShaderStage",
-  "maxComputeWorkgroupStorageSize",
-  "maxComputeInvocationsPerWorkgroup",
-  "maxComputeWorkgroupSizeX",
-  "maxComputeWorkgroupSizeY",
-];
 
 /** @type {GPUDevice | Promise<GPUDevice> | undefined} */
 let shared;
@@ -67,10 +56,7 @@ async function openShared() {
   if (!gpu && !env.webgpu.adapter && globalThis.isSecureContext === undefined)
     throw new DeviceError("WebGPU", "it is not available here", "in Node, set env.webgpu.adapter");
   const adapter = env.webgpu.adapter ?? (await requestAdapter(gpu, { powerPreference, forceFallbackAdapter }));
-  const device = await adapter.requestDevice({
-    requiredFeatures: /** @type {GPUFeatureName[]} */ ([...adapter.features].filter((name) => FEATURES.test(name))),
-    requiredLimits: Object.fromEntries(LIMITS.map((name) => [name, Reflect.get(adapter.limits, name)])),
-  });
+  const device = await requestAmpleDevice(adapter);
   env.webgpu.adapter = adapter;
   device.lost.then(() => shared === device && (shared = env.webgpu.adapter = undefined));
   return (shared = device);

@@ -1,5 +1,5 @@
 // Tensors as callers see them, and the 32-bit words that the GPU holds.
-import { checkAlive, release, retain } from "./device.js";
+import { checkAlive, release, retain, storageBuffer } from "./device.js";
 import { InputError, find } from "./errors.js";
 import { fromHalfBits, roundToHalf } from "./halves.js";
 import { readBuffer } from "./readback.js";
@@ -78,6 +78,13 @@ export class GpuTensor {
     this.buffer.destroy();
     release(this.device);
   }
+}
+
+/** A tensor on the GPU that holds these words. @param {GPUDevice} device @param {ArrayBufferView<ArrayBuffer>} words @param {readonly number[]} shape @param {DType} dtype @param {boolean} [wide] */
+export function uploadWords(device, words, shape, dtype, wide) {
+  const buffer = storageBuffer(device, words.byteLength);
+  device.queue.writeBuffer(buffer, 0, words);
+  return new GpuTensor(device, buffer, [...shape], dtype, wide);
 }
 
 /** @param {readonly number[]} shape */

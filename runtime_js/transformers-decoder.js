@@ -1,10 +1,10 @@
 // A decoder as transformers.js drives it. The library passes caches from each run to the next, but they stay in the
 // bundle's state: it gets one tensor with no data in their place, which stands for the tokens so far.
-import { storageBuffer } from "./device.js";
 import { InputError } from "./errors.js";
 import { Tensor, toInput } from "./ort-tensor.js";
-import { GpuTensor, elementCount } from "./tensors.js";
+import { elementCount, uploadWords } from "./tensors.js";
 /** @import { Decoder } from "./formats.js" */
+/** @import { GpuTensor } from "./tensors.js" */
 /** @import { Model, TensorSpec } from "./types.js" */
 
 /** @typedef {{ data: any, shape: number[], dtype: string }} Input */
@@ -118,9 +118,8 @@ export class DecoderSession {
     const { device } = this.#model;
     if (this.#encoded?.source !== source) {
       this.dispose();
-      const buffer = storageBuffer(device, 4 * source.size);
-      device.queue.writeBuffer(buffer, 0, source.type === "float32" ? source.data : new Float32Array(source.data));
-      this.#encoded = { source, copy: new GpuTensor(device, buffer, [...source.dims], source.type) };
+      const words = source.type === "float32" ? source.data : new Float32Array(source.data);
+      this.#encoded = { source, copy: uploadWords(device, words, source.dims, source.type) };
     }
     return { [ENCODED]: /** @type {any} */ (this.#encoded.copy) };
   }

@@ -1,7 +1,7 @@
 // The arrays of tvmjs.js. Writing to one replaces its content, so queued work still sees what it was called with.
-import { storageBuffer, withErrorScopes } from "./device.js";
+import { withErrorScopes } from "./device.js";
 import { InputError } from "./errors.js";
-import { ARRAYS, GpuTensor, checkShape, elementCount, toWords } from "./tensors.js";
+import { ARRAYS, GpuTensor, checkShape, elementCount, toWords, uploadWords } from "./tensors.js";
 import { isGpu, unsupported } from "./tvmjs-context.js";
 /** @import { DType, Tensor } from "./types.js" */
 /** @import { Context, DLDevice } from "./tvmjs-context.js" */
@@ -55,11 +55,7 @@ export class Content {
 export function upload(context, { data, shape, dtype }) {
   const { device } = context;
   const words = toWords(data, { where: "copyFrom()", dtype, shape });
-  const { result, errors } = withErrorScopes(device, "copyFrom()", () => {
-    const buffer = storageBuffer(device, words.byteLength);
-    device.queue.writeBuffer(buffer, 0, words);
-    return new GpuTensor(device, buffer, shape, dtype);
-  });
+  const { result, errors } = withErrorScopes(device, "copyFrom()", () => uploadWords(device, words, shape, dtype));
   context.track(errors);
   return result;
 }

@@ -1,5 +1,6 @@
 // @ts-self-types="./tvmjs.d.ts"
 // The interface of TVM's web runtime, on a bundle. docs/coming-from.md says what differs.
+import { requestAmpleDevice } from "./ample-device.js";
 import { MANIFEST, readDescription } from "./bundle.js";
 import { requestAdapter } from "./device.js";
 import { InputError } from "./errors.js";
@@ -18,8 +19,6 @@ import { Scalar, VirtualMachine, Weights } from "./tvmjs-functions.js";
 
 export { DLDevice, NDArray, NDArray as Tensor, Scalar, TVMArray, VirtualMachine };
 
-const WANTED_LIMITS = /^max(BufferSize|StorageBuffer(BindingSize|sPerShaderStage)|Compute)/;
-const WANTED_FEATURES = /shader-f16|subgroup/;
 // C++'s minstd_rand, which TVM uses too, so that a seed gives a page the numbers that it had.
 const [MULTIPLIER, MODULUS] = [48271, 2 ** 31 - 1];
 
@@ -55,20 +54,11 @@ export async function instantiate(folder) {
   return /** @type {any} */ (new Instance(files, description, shapes));
 }
 
-/** No bundle is known yet, so the device gets all that one could use. @type {typeof import("./tvmjs.js").detectGPUDevice} */
+/** @type {typeof import("./tvmjs.js").detectGPUDevice} */
 export async function detectGPUDevice(powerPreference = "high-performance") {
   if (!globalThis.navigator?.gpu) return undefined;
   const adapter = await requestAdapter(navigator.gpu, { powerPreference });
-  /** @type {Record<string, number>} */
-  const requiredLimits = {};
-  for (const name in adapter.limits) {
-    if (WANTED_LIMITS.test(name)) requiredLimits[name] = Reflect.get(adapter.limits, name);
-  }
-  const requiredFeatures = /** @type {GPUFeatureName[]} */ (
-    [...adapter.features].filter((name) => WANTED_FEATURES.test(name))
-  );
-  const device = await adapter.requestDevice({ requiredLimits, requiredFeatures });
-  return { adapter, adapterInfo: adapter.info, device };
+  return { adapter, adapterInfo: adapter.info, device: await requestAmpleDevice(adapter) };
 }
 
 /** Pages pass its result to `instantiate`, which needs none. */

@@ -32,6 +32,7 @@ ONLY_IN_PYTHON = {
     "profiling": "a page's profiler is the device page's, so that visitors do not download it",
 }
 ONLY_IN_JAVASCRIPT = {
+    "ample-device": "as ort and tvmjs",
     "benchmark": "a page has no `bench` command",
     "calibrate": "a page has no `tune` command",
     "calibration-search": "as calibrate",

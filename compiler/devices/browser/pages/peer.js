@@ -1,5 +1,5 @@
 // The peer: onnxruntime-web on WebGPU, from host arrays to host arrays.
-import { ARRAYS } from "../../../../runtime_js/tensors.js";
+import { ARRAYS, elementCount } from "../../../../runtime_js/tensors.js";
 import { hurried } from "../../../../runtime_js/waiting.js";
 /** @import { DType } from "../../../../runtime_js/types.js" */
 /** @import { Contender } from "./bench.js" */
@@ -79,7 +79,7 @@ function capturedStep({ ort, session, device, inputs, arrays, outputs, bindOutpu
   const { STORAGE, COPY_SRC, COPY_DST, MAP_READ } = GPUBufferUsage;
   /** @param {Output} tensor */
   const bind = ({ name, dtype, shape }) => {
-    const count = shape.reduce((product, size) => product * size, 1);
+    const count = elementCount(shape);
     const size = Math.ceil((count * ARRAYS[dtype].BYTES_PER_ELEMENT) / 16) * 16;
     const buffer = device.createBuffer({ size, usage: STORAGE | COPY_SRC | COPY_DST });
     return { name, count, buffer, tensor: ort.Tensor.fromGpuBuffer(buffer, { dataType: dtype, dims: shape }) };

@@ -2,7 +2,7 @@
 import { stagingBuffer, storageBuffer } from "../../../../runtime_js/device.js";
 import { DeviceError } from "../../../../runtime_js/errors.js";
 import { readBuffer } from "../../../../runtime_js/readback.js";
-import { GpuTensor, checkInput, toWords } from "../../../../runtime_js/tensors.js";
+import { checkInput, toWords, uploadWords } from "../../../../runtime_js/tensors.js";
 import { hurried } from "../../../../runtime_js/waiting.js";
 /** @import { Dispatch } from "../../../../runtime_js/formats.js" */
 /** @import { Model } from "../../../../runtime_js/index.js" */
@@ -114,10 +114,7 @@ function uploaded({ model: { device, functions }, name, inputs }) {
   for (const spec of functions[name].inputs) {
     if (Reflect.get(spec, "values") || !Object.hasOwn(inputs, spec.name)) continue;
     const input = checkInput(spec, inputs[spec.name]);
-    const words = toWords(input.data ?? [], input);
-    const buffer = storageBuffer(device, words.byteLength);
-    device.queue.writeBuffer(buffer, 0, words);
-    tensors[spec.name] = new GpuTensor(device, buffer, [...input.shape], spec.dtype, input.wide);
+    tensors[spec.name] = uploadWords(device, toWords(input.data ?? [], input), input.shape, spec.dtype, input.wide);
   }
   return tensors;
 }
