@@ -90,7 +90,7 @@ export class Search {
     for (const kernel of new Set(this.#untried.map((each) => each.kernel))) {
       this.#costs.set(kernel, await trials.cost(plan, kernel));
     }
-    this.#confirmingMs = CONFIRMING_RUNS * Math.max(trials.runMs, trials.leastMs);
+    this.#confirmingMs = CONFIRMING_RUNS * Math.max(trials.runMs, trials.stopwatch.leastMs);
     for (const each of this.#untried) if (!this.#costs.get(each.kernel)) this.#markTried(each); // it does not run
     this.#untried = this.#untried.filter(({ kernel }) => this.#costs.get(kernel));
   }

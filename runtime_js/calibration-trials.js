@@ -1,6 +1,6 @@
 // Runs and times a loaded function with any offers, on the model's own buffers. It leaves the state as it was.
-// Times are the page's, of enough repeats to outlast the clock's tick, since a device may have no timestamps.
 import { firstPage, kindOf } from "./bundle.js";
+import { MOST_TURNS, Stopwatch } from "./calibration-timing.js";
 import { DISPATCH, READ, shadersOf, splitCommands } from "./commands.js";
 import { IN_DENO, checkAlive, withErrorScopes } from "./device.js";
 import { untilAborted } from "./errors.js";
@@ -14,12 +14,7 @@ import { hurried } from "./waiting.js";
 
 const BALANCED_BYTES = 256e6; // beyond the lean plan
 const MOST_LISTS = 64; // of a long loop
-const LEAST_MS = 4;
-const LEAST_TICKS = 10;
 const LEAST_WAITS = 4; // for an idle GPU
-const MOST_REPEATS = 4096;
-const MOST_TURNS = 8;
-const QUIET = 1.1; // the greatest of some times against the least
 const HOPELESS = 3; // times slower
 // A launch this long could meet a watchdog if a variant were many times slower, so a part of that one is timed first.
 const LONG_MS = 100;
@@ -31,7 +26,7 @@ export class Trials {
   hasBegun = false;
   /** The last whole run's time. */
   runMs = 0;
-  leastMs = Math.max(LEAST_MS, LEAST_TICKS * clockTick());
+  stopwatch = new Stopwatch();
   /** @type {Uint32Array[][]} What the first run read back between its lists. */
   #reads = [];
   #mostBytes = Infinity;
@@ -87,7 +82,7 @@ export class Trials {
     if (copy.bytes) await this.#save(copy);
     const outputs = await this.#run(offers, this.#reads);
     const waits = [await this.#wait([]), await this.#wait([]), await this.#wait([])];
-    this.leastMs = Math.max(this.leastMs, LEAST_WAITS * Math.min(...waits));
+    this.stopwatch.leastMs = Math.max(this.stopwatch.leastMs, LEAST_WAITS * Math.min(...waits));
     // Each class keeps to the balanced plan, but a mixture of them need not.
     const { traits } = host.configuration;
     if (!traits[description.traits.indexOf("memory:hungry")]) {
@@ -212,7 +207,7 @@ export class Trials {
   async cost(plan, kernel) {
     const work = plan.work.get(kernel);
     if (!work) return 0;
-    const { ms, repeats } = await this.#longEnough((repeats) => this.#time(work, repeats));
+    const { ms, repeats } = await this.stopwatch.longEnough((repeats) => this.#time(work, repeats));
     this.#repeats.set(kernel, repeats);
     return (work.count * ms) / repeats;
   }
@@ -222,14 +217,17 @@ export class Trials {
     const [old, fresh] = [holder.work.get(kernel), challenger.work.get(kernel)];
     if (!old || !fresh) return 0;
     await this.#hold(greatest([holder, challenger]));
-    const { ms, repeats } = await this.#longEnough((repeats) => this.#time(old, repeats), this.#repeats.get(kernel));
+    const { ms, repeats } = await this.stopwatch.longEnough(
+      (repeats) => this.#time(old, repeats),
+      this.#repeats.get(kernel),
+    );
     this.#repeats.set(kernel, repeats);
     // A part shows if it is hopeless, and warms it up. Twice, since a driver may finish compiling at the first use.
     const [few, parts] = [Math.ceil(repeats / 4), ms > LONG_MS * repeats ? PARTS : 1];
     const most = parts > 1 ? ms : (HOPELESS * ms * few) / repeats;
     const isHopeless = async () => (await this.#time(fresh, few, parts)) > most;
     if ((await isHopeless()) && (await isHopeless())) return 0;
-    return this.#inTurns((work, repeats) => this.#time(work, repeats), [old, fresh], repeats, ms, MOST_TURNS);
+    return this.stopwatch.inTurns((work, repeats) => this.#time(work, repeats), [old, fresh], repeats, ms, MOST_TURNS);
   }
 
   /** On empty buffers, so that nothing is left of an earlier run's results. @param {number[]} offers */
@@ -249,44 +247,11 @@ export class Trials {
       for (let i = 0; i < repeats; i++) total += (await this.#run(offers), this.runMs);
       return total;
     };
-    const { ms, repeats } = await this.#longEnough((repeats) => time(old, repeats));
+    const { ms, repeats } = await this.stopwatch.longEnough((repeats) => time(old, repeats));
     const turns = Math.min(Math.floor((deadline - performance.now()) / (4 * ms)), MOST_TURNS);
-    const gain = await this.#inTurns(time, [old, fresh], repeats, ms, turns);
+    const gain = await this.stopwatch.inTurns(time, [old, fresh], repeats, ms, turns);
     this.checkGoingOn();
     return gain;
-  }
-
-  /** @param {(repeats: number) => Promise<number>} time */
-  async #longEnough(time, repeats = 1) {
-    for (;;) {
-      const ms = await time(repeats);
-      if (ms >= this.leastMs || repeats === MOST_REPEATS) return { ms, repeats };
-      repeats = Math.min(Math.ceil(repeats * Math.min((1.5 * this.leastMs) / ms, 16)), MOST_REPEATS);
-    }
-  }
-
-  /**
-   * The ratio of two rivals' least times, since other work only ever adds. It ends once the times leave no doubt.
-   * @template T @param {(rival: T, repeats: number) => Promise<number>} time @param {[T, T]} rivals
-   * @param {number} repeats @param {number} firstMs The first rival's first time. @param {number} turns
-   * @returns {Promise<number>}
-   */
-  async #inTurns(time, rivals, repeats, firstMs, turns) {
-    const times = [[firstMs], [await time(rivals[1], repeats)]];
-    for (let turn = 1; ; turn++) {
-      const [old, fresh] = times.map((each) => Math.min(...each));
-      if (turn >= turns) return fresh ? old / fresh : old + 1;
-      if (old < this.leastMs / 2 && repeats < MOST_REPEATS) {
-        // Only a hiccup made the first time look long enough.
-        const more = await this.#longEnough((count) => time(rivals[0], count), Math.min(2 * repeats, MOST_REPEATS));
-        return this.#inTurns(time, rivals, more.repeats, more.ms, turns - 1);
-      }
-      const [low, high] = times.map((each) => Math.max(...each) / Math.min(...each)).sort((a, b) => a - b);
-      const noise = turn < 3 ? high : low;
-      const ratio = Math.max(old / fresh, fresh / old);
-      if (turn > 1 && (ratio > noise * (1 + 0.3 / turn) || (turn > 3 && high < QUIET))) turns = 0;
-      else for (const i of [0, 1]) times[i].push(await time(rivals[i], repeats));
-    }
   }
 
   /** Have exactly these activations and derived buffers. @param {number[]} sizes */
@@ -400,14 +365,4 @@ function encode(device, steps, parts) {
 function greatest(lists) {
   const length = Math.max(...lists.map(({ sizes }) => sizes.length));
   return Array.from({ length }, (_, index) => Math.max(...lists.map(({ sizes }) => sizes[index] ?? 0)));
-}
-
-/** Browsers coarsen the clock, some to a millisecond or more. */
-function clockTick() {
-  const readings = [performance.now()];
-  for (let i = 0; i < 1e6 && readings.length < 4; i++) {
-    const now = performance.now();
-    if (now > readings[0]) readings.unshift(now);
-  }
-  return readings.length > 1 ? Math.min(...readings.slice(1).map((earlier, i) => readings[i] - earlier)) : 1;
 }
