@@ -15,11 +15,11 @@ const MODEL_FILE = /\.(json|txt|jinja|onnx(_data\w*)?)$/;
 const HERE = import.meta.url; // bundlers take `new URL(..., import.meta.url)` for an asset
 
 class Backend {
-  /** @type {Map<string, Promise<Bundle>>} By the model's name in the library. */
+  /** @type {Map<string, URL>} The folders that have been given a model's name. */
   bundles = new Map();
   /** @type {URL[]} The folders of the bundles whose copy of this module has been imported. */
   homes = [];
-  /** @type {Map<string, Promise<Bundle>>} Those of them that have been looked at. */
+  /** @type {Map<string, Promise<Bundle>>} By folder. One that fails is tried again. */
   #opened = new Map();
   /** @type {WeakSet<object>} */
   #adapted = new WeakSet();
@@ -53,7 +53,7 @@ class Backend {
       throw new InputError("transformers.js", "this is its build for Node", "use it in a page or a worker");
     if (env.backends.onnx?.bundles !== this.bundles)
       throw new InputError("transformers.js", "it already has onnxruntime", "import the bundle's module before it");
-    for (const [name, address] of Object.entries(addresses)) this.bundles.set(name, unheard(openBundle(address)));
+    for (const [name, address] of Object.entries(addresses)) this.bundles.set(name, new Files(address).base);
     if (this.#adapted.has(env)) return;
     this.#adapted.add(env);
 
@@ -69,8 +69,9 @@ class Backend {
 
   /** @param {string} name @param {URL[]} first Those to prefer, if several have that name. */
   async bundleOf(name, first = []) {
-    if (this.bundles.has(name)) return /** @type {Promise<Bundle>} */ (this.bundles.get(name));
-    const found = await Promise.allSettled([...new Set([...first, ...this.homes])].map((home) => this.#home(home)));
+    const named = this.bundles.get(name);
+    if (named) return this.#open(named);
+    const found = await Promise.allSettled([...new Set([...first, ...this.homes])].map((home) => this.#open(home)));
     const known = found.flatMap((each) => (each.status === "fulfilled" ? [each.value] : []));
     // A local folder has no owner in its name.
     const spellings = [name, name.split("/").at(-1)].map((each) => each?.toLowerCase());
@@ -82,11 +83,11 @@ class Backend {
     throw new InputError(`model '${name}'`, `it has no bundle${failure ? ` (${failure.reason.reason})` : ""}`, remedy);
   }
 
-  /** @param {URL} home */
-  #home(home) {
-    const opening = this.#opened.get(home.href) ?? openBundle(home);
-    this.#opened.set(home.href, opening);
-    opening.catch(() => this.#opened.delete(home.href));
+  /** @param {URL} folder */
+  #open(folder) {
+    const opening = this.#opened.get(folder.href) ?? openBundle(folder);
+    this.#opened.set(folder.href, opening);
+    opening.catch(() => this.#opened.delete(folder.href));
     return opening;
   }
 
@@ -144,12 +145,6 @@ async function openBundle(address) {
   if (repository) return { base: files.base, repository };
   const remedy = "import the whole repository or folder, and not one file of it";
   throw new BundleError(`${files.base}`, "the bundle has no tokenizer or configuration", remedy);
-}
-
-/** Its error is for whoever needs it later. @template T @param {Promise<T>} work */
-function unheard(work) {
-  work.catch(() => {});
-  return work;
 }
 
 /** The model and the file that the library asks for at `url`, if it is one. @param {any} env @param {string} url */

@@ -203,6 +203,19 @@ def test_the_librarys_classes_run_on_a_bundle_that_is_given_a_name(sides):
         sides.theirs(program, [sides.host("theirs").url(bundle), "too/late"])
 
 
+def test_a_named_bundle_that_could_not_be_opened_is_tried_again(sides):
+    program = """async ({ library, data: [module, address] }) => {
+      if (module) (await import(module)).useBundles(library, { "someone/late": address });
+      const loading = library.AutoModel.from_pretrained("someone/late", { dtype: "fp32" });
+      return loading.then((model) => (model.dispose(), "loaded"), ({ name }) => name);
+    }"""
+    bundle, late, host = sides.bundle("bert"), sides.root / "late", sides.host("ours")
+    late.mkdir()
+    assert sides.ours(bundle, program, [host.url(bundle) + "runtime/transformers.js", host.url(late)]) == "BundleError"
+    shutil.copytree(bundle, late, dirs_exist_ok=True)
+    assert sides.ours(bundle, program, []) == "loaded"
+
+
 def test_each_module_runs_its_own_variant_of_a_model(sides):
     program = """async ({ data: address }) =>
       (await import(address + "runtime/transformers.js")).pipeline("feature-extraction", "bert")
