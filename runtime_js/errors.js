@@ -34,6 +34,12 @@ export function find(kind, entries, name) {
   throw new InputError(`${kind} '${name}'`, `the model has no such ${kind}`, `it has ${names}`);
 }
 
+/** @param {string} where @param {number} count @param {number} least */
+export function checkCount(where, count, least) {
+  if (!(Number.isSafeInteger(count) && count >= least))
+    throw new InputError(where, `${count} is not a whole number from ${least} up`);
+}
+
 /** @param {unknown} error */
 export function messageOf(error) {
   return error instanceof Error ? error.message : String(error);

@@ -1,6 +1,6 @@
 // @ts-self-types="./generate.d.ts"
 // Token ids in, a stream of tokens out. This file checks the call, runs the encoder and knows when to stop.
-import { InputError } from "./errors.js";
+import { InputError, checkCount } from "./errors.js";
 import { checkIds, maskInputs, samplerInputs } from "./generation-settings.js";
 import { steps } from "./generation-steps.js";
 /** @import { Decoder } from "./formats.js" */
@@ -61,12 +61,6 @@ function checkPrompt(ids) {
   const prompt = checkIds("the prompt", ids);
   if (prompt.length) return prompt;
   throw new InputError("the prompt", "it is empty", "give at least the model's first token");
-}
-
-/** @param {string} where @param {number} count @param {number} least */
-function checkCount(where, count, least) {
-  if (!(Number.isSafeInteger(count) && count >= least))
-    throw new InputError(where, `${count} is not a whole number from ${least} up`);
 }
 
 /**

@@ -1,5 +1,6 @@
 // @ts-self-types="./random.d.ts"
 // Seeded tensors. A seed gives the same numbers on every platform.
+import { InputError } from "./errors.js";
 import { checkShape } from "./tensors.js";
 
 /** @type {typeof import("./random.js").uniform} */
@@ -23,7 +24,7 @@ function filled(shape, draw) {
 
 /** SFC32, cut to the 24 bits that a float32 holds, so that no draw rounds up to 1. @param {number} seed */
 function generator(seed) {
-  if (!Number.isSafeInteger(seed)) throw new RangeError(`the seed must be an integer, not ${seed}`);
+  if (!Number.isSafeInteger(seed)) throw new InputError("seed", `${seed} is not an integer`);
   let [a, b, c, counter] = [0, seed | 0, Math.floor(seed / 2 ** 32) | 0, 1];
   const next = () => {
     const sum = (a + b + counter++) | 0;

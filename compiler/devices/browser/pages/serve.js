@@ -82,8 +82,15 @@ function inputsChanged() {
   if (document.body.dataset.state === "ready") showStatus("Ready", "ready");
 }
 
+/** Free what the outputs' cards hold. */
+function forgetOutputs() {
+  for (const canvas of canvases.splice(0)) canvas.dispose();
+  sounds?.forgetPlayers();
+}
+
 /** @param {string} name */
 async function choose(name) {
+  forgetOutputs();
   signature = model.functions[name];
   at.clear();
   sounds = new Sounds(signature, at, useSound);
@@ -186,8 +193,7 @@ async function run(inputs) {
   try {
     const results = await Promise.all(outputs.map(([, tensor]) => tensor.read()));
     byId("run-time").textContent = formatTime(performance.now() - start);
-    for (const canvas of canvases.splice(0)) canvas.dispose();
-    sounds.forgetPlayers();
+    forgetOutputs();
     const cards = outputs.map(async ([name, tensor], i) =>
       tensorCard(
         name,
@@ -208,7 +214,7 @@ async function run(inputs) {
 /** A canvas, if the tensor is a picture. @param {GpuTensor} tensor */
 async function drawn(tensor) {
   const place = pictureLayout(tensor);
-  if (!place) return [];
+  if (!place || tensor.wide) return [];
   const canvas = element("canvas");
   const view = bindCanvas(model.device, canvas);
   canvases.push(view);
