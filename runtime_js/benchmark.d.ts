@@ -1,6 +1,6 @@
 import type { GpuTensor, InputTensor, Model, RunOptions } from "./types.d.ts";
 
-export interface Timing {
+interface Timing {
   medianMs: number;
   minMs: number;
   maxMs: number;
@@ -13,3 +13,5 @@ export function benchmark(
   inputs: Record<string, InputTensor | GpuTensor>,
   options?: RunOptions & { runs?: number; warmup?: number },
 ): Promise<Timing>;
+
+export {}; // or all of the above would be exported

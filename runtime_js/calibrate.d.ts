@@ -1,6 +1,6 @@
 import type { GpuTensor, InputTensor, Model } from "./types.d.ts";
 
-export interface CalibrateOptions {
+interface CalibrateOptions {
   /** How long it may take: 5 by default. */
   seconds?: number;
   /** By default the only one, or else `main`. */
@@ -33,3 +33,5 @@ export function calibrate(
   inputs: Record<string, InputTensor | GpuTensor>,
   options?: CalibrateOptions,
 ): Promise<Calibration>;
+
+export {}; // or all of the above would be exported

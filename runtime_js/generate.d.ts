@@ -1,11 +1,11 @@
 import type { GpuTensor, InputTensor, Model } from "./types.d.ts";
 
-export type Ids = ArrayLike<number | bigint>;
+type Ids = ArrayLike<number | bigint>;
 
 /** Token ids; or a bit for each token, the lowest bit first, as grammar libraries give; or nothing, for all tokens. */
-export type Allowed = readonly number[] | ReadonlySet<number> | Int32Array | Uint32Array | null | undefined;
+type Allowed = readonly number[] | ReadonlySet<number> | Int32Array | Uint32Array | null | undefined;
 
-export interface Drawn {
+interface Drawn {
   token: number;
   /** After biases, penalties and masks, and before the temperature, top-k, top-p and min-p. */
   logProbability: number;
@@ -58,3 +58,5 @@ export function generate(
   ids: readonly Ids[],
   options?: GenerateOptions,
 ): AsyncGenerator<(number | null)[], void>;
+
+export {}; // or all of the above would be exported

@@ -52,7 +52,7 @@ export function imageToTensor<T extends "float32" | "float16" | "uint8" = "float
   options?: ImageOptions<T>,
 ): Promise<GpuTensor<T>>;
 
-export interface ShowOptions extends Levels {
+interface ShowOptions extends Levels {
   /** By default, channels come first if that axis has 1, 3 or 4 elements. */
   layout?: "nchw" | "nhwc";
 }
@@ -66,3 +66,5 @@ export interface BoundCanvas {
 }
 
 export function bindCanvas(device: GPUDevice, canvas: Canvas): BoundCanvas;
+
+export {}; // or all of the above would be exported

@@ -12,3 +12,5 @@ export declare const pipeline: Pipeline;
  * @param addresses By a model's name, the folder of its bundle. The bundle that this module is in needs no entry.
  */
 export function useBundles(library: object, addresses?: Record<string, string | URL>): void;
+
+export {}; // or all of the above would be exported

@@ -36,10 +36,5 @@ dist/tokenizers.js dist/jinja.js &: package.json
 	cp node_modules/@huggingface/tokenizers/dist/tokenizers.min.mjs dist/tokenizers.js
 	cp node_modules/@huggingface/jinja/dist/index.js dist/jinja.js
 
-# The messages and controls are those of `webgpu-compile serve`.
-dist/conversation.js dist/conversation.css: dist/%:
-	mkdir -p dist
-	cp "$$(python -c 'import webgpu_compile.compiler.devices.browser.pages as p; print(*p.__path__)')/$*" $@
-
 PAGE := index.html main.js
 include ../kit/kit.mk

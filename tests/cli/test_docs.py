@@ -91,11 +91,11 @@ def test_every_public_name_is_documented():
     members = [name for kind in (runtime.Model, runtime.GpuTensor) for name in vars(kind) if name[0] != "_"]
     assert undocumented([*runtime.__all__, *compiler.__all__, *members], "python.md") == []
     assert undocumented(onnx_backend.__all__, "operators.md") == []
-    exports = re.findall(
-        r"^export (?:type \{(.*)\}|\w+ (\w+))", (ROOT / "runtime_js/index.d.ts").read_text(), re.MULTILINE
-    )
+    modules = ("index", "benchmark", "calibrate", "generate", "image", "random")
+    code = "".join((ROOT / f"runtime_js/{name}{suffix}").read_text() for name in modules for suffix in (".js", ".d.ts"))
+    exports = re.findall(r"^export (?:(?:type )?\{(.*)\}|(?:async )?[\w*]+ (\w+))", code, re.MULTILINE)
     names = re.findall(r"\w+", " ".join(map(" ".join, exports)))
-    assert "load" in names
+    assert {"load", "bindCanvas", "Levels"} <= set(names)
     assert undocumented(names, "javascript.md") == []
 
 

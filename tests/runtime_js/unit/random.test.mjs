@@ -27,6 +27,6 @@ test("normal numbers have a normal's moments", () => {
 });
 
 test("bad seeds and shapes are refused", () => {
-  assert.throws(() => uniform([2], { seed: 0.5 }), /seed must be an integer/);
+  assert.throws(() => uniform([2], { seed: 0.5 }), { name: "InputError", where: "seed" });
   assert.throws(() => normal([-1]), /whole numbers/);
 });
