@@ -94,8 +94,10 @@ class Backend {
   /** A model's file, from its bundle. @param {any} env @param {string} url */
   async #answer(env, url) {
     const [name, file] = modelFile(env, url) ?? [];
-    // Another model may still lend its tokenizer.
-    const bundle = name && (await this.bundleOf(name).catch(() => undefined));
+    if (!name) return;
+    const bundle = await this.bundleOf(name).catch((error) => {
+      if (this.bundles.has(name)) throw error; // one with no bundle may still lend its tokenizer, from the hub
+    });
     if (!bundle || !file) return;
     const { base, repository } = bundle;
     let response = new Response(null, { status: 404 });
