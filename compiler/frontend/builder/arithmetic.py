@@ -33,6 +33,7 @@ OF_FLOATS = (
     "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh",
 )  # fmt: skip
 ELEMENTWISE = (*_COMPARISONS, *_NUMERIC, *_ROUNDING, *_LOGICAL, *OF_FLOATS)
+_WIDE_IDENTITIES = (("max", "int64"), ("min", "int64"), ("min", "uint64"))  # over nothing, they are beyond a word
 _CASTABLE = ("float16", "bfloat16", "float32", "float64")
 
 
@@ -202,6 +203,11 @@ def reduce(g: Builder, op: str, x: Value, axes: Sequence[int] | None = None, kee
         return g.full(shape, undefined if op == "mean" else scalars.identity(op, x.dtype), x.dtype)
     if x.dtype == "bool":
         return g.reduce(op, g.cast(x, "int32"), chosen, keepdims) > 0
+    if op == "mean" and x.dtype in ("int32", "uint32"):  # a sum that wrapped would give a wrong mean, and so is checked
+        return g.cast(g.reduce(op, g.cast(x, x.dtype.replace("32", "64")), chosen, keepdims), x.dtype)
+    if (op, x.dtype) in _WIDE_IDENTITIES:
+        is_defined = expr.ne(count, 0) | expr.eq(expr.product(shape), 0)
+        g.check(is_defined, f"it has no elements, and so {narrowing.OVERFLOW}")
     if x.recipe is not None and op in ("sum", "prod", "max", "min") and not x.dtype.endswith("float16"):
         ufunc = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}[op]
         return g.reshape(g.constant(recipes.reduce(ufunc, x.recipe, chosen)), shape)

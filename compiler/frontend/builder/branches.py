@@ -116,7 +116,7 @@ class _Merger:
         self.g = g
         self.condition = condition
         self.scopes = scopes
-        self.symbols: dict[tuple[Term, ...], Expr] = {}
+        self.symbols: dict[tuple[Expr, ...], Expr] = {}  # by nodes, since Python takes True for 1
         self.copies: list[tuple[str, tuple[Value, Value]]] = []
 
     def merge(self, first: Any, second: Any) -> Any:
@@ -141,7 +141,9 @@ class _Merger:
                 for source, (target, pair) in zip(sources, self.copies, strict=True):
                     copy_into(self.g, source, target, pair[arm].size)
                 if self.symbols:
-                    self.g.step(Assign(tuple(self.symbols.values()), tuple(pair[arm] for pair in self.symbols)))
+                    self.g.step(
+                        Assign(tuple(self.symbols.values()), tuple(expr.plain(key[arm]) for key in self.symbols))
+                    )
             scope.close_region()
         return [tuple(scope.items) for scope in self.scopes]
 
@@ -153,13 +155,14 @@ class _Merger:
             return pair[0]
         if (general := self._general(*pair)) is not None:
             return general
-        if pair not in self.symbols:
+        key = tuple(map(expr.wrap, pair))
+        if key not in self.symbols:
             dtype = expr.dtype_of(pair[0])
             low = 0 if dtype == "index" and min(interval(term)[0] for term in pair) >= 0 else None
-            self.symbols[pair] = self.g.new_symbol(
+            self.symbols[key] = self.g.new_symbol(
                 expr.maximum(*pair) if dtype == "index" else pair[0], low, dtype=dtype
             )
-        return self.symbols[pair]
+        return self.symbols[key]
 
     def _general(self, first: Term, second: Term) -> Term | None:
         """Where one arm is for `n == 1` and its term is the other's at that size, the other's term serves both."""

@@ -106,6 +106,13 @@ class Builder:
         remedy = remedy or (f"check {' and '.join(origins)}" if origins else "")
         self.scope.items.append(Require(condition, Fault(self.place, self._worded(cause), remedy), values))
 
+    def check(self, condition: Term, cause: str) -> None:
+        """Like `require`, for what hardly ever fails. Nothing is learned from it, so no kernel depends on it."""
+        if not isinstance(condition, Expr):
+            self.require(condition, cause)
+        elif condition not in self.scope.required:
+            self.scope.items.append(Require(condition, Fault(self.place, cause)))
+
     def is_possible(self, case: Term, *, is_rare: bool = False) -> bool:
         """Whether an input that the model accepts meets `case`. If not, the caller must require that none does.
 

@@ -16,7 +16,7 @@ from ...ir.indexing import Lambda
 from ...ir.program import ReadBack
 from ...ir.recipes import Array
 from ...ir.rewrite import rewrite
-from . import folding
+from . import folding, overflow
 from .narrowing import WORD_RANGE
 from .value import CONSTANT_ELEMENTS, HOST_ELEMENTS, Value, fits, static
 
@@ -119,16 +119,21 @@ def fold(
     place = g.place
 
     def derive() -> Array | None:
-        arrays = [g.terms(operand) for operand in operands]
+        arrays = [array for array in map(g.terms, operands) if array is not None]
         outer, g.place = g.place, place  # a later node may be the one to ask
         try:
-            result = None if any(array is None for array in arrays) else on_host(*arrays)
+            return computed(arrays) if len(arrays) == len(operands) else None
         finally:
             g.place = outer
-        if result is None:
+
+    def computed(arrays: Sequence[Array]) -> Array | None:
+        if (result := on_host(*arrays)) is None:
             return None
         terms = folding.each(lambda term: expr.cast(term, folding.host_type(dtype)), np.asarray(result, object))
-        return terms if all(expr.wrap(term).on_host for term in terms.flat) else None
+        if not all(expr.wrap(term).on_host for term in terms.flat):
+            return None
+        given = {term for each, own in zip(operands, arrays, strict=True) if each.dtype == dtype for term in own.flat}
+        return terms if overflow.stays_on_host(g, (term for term in terms.flat if term not in given), dtype) else None
 
     if 0 in shape and (sizes := static(tuple(shape))) is not None:
         return g.constant(np.empty(sizes, dtype))

@@ -199,10 +199,10 @@ def _set(g: Builder, held: Sequence[Value], values: Sequence[Value], assigned: d
     for target, value in zip(held, values, strict=True):
         if target.terms is not None:
             assigned |= zip(target.terms.flat, g.host_values(value), strict=True)
-        elif value is not target:
+        elif value.name != target.name:
             pairs = zip(target.shape, value.shape, strict=True)
             assigned |= {own: size for own, size in pairs if isinstance(own, Expr) and own != size}
-            if any(value is other for other in held):  # an earlier copy may overwrite it
+            if any(value.name == other.name for other in held):  # an earlier copy may overwrite it
                 value = g.map(lambda element: element, value, op="identity")
             copies.append((g.tensor(value).name, target.name, value.size))
     for copy in copies:

@@ -98,3 +98,8 @@ def test_a_comparison_with_a_wide_constant_does_not_hide_an_overflow():
         assert not loaded.run({"x": ints(5)})["y"]
         with pytest.raises(Error, match=r"\(Add\).*does not fit"):
             loaded.run({"x": ints(2**31 - 1)})
+
+
+def test_a_float64_fill_of_a_dynamic_shape_is_exact():
+    text = "(double[n] x) => (y) { s = Shape(x)  fill = ConstantOfShape<value=double[1] {0.1}>(s)  y = Add(x, fill) }"
+    assert_matches_reference(model_from_text(text), {"x": np.array([1.0, 2.0])}, rtol=0, atol=0)

@@ -29,7 +29,17 @@ _INTEGERS = ("int64", "uint64")
 # They compute nothing with the elements. A float64 that loses its halves in one is refused where those are needed.
 _PASSING = ("Constant", "Identity", "If", "Loop", "Optional", "Scan", "Sequence", "Shape", "Size")
 _DRAWING = ("Bernoulli", "Dropout", "Multinomial", "Random")
-_EXACT_ON_WEIGHTS = ("Cast", "CastLike", "Concat", "Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
+_EXACT_ON_WEIGHTS = (
+    "Cast",
+    "CastLike",
+    "Concat",
+    "ConstantOfShape",
+    "Flatten",
+    "Reshape",
+    "Squeeze",
+    "Transpose",
+    "Unsqueeze",
+)
 _CUTTING = ("Div", "Mod", "BitwiseAnd")
 _ORDERING = ("Arg", "Cast", "Clip", "Equal", "Greater", "Less", "Max", "Min", "ReduceMax", "ReduceMin", "Relu", "Sign")
 _LARGE_FACTOR = 2**16  # masks and strides stay below it; hashes do not
@@ -55,7 +65,7 @@ class Conversion:
             if (exact := self._in_halves()) is NotImplemented:
                 raise
             return [_marked(each, is_large=True) for each in exact]
-        if results is NotImplemented or (self.node.op_type.startswith(_PASSING) and not self.node.domain):
+        if results is NotImplemented or self._only_passes:
             return results
         if isinstance(results[0], Choice):  # in each option's own branch, the node gives a plain tensor
             is_wide = any(isinstance(each, Value) and each.halves for each in self.inputs)
@@ -63,6 +73,11 @@ class Conversion:
         if not self.g.float64_as_float32 and any(_has_type(each, "float64") for each in (*self._data, *results)):
             return self._doubles(results)
         return self._integers(results)
+
+    @property
+    def _only_passes(self) -> bool:
+        op = self.node.op_type
+        return op.startswith(_PASSING) and op not in operators.MOVING and not self.node.domain
 
     @property
     def _data(self) -> Sequence[Any]:
