@@ -52,7 +52,7 @@ def bind_arguments(module: Module, body: Body, function: Function) -> None:
         cause = f"{argument.subject}, but the model needs {{}}"
         if isinstance(argument.term, Expr):
             origin = f", as in {bound[argument.term].where}" if argument.term in bound else ""
-            cause += f" ({size_text(argument.term)}{origin})"
+            cause += f" ({_size_text(argument.term)}{origin})"
         fail_when(
             module, body, f"(i64.ne {value} {needed})", Fault(argument.where, cause, argument.remedy), [value, needed]
         )
@@ -81,7 +81,7 @@ def fail_when(module: Module, body: Body, condition: str, fault: Fault, indices:
         body.add(f"(call $reject {word(module.fault(fault))})")
 
 
-def size_text(size: Term) -> str:
+def _size_text(size: Term) -> str:
     if not isinstance(size, Expr):
         return str(size)
     return size.name if size.op == "symbol" else describe(size)
@@ -90,7 +90,7 @@ def size_text(size: Term) -> str:
 def _arguments(function: Function) -> Iterator[_Argument]:
     for item in function.inputs:
         where = f"input {item.name!r}"
-        shape = ", ".join(size_text(as_stated(size, but=function.typical)) for size in item.shape)
+        shape = ", ".join(_size_text(as_stated(size, but=function.typical)) for size in item.shape)
         remedy = f"give it the shape [{shape}], or import the model with other sizes"
         for axis, size in enumerate(item.shape):
             yield _Argument(size, where, f"axis {axis} has size {{}}", remedy)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from .codec import fingerprint
-from .program import Branch, Kernel, Launch, Loop, Step
+from .program import Kernel, Launch, Step, with_bodies
 
 
 class KernelTable:
@@ -27,13 +27,8 @@ def renumbered(steps: Sequence[Step], numbers: Mapping[int, int] | Sequence[int]
     """`numbers` has each kernel's new number by its old one."""
 
     def renumber(step: Step) -> Step:
-        match step:
-            case Launch():
-                return replace(step, kernel=numbers[step.kernel])
-            case Branch():
-                return Branch(step.condition, renumbered(step.then, numbers), renumbered(step.otherwise, numbers))
-            case Loop():
-                return Loop(step.condition, renumbered(step.body, numbers))
-        return step
+        if isinstance(step, Launch):
+            return replace(step, kernel=numbers[step.kernel])
+        return with_bodies(step, lambda body: renumbered(body, numbers))
 
     return tuple(map(renumber, steps))

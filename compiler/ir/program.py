@@ -6,7 +6,7 @@ input's shape binds them, and `Assign` and `ReadBack` set them, more than once i
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, Literal, TypeAlias, TypeVar
 
@@ -321,6 +321,13 @@ def walk(steps: Sequence[StepT]) -> Iterator[StepT]:
             yield from walk(step.then + step.otherwise)
         elif isinstance(step, Loop):
             yield from walk(step.body)
+
+
+def with_bodies(step: Step, change: Callable[[Sequence[Step]], Iterable[Step]]) -> Step:
+    """A branch or a loop with `change` applied to each list of steps in it. Any other step stays as it is."""
+    if isinstance(step, Branch):
+        return Branch(step.condition, tuple(change(step.then)), tuple(change(step.otherwise)))
+    return Loop(step.condition, tuple(change(step.body))) if isinstance(step, Loop) else step
 
 
 def launches_in(steps: Sequence[Step]) -> list[Launch]:

@@ -6,12 +6,19 @@ from typing import TypeVar
 
 from . import expr
 from .expr import Term
+from .graph import word_type
 from .program import STORAGE_BITS, Storage
 
 LARGEST_FLOAT16 = 65504.0
 FITS_FLOAT16 = "fits_float16"  # a function of the scalar language, which only `within_float16` applies
 
 SizeT = TypeVar("SizeT", int, Term)
+
+
+def word_storage(dtype: str) -> Storage:
+    """The storage that holds a type a word an element."""
+    word = word_type(dtype)
+    return "float32" if word == "float32" else "uint32" if word == "uint32" else "int32"
 
 
 def elements_per_word(storage: Storage) -> int:

@@ -14,7 +14,7 @@ from ..ir import expr
 from ..ir.expr import Expr, Term
 from ..ir.indexing import Lambda, axes_over, coordinates
 from ..ir.kernel_table import KernelTable, renumbered
-from ..ir.program import Allocate, Branch, Kernel, Launch, Loop, Step, Write, buffer_names, launches_in
+from ..ir.program import Allocate, Branch, Kernel, Launch, Step, Write, buffer_names, launches_in, with_bodies
 from ..ir.rewrite import nodes, substitute
 from ..ir.turns import may_be_cut_short
 from ..kernels.quantized.matvec import matrices_of
@@ -56,10 +56,7 @@ class _Joiner:
                 yield from found[1]
                 continue
             position += 1
-            if isinstance(step, Branch):
-                yield Branch(step.condition, tuple(self.steps(step.then)), tuple(self.steps(step.otherwise)))
-            else:
-                yield Loop(step.condition, tuple(self.steps(step.body))) if isinstance(step, Loop) else step
+            yield with_bodies(step, self.steps)
 
     def _normalized_products(self, run: Sequence[tuple[Allocate, Launch]]) -> tuple[int, list[Step]] | None:
         """An RMS norm of one row, and the quantised products that alone read it, two to a launch."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 
-def print_url(url: str) -> None:
+def _print_url(url: str) -> None:
     """Not logged, since nothing can go on without it, even under -q."""
     print(f"Open this page in the browser: {url}", file=sys.stderr, flush=True)
 
@@ -21,5 +21,5 @@ class BrowserOptions:
     tls_key: Path | None = None
     flags: tuple[str, ...] = ()  # for a headless browser
     web_peer: Path | None = None  # where npm installed onnxruntime-web, if it is to be timed
-    show_url: Callable[[str], object] = print_url  # of the page that a visitor must open
+    show_url: Callable[[str], object] = _print_url  # of the page that a visitor must open
     lifetime: ExitStack | None = None  # keeps the tab after its device is closed, to show how the whole command ends

@@ -31,6 +31,10 @@ def same(g: Builder, first: Term, second: Term, what: str = "sizes") -> Term:
     """Require two sizes to be equal, and return the simpler one. `conform` then puts it in a value's shape."""
     g.dimensions.believe_names(first, second, always_meet=g.scope is g.main_scope)
     g.require(expr.eq(first, second), what + " must be equal, but are {} and {}", first, second)
+    return _simpler(first, second)
+
+
+def _simpler(first: Term, second: Term) -> Term:
     return min(first, second, key=lambda size: sum(1 for _ in nodes(size)))
 
 
@@ -70,7 +74,7 @@ def _broadcast_sizes(g: Builder, first: Term, second: Term) -> Term:
     g.require(equal | expr.any_of(expr.eq(size, 1) for size in stretching), cause, first, second)
     if not stretching:
         g.dimensions.believe_names(first, second, always_meet=g.scope is g.main_scope)
-        return min(first, second, key=lambda size: sum(1 for _ in nodes(size)))
+        return _simpler(first, second)
     if has_witness(equal & (first > 1), ()):
         g.preferred.append(equal)
     if len(stretching) == 1:

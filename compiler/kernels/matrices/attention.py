@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from ...ir import expr
 from ..attention.base import Attention, Shape
 from ..family import Knobs, Plan, Workload
+from ..matmul.tiling import VECTOR_BYTES
 from ..registry import registered
 from . import staging
 from .staging import Tile
@@ -52,7 +53,7 @@ class InMatrices(Attention):
         # Workgroup memory holds first the queries; then the rows of scores, the keys and the values.
         key, value = depth // unit.lanes + 1, channels // unit.lanes + 1
         vectors = max(block * key, block * (tile // 4 + 1) + tile * (key + value))
-        registers, shared_bytes = int(held + waiting + tile / 2 + 40), staging.VECTOR_BYTES * vectors
+        registers, shared_bytes = int(held + waiting + tile / 2 + 40), VECTOR_BYTES * vectors
         return Shape(threads, block, tile, registers, shared_bytes=shared_bytes, start=_START / tile)
 
     def refusals(self, work: Workload, knobs: Knobs) -> Iterator[str]:
@@ -61,9 +62,7 @@ class InMatrices(Attention):
             yield "it has fewer threads than queries"
         if shape.registers > 240:
             yield "the sums would not fit in registers"
-        yield from staging.refusals(
-            staging.unit_of(knobs), shape.threads, shape.shared_bytes // staging.VECTOR_BYTES + 2
-        )
+        yield from staging.refusals(staging.unit_of(knobs), shape.threads, shape.shared_bytes // VECTOR_BYTES + 2)
         yield from self._split_refusals(work, knobs["splits"], shape.tile)
 
     def cost(self, work: Workload, knobs: Knobs) -> float:
@@ -83,6 +82,6 @@ class InMatrices(Attention):
         return self._plan(
             work, "matrices/attention.wgsl", knobs["splits"], shape, unit=unit, tiles=(queries, keys, values),
             threads=shape.threads, block=shape.block, tile=shape.tile, parts=knobs["parts"], own=knobs["own"],
-            vectors=shape.shared_bytes // staging.VECTOR_BYTES, ceil_div=expr.ceil_div,
+            vectors=shape.shared_bytes // VECTOR_BYTES, ceil_div=expr.ceil_div,
             watches=staging.must_watch(work.kernel, queries),
         )  # fmt: skip

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...gpu_classes import WARP, Gpu, MatrixUnit
 from ..matmul.product import Problem
-from . import staging
+from ..matmul.tiling import VECTOR_BYTES
 from .blocking import KNOBS, Blocking
 
 _SHORTLIST = 24
@@ -103,7 +103,7 @@ def microseconds(
     def norm(*limits: Any) -> Any:
         return sum(each**c.overlap for each in limits) ** (1 / c.overlap)
 
-    by_memory = c.workgroup_memory * gpu.workgroup_bytes / (16 * t.vectors(unit, p.a_along_k, p.b_along_k))
+    by_memory = c.workgroup_memory * gpu.workgroup_bytes / (VECTOR_BYTES * t.vectors(unit, p.a_along_k, p.b_along_k))
     by_registers = gpu.registers / (np.minimum(registers, gpu.thread_registers) * threads)
     resident = np.clip(np.minimum(by_memory, by_registers // 1), 1, 16)
     queued = np.ceil(workgroups / gpu.processors)
@@ -136,7 +136,7 @@ def shortlist(problem: Problem, unit: MatrixUnit, gpu: Gpu, count: int = _SHORTL
     t = Blocking(unit.side, *_space())
     threads, steps = t.parts_m * t.parts_n * unit.width, np.ceil(problem.k / t.tile_k)
     usable = (threads <= 256) & (threads * 4 >= t.tile_n) & (np.ceil(steps / t.splits) * (t.splits - 1) < steps)
-    usable &= staging.VECTOR_BYTES * t.vectors(unit, problem.a_along_k, problem.b_along_k) <= unit.workgroup_bytes
+    usable &= VECTOR_BYTES * t.vectors(unit, problem.a_along_k, problem.b_along_k) <= unit.workgroup_bytes
     columns = _space()[:, usable]
     times = microseconds(problem, Blocking(unit.side, *columns), unit, gpu).round(6)  # ties fall alike everywhere
     best = np.argsort(times, kind="stable")[:count]

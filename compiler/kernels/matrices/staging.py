@@ -11,8 +11,8 @@ from ...ir.expr import Term
 from ...ir.program import Kernel
 from ..codegen.halves import holds_halves
 from ..family import Knobs
+from ..matmul.tiling import VECTOR_BYTES
 
-VECTOR_BYTES = 16
 UNIT_KNOBS: Mapping[str, Sequence[int]] = {"side": (8, 16), "bits": (16, 32), "width": (8, 32, 64)}
 
 

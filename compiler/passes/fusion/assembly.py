@@ -7,20 +7,16 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from ...ir import expr, recipes
 from ...ir.expr import Expr, Term
-from ...ir.graph import Graph, word_type
+from ...ir.graph import Graph
 from ...ir.indexing import Lambda, flatten
 from ...ir.program import STORAGE_BITS, Attribute, Fault, Kernel, Launch, Parameter, Storage, Write
 from ...ir.recipes import Recipe
 from ...ir.rewrite import nodes, rewrite
+from ...ir.storage import word_storage
 from ...ir.turns import may_be_cut_short
 from ...ir.weight_tiles import can_be_tiled, tiled
 from ..statements import index_of, replace_loads
 from .layout import multiplied_matrices, weight_order
-
-
-def word_storage(dtype: str) -> Storage:
-    word = word_type(dtype)
-    return "float32" if word == "float32" else "uint32" if word == "uint32" else "int32"
 
 
 def _storage(recipe: Recipe) -> Storage:

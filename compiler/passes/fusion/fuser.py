@@ -18,10 +18,11 @@ from ...ir.indexing import Lambda, axes_over, coordinates, flatten, unflatten
 from ...ir.kinds import OUTPUT_AXES
 from ...ir.program import Allocate, Branch, Copy, Function, Loop, Program, ReadBack, Shape, Step, Storage, Write
 from ...ir.rewrite import nodes, rewrite
+from ...ir.storage import word_storage
 from ...ir.turns import may_be_cut_short
 from ..compilation import Append, Compilation
 from ..statements import Statement, index_of, loads_in, replace_loads
-from .assembly import Assembler, word_storage
+from .assembly import Assembler
 from .epilogues import Epilogue, find_epilogues
 from .inlining import find_stored, is_unwieldy
 from .layout import inherited_order

@@ -11,8 +11,9 @@ from ...ir import expr, polynomial
 from ...ir.expr import Expr, Term
 from ...ir.indexing import Lambda, coordinates, flatten, unflatten
 from ...ir.kinds import integers
-from ...ir.program import Kernel, Storage, Write
+from ...ir.program import Kernel, Write
 from ...ir.rewrite import nodes, rewrite, substitute
+from ...ir.storage import word_storage
 from ...kernels.codegen.hooks import result_type
 from ..statements import loads_in, replace_loads
 
@@ -159,8 +160,7 @@ def _quotient(number: Term, divisor: Term) -> Term:
 
 
 def with_buffer(kernel: Kernel, name: str, dtype: str) -> Kernel:
-    storage: Storage = "float32" if dtype == "float32" else "uint32" if dtype == "uint32" else "int32"
-    return replace(kernel, buffers={**kernel.buffers, name: storage})
+    return replace(kernel, buffers={**kernel.buffers, name: word_storage(dtype)})
 
 
 def pruned(kernel: Kernel) -> Kernel:

@@ -19,7 +19,7 @@ from ...ir.expr import Term
 from ...ir.indexing import flatten, unflatten
 from ...ir.kernel_table import KernelTable
 from ...ir.parameter_sizes import parameter_bytes
-from ...ir.program import Allocate, Assign, Branch, Kernel, Launch, Loop, Parameter, Step, buffer_names
+from ...ir.program import Allocate, Assign, Kernel, Launch, Parameter, Step, buffer_names, with_bodies
 from ...ir.rewrite import substitute, symbols
 from ..compilation import Compilation
 from .cutting import (
@@ -66,15 +66,10 @@ class _Cutter:
 
     def steps(self, steps: Sequence[Step]) -> Iterator[Step]:
         for step in steps:
-            match step:
-                case Launch():
-                    yield from self._launches(self._compilation.program.kernels[step.kernel], step)
-                case Branch():
-                    yield Branch(step.condition, tuple(self.steps(step.then)), tuple(self.steps(step.otherwise)))
-                case Loop():
-                    yield Loop(step.condition, tuple(self.steps(step.body)))
-                case _:
-                    yield step
+            if isinstance(step, Launch):
+                yield from self._launches(self._compilation.program.kernels[step.kernel], step)
+            else:
+                yield with_bodies(step, self.steps)
 
     def _launches(self, kernel: Kernel, launch: Launch) -> list[Step]:
         """`launch` has the buffers of `kernel`, and perhaps more."""

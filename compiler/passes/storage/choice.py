@@ -15,7 +15,19 @@ from ...ir import expr
 from ...ir.bounds import interval
 from ...ir.indexing import Lambda
 from ...ir.kernel_table import KernelTable
-from ...ir.program import Allocate, Branch, Copy, Fault, Kernel, Launch, Loop, Program, ReadBack, Step, Storage, walk
+from ...ir.program import (
+    Allocate,
+    Copy,
+    Fault,
+    Kernel,
+    Launch,
+    Program,
+    ReadBack,
+    Step,
+    Storage,
+    walk,
+    with_bodies,
+)
 from ...ir.recipe_ranges import Range, value_range
 from ...ir.storage import FITS_FLOAT16, LARGEST_FLOAT16, within_float16, words_for
 from ...kernels.codegen.hooks import is_vectorized
@@ -116,17 +128,14 @@ class _Chooser:
         return replace(program, functions={name: function}, kernels=tuple(self._table.kernels))
 
     def _steps(self, steps: Sequence[Step]) -> Iterator[Step]:
-        launched = [self._launch(step) if isinstance(step, Launch) else self._nested(step) for step in steps]
+        launched = [
+            self._launch(step) if isinstance(step, Launch) else with_bodies(step, self._steps) for step in steps
+        ]
         for step in launched:
             if isinstance(step, Allocate) and (storage := self._storage_of(step.buffer)):
                 yield replace(step, words=words_for(step.words, storage))
             else:
                 yield step
-
-    def _nested(self, step: Step) -> Step:
-        if isinstance(step, Branch):
-            return Branch(step.condition, tuple(self._steps(step.then)), tuple(self._steps(step.otherwise)))
-        return Loop(step.condition, tuple(self._steps(step.body))) if isinstance(step, Loop) else step
 
     def _storage_of(self, buffer: str, stored: Range = ANY, *, is_extreme: bool = False) -> Storage | None:
         """None for a word an element. `stored` bounds the values that its only writer gives it."""

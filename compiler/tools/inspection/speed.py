@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from webgpu_compile.runtime.bundle import Description, Function
 
 from ...gpu_classes import Gpu
-from ...ir.program import Launch, walk
+from ...ir.program import launches_in
 from ...target import Target
 from ..bench.profile import Profile
 from ..bench.work import Call, follow_run
@@ -164,8 +164,7 @@ def _summed_advice(helped: Mapping[str, list[tuple[Advice, float | None]]]) -> l
 
 def _nodes(description: Description, function: Function, source: Source | None) -> dict[int, list[tuple[str, ...]]]:
     """The model's nodes in each launch of each kernel. Only the program tells which function a launch is in."""
-    steps = walk(source.program.functions[function.name].steps) if source else ()
-    own = [step for step in steps if isinstance(step, Launch)]
+    own = launches_in(source.program.functions[function.name].steps) if source else []
     nodes = defaultdict(list)
     for launch in own or description.launches:
         nodes[launch.kernel].append(launch.sources)
