@@ -13,7 +13,7 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
 
 pytest.register_assert_rewrite("tests.support")
-pytest_plugins = ["tests.support.web.tint", "tests.support.web.fixtures", "tests.support.web.features"]
+pytest_plugins = [f"tests.support.{name}" for name in ("quick_llvm", "web.tint", "web.fixtures", "web.features")]
 
 # Mesa complains on stderr without it.
 os.environ.setdefault("XDG_RUNTIME_DIR", tempfile.gettempdir())
