@@ -131,6 +131,21 @@ fn power(base: f32, exponent: f32) -> f32 {
   return select(size, -size, base < 0.0 && whole && fract(exponent * 0.5) == 0.5);
 }
 
+// WGSL leaves a NaN to the driver, and SwiftShader makes infinity of it.
+fn exponential(x: f32) -> f32 { return or_nan(exp(x), x); }
+
+fn power_of_two(x: f32) -> f32 { return or_nan(exp2(x), x); }
+
+// WGSL defines logarithms only above zero. SwiftShader gives -88 at zero, and ignores the sign.
+fn in_domain_of_log(result: f32, x: f32) -> f32 {
+  let outside = select(from_bits(0x7fc00000u), from_bits(0xff800000u), x == 0.0);
+  return or_nan(select(result, outside, x <= 0.0), x);
+}
+
+fn logarithm(x: f32) -> f32 { return in_domain_of_log(log(x), x); }
+
+fn binary_logarithm(x: f32) -> f32 { return in_domain_of_log(log2(x), x); }
+
 fn sigmoid(x: f32) -> f32 {
   let small = exp(-abs(x));
   return select(small, 1.0, x >= 0.0) / (1.0 + small);
@@ -138,13 +153,13 @@ fn sigmoid(x: f32) -> f32 {
 
 fn exp_minus_one(x: f32) -> f32 {
   let series = x * (1.0 + x * (0.5 + x * (0.16666667 + x * (0.041666668 + x * (0.008333334 + x * 0.0013888889)))));
-  return select(exp(x) - 1.0, series, abs(x) < 0.25);
+  return select(exponential(x) - 1.0, series, abs(x) < 0.25);
 }
 
 fn log_one_plus(x: f32) -> f32 {
   let t = x / (2.0 + x);
   let s = t * t;
-  return select(log(1.0 + x), 2.0 * t * (1.0 + s * (0.33333334 + s * (0.2 + s * 0.14285715))), abs(x) < 0.25);
+  return select(logarithm(1.0 + x), 2.0 * t * (1.0 + s * (0.33333334 + s * (0.2 + s * 0.14285715))), abs(x) < 0.25);
 }
 
 // Some drivers give NaN where exp overflows.
@@ -159,7 +174,7 @@ fn hyperbolic_sine(x: f32) -> f32 {
 }
 
 // exp overflows a little before the result does.
-fn hyperbolic_cosine(x: f32) -> f32 { return select(cosh(x), exp(abs(x) - 0.6931472), abs(x) > 88.0); }
+fn hyperbolic_cosine(x: f32) -> f32 { return or_nan(select(cosh(x), exp(abs(x) - 0.6931472), abs(x) > 88.0), x); }
 
 fn inverse_sinh(x: f32) -> f32 {
   let size = abs(x);

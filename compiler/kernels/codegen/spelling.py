@@ -21,7 +21,8 @@ _ANY_TYPE = {
     "and": "({} & {})", "or": "({} | {})", "xor": "({} ^ {})", "not": "(~{})",
 }  # fmt: skip
 _FLOAT_FUNCTIONS = {
-    **{name: name for name in ("exp", "exp2", "log", "log2", "floor", "ceil", "trunc", "round")},
+    **{name: name for name in ("floor", "ceil", "trunc", "round")},
+    "exp": "exponential", "exp2": "power_of_two", "log": "logarithm", "log2": "binary_logarithm",
     "erf": "erf", "sigmoid": "sigmoid", "round_to_float16": "round_to_float16", "rsqrt": "inverseSqrt",
     "sqrt": "square_root", "expm1": "exp_minus_one", "log1p": "log_one_plus", "isnan": "is_nan", "isinf": "is_inf",
     "sin": "sine", "cos": "cosine", "tan": "tangent", "sinh": "hyperbolic_sine", "tanh": "hyperbolic_tangent",

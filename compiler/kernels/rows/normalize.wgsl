@@ -37,7 +37,8 @@
 {% else %}
 {% call each_vector() %}sums += {{ within("exp(x - center)", "0.0") }};{% endcall %}
 {% endif %}
-  let total = {{ together("team_sum", "dot(sums, vec4(1.0))") }};
+  let summed = {{ together("team_sum", "dot(sums, vec4(1.0))") }};
+  let total = select(summed, from_bits(0x7fc00000u), is_inf(summed)); // some drivers' exp makes infinity of a NaN
 {% set result = "x - center - log_one_plus(total + others)" if attrs.log else "exp(x - center) * (1.0 / total)" %}
 {% else %}
   let count = f32({{ size(length) }});

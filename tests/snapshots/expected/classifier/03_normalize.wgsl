@@ -5,6 +5,7 @@ fn main(
   @builtin(workgroup_id) group: vec3<u32>,
   @builtin(num_workgroups) groups: vec3<u32>,
 ) {
+  hidden_zero = groups.z - 1u;
   let member = thread % 4u;
   let own_row = workgroup_index(group, groups) * 32u + thread / 4u;
   let row = min(own_row, 1u - 1u); // spare threads must still reach the barriers
@@ -14,7 +15,8 @@ fn main(
   let center = team_max(max(max(peaks.x, peaks.y), max(peaks.z, peaks.w)), thread);
   var sums = vec4(0.0);
   { let k4 = member + 0u; if (k4 < 3u) { let x = x0; sums += select(vec4(0.0), exp(x - center), vec4(0u, 1u, 2u, 3u) + 4u * k4 < vec4(10u)); } }
-  let total = team_sum(dot(sums, vec4(1.0)), thread);
+  let summed = team_sum(dot(sums, vec4(1.0)), thread);
+  let total = select(summed, from_bits(0x7fc00000u), is_inf(summed)); // some drivers' exp makes infinity of a NaN
   if (own_row != row) { return; }
   { let k4 = member + 0u; if (k4 < 3u) { let x = x0; write_out_column4(row, k4, exp(x - center) * (1.0 / total)); } }
 }
@@ -77,3 +79,12 @@ fn write_out_column4(row: u32, column4: u32, value: vec4<f32>) {
 @group(0) @binding(1) var<storage, read_write> out0: array<f32>;
 fn load_in0(i: u32) -> f32 { return in0[i]; }
 fn store_out0(i: u32, value: f32) { out0[i] = value; }
+
+// A driver cannot know that this zero is zero, so it knows nothing of the result.
+var<private> hidden_zero: u32;
+fn hidden(bits: u32) -> u32 { return bits ^ hidden_zero; }
+
+// For infinities and NaN. Under fast math, a driver that saw one would drop the select or the maximum that takes it.
+fn from_bits(bits: u32) -> f32 { return bitcast<f32>(hidden(bits)); }
+
+fn is_inf(x: f32) -> bool { return (bitcast<u32>(x) & 0x7fffffffu) == hidden(0x7f800000u); }

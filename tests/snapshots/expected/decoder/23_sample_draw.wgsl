@@ -5,6 +5,7 @@ fn main(
   @builtin(workgroup_id) group: vec3<u32>,
   @builtin(num_workgroups) groups: vec3<u32>,
 ) {
+  hidden_zero = groups.z - 1u;
   let index = workgroup_index(group, groups);
   if (index >= 1u) { return; }
   let row = index / 1u;
@@ -147,8 +148,29 @@ struct Sizes {
 @group(0) @binding(5) var<uniform> sizes: Sizes;
 fn load_in3(i: u32) -> u32 { return in3[i]; }
 
+// A driver cannot know that this zero is zero, so it knows nothing of the result.
+var<private> hidden_zero: u32;
+fn hidden(bits: u32) -> u32 { return bits ^ hidden_zero; }
+
+// For infinities and NaN. Under fast math, a driver that saw one would drop the select or the maximum that takes it.
+fn from_bits(bits: u32) -> f32 { return bitcast<f32>(hidden(bits)); }
+
+// By the bits and against a hidden bound, since a driver may take any test for these values to be false.
+fn is_nan(x: f32) -> bool { return (bitcast<u32>(x) & 0x7fffffffu) > hidden(0x7f800000u); }
+
+// WGSL's min and max may drop a NaN, and drivers turn a float comparison and a select into them.
+fn or_nan(result: f32, x: f32) -> f32 { return select(result, x, is_nan(x)); }
+
+// WGSL defines logarithms only above zero. SwiftShader gives -88 at zero, and ignores the sign.
+fn in_domain_of_log(result: f32, x: f32) -> f32 {
+  let outside = select(from_bits(0x7fc00000u), from_bits(0xff800000u), x == 0.0);
+  return or_nan(select(result, outside, x <= 0.0), x);
+}
+
+fn logarithm(x: f32) -> f32 { return in_domain_of_log(log(x), x); }
+
 fn log_one_plus(x: f32) -> f32 {
   let t = x / (2.0 + x);
   let s = t * t;
-  return select(log(1.0 + x), 2.0 * t * (1.0 + s * (0.33333334 + s * (0.2 + s * 0.14285715))), abs(x) < 0.25);
+  return select(logarithm(1.0 + x), 2.0 * t * (1.0 + s * (0.33333334 + s * (0.2 + s * 0.14285715))), abs(x) < 0.25);
 }

@@ -13,10 +13,11 @@ fn agreed(thread: u32, value: u32) -> u32 {
 
 fn area(box: vec4<f32>) -> f32 { return (box.z - box.x) * (box.w - box.y); }
 
+// With no `&&`, which is a branch: dozens of those in one loop keep SwiftShader compiling for ever.
 fn overlaps(a: vec4<f32>, b: vec4<f32>, threshold: f32) -> bool {
   let sides = min(a.zw, b.zw) - max(a.xy, b.xy);
   let shared_area = sides.x * sides.y;
-  return sides.x > 0.0 && sides.y > 0.0 && divide(shared_area, area(a) + area(b) - shared_area) > threshold;
+  return all(sides > vec2(0.0)) & (divide(shared_area, area(a) + area(b) - shared_area) > threshold);
 }
 
 // How many of the tile's first candidates stand.

@@ -22,9 +22,9 @@ fn write_out(i: u32) {
   var t3 = 0.0f;
   for (var r1_0 = 0u; r1_0 < 10u; r1_0++) {
     let t4 = load_in0(r1_0);
-    t3 = t3 + exp(settled(t4 - t1));
+    t3 = t3 + exponential(settled(t4 - t1));
   }
-  store_out0(i, divide(settled(exp(settled(t0 - t1))), t3));
+  store_out0(i, divide(settled(exponential(settled(t0 - t1))), t3));
 }
 
 @group(0) @binding(0) var<storage, read> in0: array<f32>;
@@ -57,3 +57,6 @@ fn divide(a: f32, b: f32) -> f32 {
   let high = bitcast<f32>(bitcast<u32>(b) & 0xfffff000u); // in halves, the test is exact even where fma is not fused
   return select(quotient, nearest, fma(nearest, b - high, fma(nearest, high, -a)) == 0.0);
 }
+
+// WGSL leaves a NaN to the driver, and SwiftShader makes infinity of it.
+fn exponential(x: f32) -> f32 { return or_nan(exp(x), x); }
