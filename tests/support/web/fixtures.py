@@ -14,6 +14,7 @@ Arrays cross as `{ data, shape, dtype }`, at any depth and in both directions.
 `pytest --runtime deno tests/frontend` (or `node`) runs the models of any tests through the JavaScript runtime instead.
 """
 
+import contextlib
 from urllib.parse import urlsplit
 
 import pytest
@@ -55,29 +56,44 @@ def browser_window(browser):
     """A window costs as much to open as a tab and its device do, so the tests' tabs share one."""
     context = browser.new_context(viewport={"width": 1100, "height": 800})
     context.set_default_timeout(120_000)
-    context.new_page()  # keeps it open
+    context.new_page()  # keeps it open, and serves `chromium`
     return context
 
 
-@pytest.fixture
-def page(browser_window):
-    page = browser_window.new_page()
-    errors, visited = [], []
-    page.on("pageerror", lambda error: errors.append(error))  # noqa: PLW0108 (Playwright tags its handlers)
-    page.on("framenavigated", lambda frame: visited.append(urlsplit(frame.url)))
+@contextlib.contextmanager
+def _watched(page):
+    """Afterwards the window has only its first tab and no storage, and an uncaught error fails the test."""
+    window, errors, visited = page.context, [], []
+    handlers = {
+        "pageerror": lambda error: errors.append(error),  # noqa: PLW0108 (Playwright tags its handlers)
+        "framenavigated": lambda frame: visited.append(urlsplit(frame.url)),
+    }
+    for event, handler in handlers.items():
+        page.on(event, handler)
     yield page
-    for tab in browser_window.pages[1:]:
+    for tab in window.pages[1:]:
         tab.close()
-    tools = browser_window.new_cdp_session(browser_window.pages[0])
+    tools = window.new_cdp_session(window.pages[0])
     for origin in {f"http://{url.netloc}" for url in visited if url.scheme == "http"}:  # a later test may get its port
         tools.send("Storage.clearDataForOrigin", {"origin": origin, "storageTypes": "all"})
     tools.detach()
+    for event, handler in handlers.items():
+        page.remove_listener(event, handler)
     assert not errors
 
 
 @pytest.fixture
-def chromium(page, site):
-    return PageHost(page, site)
+def page(browser_window):
+    with _watched(browser_window.new_page()) as page:
+        yield page
+
+
+@pytest.fixture
+def chromium(browser_window, site):
+    """A new document in the first tab, which costs half as much as a new tab. Scripts change nothing that lasts."""
+    with _watched(browser_window.pages[0]) as page:
+        yield PageHost(page, site)
+        page.goto(site.origin)  # which ends what the test left running
 
 
 @pytest.fixture(scope="session")
