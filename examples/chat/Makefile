@@ -5,6 +5,7 @@ BUILDER_FLAGS ?= --precision fp32 --execution_provider cpu --extra_options hf_to
 # ...unless this names ONNX that exists: hf://OWNER/REPO, or a folder.
 ONNX ?=
 IMPORT_FLAGS ?=
+BUILD_FLAGS ?=
 COMPILE := webgpu-compile -o dist/model --work-dir dist.work
 # Recipes read these from the environment, so that the shell leaves their spaces and brackets alone.
 export WEIGHTS := $(MODEL:~/%=$(HOME)/%)
@@ -22,7 +23,7 @@ dist.work/import.done: $(if $(ONNX),,onnx/genai_config.json)
 	$(COMPILE) import "$$SOURCE" $(IMPORT_FLAGS)
 
 dist.work/build.done: dist.work/import.done $(wildcard tuning.jsonl)
-	$(COMPILE) build
+	$(COMPILE) build $(BUILD_FLAGS)
 
 dist.work/export-params.done: dist.work/import.done
 	$(COMPILE) export-params

@@ -3,6 +3,7 @@
 MODEL ?= hf://Xenova/whisper-tiny
 # --variant quantized or --quantize q8 make the download smaller.
 IMPORT_FLAGS ?=
+BUILD_FLAGS ?=
 COMPILE := webgpu-compile -o dist/model --work-dir dist.work
 # Recipes read this from the environment, so that the shell leaves its spaces and brackets alone.
 export SOURCE := $(MODEL:~/%=$(HOME)/%)
@@ -18,7 +19,7 @@ dist.work/import.done: features.onnx
 	$(COMPILE) import "$$SOURCE" $(IMPORT_FLAGS) import features.onnx --add --function features
 
 dist.work/build.done: dist.work/import.done $(wildcard tuning.jsonl)
-	$(COMPILE) build
+	$(COMPILE) build $(BUILD_FLAGS)
 
 dist.work/export-params.done: dist.work/import.done
 	$(COMPILE) export-params

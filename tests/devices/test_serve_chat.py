@@ -23,7 +23,8 @@ FROM_THE_END = "(list) => list.scrollHeight - list.scrollTop - list.clientHeight
 def built(tmp_path_factory):
     folder = tmp_path_factory.mktemp("chat")
     source = talker.write_repository(folder / "net")
-    run_cli("-o", folder / "dist", "import", source, "build", "--gpu-class", "cpu", "export-params")
+    chain = f"{talker.IMPORT_FLAGS} build {talker.BUILD_FLAGS} export-params"
+    run_cli("-o", folder / "dist", "import", source, *chain.split())
     return folder
 
 

@@ -17,7 +17,8 @@ SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 def test_the_page_follows_onnxruntime_to_the_end_of_the_context(tmp_path, page, site):
     source = talker.write_repository(tmp_path / f"{AWKWARD_NAME} as ONNX")
     (source / "generation_config.json").write_text(json.dumps({"context_length": 40}))
-    dist = make(copy_example("chat", tmp_path), f"ONNX={source}") / "dist"
+    flags = f"IMPORT_FLAGS={talker.IMPORT_FLAGS}", f"BUILD_FLAGS={talker.BUILD_FLAGS}"
+    dist = make(copy_example("chat", tmp_path), f"ONNX={source}", *flags) / "dist"
     page.set_viewport_size(PHONE)
     page.goto(site.url(dist) + "index.html")
     first = ask(page, "Why?", 5)

@@ -57,7 +57,8 @@ def dist(tmp_path_factory):
     configs = {"generation": generation, "preprocessor": {"feature_size": 8}, "tokenizer": {}}
     for name, content in configs.items():
         (source / f"{name}_config.json").write_text(json.dumps(content))
-    return make(copy_example("transcribe", source.parent), f"MODEL={source}") / "dist"
+    flags = "IMPORT_FLAGS=--dim b=1 --dim n=1..4", "BUILD_FLAGS=--gpu-class cpu"  # few and small shaders
+    return make(copy_example("transcribe", source.parent), f"MODEL={source}", *flags) / "dist"
 
 
 def choose(page, sound, name="talk.wav"):

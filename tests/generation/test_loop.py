@@ -15,6 +15,12 @@ from webgpu_compile.runtime import InputError, generate, load
 from webgpu_compile.runtime.executor import Executor
 
 PROMPT = [3, 41, 7, 19, 30, 2, 11]
+# The loop is the same with any kernels, so the toys get those that compile soonest.
+BUILDS = {
+    decoders.grouped: {"gpu_classes": "phone"},
+    decoders.merged: {"dims": {"b": 1, "n": (1, 4)}},
+    decoders.with_positions: {"dims": {"b": (1, 2), "n": (1, 4)}},
+}
 SETTINGS = {"temperature": 0, "top_k": 0, "top_p": 1}
 # Each call is its ids, its options and the number of tokens after which it breaks. With no ids, it is a plain run.
 CALLS = """async (url, calls) => {
@@ -71,9 +77,10 @@ def bundle_of(tmp_path_factory):
     def build(decoder, **others):
         if decoder not in made:
             folder = made[decoder] = tmp_path_factory.mktemp("bundle") / "dist"
-            keywords = {"gpu_classes": "phone", "db": folder.parent / "none.jsonl"}
+            keywords = {"gpu_classes": "cpu", "db": folder.parent / "none.jsonl"}
             for name, make in others.items():
                 compile_model(make(), folder, function=name, **keywords)
+            keywords |= BUILDS.get(decoder, {})
             compile_model(decoder(), folder, state=True, sample="logits", add=bool(others), **keywords)
         return made[decoder]
 
@@ -274,8 +281,8 @@ def test_in_a_page_a_step_makes_nothing_and_a_signal_stops_it(chromium, bundle_o
 
 
 def test_python_generates_in_a_browser(bundle_of):
-    expected = greedy(decoders.grouped(), PROMPT, 6)
-    with load(bundle_of(decoders.grouped), device="chromium") as model:
+    expected = greedy(decoders.with_positions(), PROMPT, 6)
+    with load(bundle_of(decoders.with_positions), device="chromium") as model:
         assert next(generate(model, PROMPT, temperature=0)) == expected[0]
         assert list(generate(model, np.array(PROMPT), max_tokens=6, temperature=0, top_k=0)) == expected
         with pytest.raises(ZeroDivisionError):

@@ -90,7 +90,7 @@ def test_bad_settings_are_errors(run, settings, cause):
 @pytest.fixture(scope="module")
 def bundle(tmp_path_factory):
     folder = tmp_path_factory.mktemp("bundle")
-    keywords = {"gpu_classes": "phone", "db": folder / "none.jsonl", "work_dir": folder / "work"}
+    keywords = {"gpu_classes": "cpu", "db": folder / "none.jsonl", "work_dir": folder / "work"}
     return compile_model(decoders.with_positions(), folder / "dist", state=True, sample="logits", **keywords)
 
 

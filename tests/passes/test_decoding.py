@@ -13,10 +13,11 @@ from webgpu_compile.runtime import InputError, ModelError, load
 from webgpu_compile.runtime.device import Device
 
 CONFIG = {
-    "model_type": "llama", "hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 4, "vocab_size": 101,
+    "model_type": "llama", "hidden_size": 64, "intermediate_size": 64, "num_attention_heads": 4, "vocab_size": 101,
     "num_key_value_heads": 2, "num_hidden_layers": 2, "rope_theta": 1e4, "max_position_embeddings": 64,
     "rms_norm_eps": 1e-5, "tie_word_embeddings": True,
 }  # fmt: skip
+SHORT = {"dims": {"batch": (1, 2), "tokens": (1, 5)}, "gpu_classes": "phone"}  # few shaders, which the tests share
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +32,7 @@ def logits_without_cache(llama, ids):
 
 @pytest.fixture(scope="module")
 def with_state(llama):
-    return bundles.build(llama, state=True, gpu_classes="phone")
+    return bundles.build(llama, state=True, **SHORT)
 
 
 def test_a_cache_on_the_gpu_continues_and_resets(llama, with_state, load_anywhere):
@@ -63,11 +64,13 @@ def test_a_cache_may_outgrow_a_binding(tmp_path):
 
 
 def test_greedy_decoding_follows_the_reference_and_makes_nothing_new(llama, monkeypatch):
-    ids = new = np.random.default_rng(0).integers(0, 101, (1, 36))
-    made = []
-    with compiled(llama, state=True, sample="logits") as model:
+    ids = np.random.default_rng(0).integers(0, 101, (1, 36))
+    *pieces, new = np.split(ids, 9, axis=1)
+    made, settings = [], {"temperature": 0, "top_k": 0, "top_p": 1, "seed": 0}
+    with compiled(llama, state=True, sample="logits", **SHORT) as model:
+        for count, piece in enumerate(pieces, 1):
+            model.run({"input_ids": piece, "attention_mask": np.ones((1, 4 * count), "int64"), **settings})
         for step in range(9):
-            settings = {"temperature": 0, "top_k": 0, "top_p": 1, "seed": 0}
             new = model.run({"input_ids": new, "attention_mask": np.ones_like(ids), **settings})["token"]
             assert new.item() == logits_without_cache(llama, ids)[0, -1].argmax()
             ids = np.concatenate([ids, new], 1)

@@ -110,6 +110,7 @@ def test_retries_with_progress_that_never_goes_back(chromium, site, bundle):
 )
 def test_a_bad_shard_is_named_and_not_cached(chromium, site, bundle, fault, message):
     site.faults[SHARD] = [fault] * 9
+    chromium.call("() => { const later = setTimeout; setTimeout = (task, ms) => later(task, ms / 100); }")  # retries
     with pytest.raises(JavaScriptError, match=f"BundleError: {SHARD}: {message}"):
         assert_runs(chromium, bundle)
     site.faults.clear()

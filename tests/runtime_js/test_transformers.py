@@ -67,6 +67,9 @@ PROGRAMS = {
     }""",
 }
 
+# So that an attention has few variants, each of which takes SwiftShader up to a second to compile.
+BOUNDS = {"whisper": {"b": (1, 2), "n": (1, 4)}, "llama": {"b": (1, 2), "n": (1, 16)}}
+
 OPERATORS = """async ({ library: { Tensor, interpolate_4d, matmul, rfft, slice, topk }, noise }) => {
   const of = (...dims) => new Tensor("float32", noise(dims.reduce((a, b) => a * b)), dims);
   const found = [];
@@ -96,7 +99,8 @@ class Sides:
     def bundle(self, name):
         if not (self.root / name).exists():
             source = small_repositories.write(getattr(small_repositories, name)(), self.hub / name)
-            compile_model(source, self.root / name, db=self.root / "tuning.jsonl", gpu_classes="phone")
+            keywords = {"db": self.root / "tuning.jsonl", "gpu_classes": "cpu", "dims": BOUNDS.get(name, {})}
+            compile_model(source, self.root / name, **keywords)
         return self.root / name
 
     def theirs(self, program, data=None):

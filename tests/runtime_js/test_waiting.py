@@ -205,11 +205,12 @@ def test_a_list_that_was_encoded_ahead_reads_each_runs_own_inputs(js):
           results.push(y.data.at(-1));
         }
         return results;"""
-    assert with_model(js, bundles.build(model_from_text(text)), body) == pytest.approx(np.arange(1, 9) + 0.25)
+    bundle = bundles.build(model_from_text(text), gpu_classes="cpu")  # barriers are slow on SwiftShader
+    assert with_model(js, bundle, body) == pytest.approx(np.arange(1, 9) + 0.25)
 
 
 def test_a_load_compiles_what_the_first_run_needs_and_reports_it(chromium):
-    weights = np.ones((256, 256), "float32")
+    weights = np.ones((256, 16), "float32")
     bundle = bundles.build(model_from_text("(float[n,256] x) => (y) { y = MatMul(x, w) }", w=weights))
     description = json.loads((bundle / "model.json").read_text())
     script = """async (url, typical) => {

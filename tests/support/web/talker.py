@@ -10,6 +10,8 @@ from tests.generation.decoders import LLAMA, greedy
 from tests.support.llama import decoder, seeded_weights
 
 CONTEXT = 3000
+# A prompt goes in pieces, so that one small kernel serves each step: SwiftShader takes seconds to compile the others.
+IMPORT_FLAGS, BUILD_FLAGS = "--dim batch=1 --dim tokens=1..4", "--gpu-class cpu"
 _LETTERS = [*string.ascii_letters, *string.digits, *"<>/=!?.,:;'()[]{}+-*&%$#@^~_|`\" \n"]
 _TOKENS = [*_LETTERS, "<user>", "<assistant>", "<end>"]
 _TEMPLATE = (
