@@ -49,11 +49,11 @@ CASES = {
 @pytest.mark.parametrize("text, import_flags, flags", CASES.values(), ids=CASES)
 def test_the_model_accepts_them(folder, text, import_flags, flags):
     model = model_from_text(text, one=np.array([1]), index=np.array(1), table=random_array((4, 3)))
-    assert_accepts_them(save(model), import_flags, flags)
+    assert_accepts_them(save(model), import_flags, flags, build_flags=["--gpu-class", "cpu"])
 
 
-def assert_accepts_them(path, import_flags, flags):
-    chain = ["import", path, *import_flags, "build", "export-params"]
+def assert_accepts_them(path, import_flags, flags, build_flags=()):
+    chain = ["import", path, *import_flags, "build", *build_flags, "export-params"]
     chain += ["run", "--check", *flags, "bench", "--time", 0.01, *flags, "inspect", *flags]
     run, bench, inspect = run_cli("--json", *chain).reports[-3:]
     assert run["check"]["passed"]
