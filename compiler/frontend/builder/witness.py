@@ -35,11 +35,14 @@ def has_witness(condition: Term, facts: Iterable[Term]) -> bool:
     order = list(nodes(*conditions))
     if not all(node.on_host for node in order):
         return True
-    values = _trials(symbols(condition), _landmarks(order))
+    unknowns = symbols(condition)
+    ranges = tuple((each.dtype, *each.value[1:]) for each in unknowns)
+    values = dict(zip(unknowns, _trials(ranges, _landmarks(order)), strict=True))
     with np.errstate(all="ignore"):
         for node in order:
             if node not in values:
-                values[node] = np.asarray(_compute(node, [values[arg] for arg in node.args])).astype(_TYPES[node.dtype])
+                result = np.asarray(_compute(node, [values[arg] for arg in node.args]))
+                values[node] = result.astype(_TYPES[node.dtype], copy=False)
     return bool(functools.reduce(np.logical_and, (values[each] for each in conditions)).any())
 
 
@@ -50,7 +53,7 @@ def _symbols(term: Expr) -> frozenset[Expr]:
     return found
 
 
-def _landmarks(order: Sequence[Expr]) -> list[int]:
+def _landmarks(order: Sequence[Expr]) -> tuple[int, ...]:
     """The numbers written in the expressions, and their neighbours: where a comparison is likely to turn."""
     written = {1}
     for node in order:
@@ -58,16 +61,16 @@ def _landmarks(order: Sequence[Expr]) -> list[int]:
             written.update(coefficient for coefficient, _ in node.value)
         elif node.op == "const" and node.dtype == "index":
             written.add(node.value)
-    return sorted({abs(number) + step for number in written if abs(number) < 2**31 for step in (-1, 0, 1, 2)})
+    return tuple(sorted({abs(number) + step for number in written if abs(number) < 2**31 for step in (-1, 0, 1, 2)}))
 
 
-def _trials(unknowns: Sequence[Expr], landmarks: Sequence[int]) -> dict[Expr, Array]:
-    """Each symbol's value in each trial. A lone one takes every value up to the number of trials."""
+@functools.lru_cache(maxsize=32)  # drawing takes longer than the rest of a search
+def _trials(ranges: tuple[tuple[str, int | None, int | None], ...], landmarks: tuple[int, ...]) -> list[Array]:
+    """Each symbol's value in each trial, by its type and bounds. A lone one takes every value up to `_TRIALS`."""
     random = np.random.default_rng(0)
-    values: dict[Expr, Array] = {}
+    values: list[Array] = []
     earlier = np.ones(_TRIALS, np.int64)
-    for symbol in unknowns:
-        _, low, high = symbol.value
+    for dtype, low, high in ranges:
         kinds = [
             (low or 0) + random.integers(0, 4, _TRIALS),
             np.ones(_TRIALS, np.int64),
@@ -78,12 +81,12 @@ def _trials(unknowns: Sequence[Expr], landmarks: Sequence[int]) -> dict[Expr, Ar
         drawn = earlier = np.choose(random.integers(0, len(kinds), _TRIALS), kinds)
         if low is None:
             drawn = np.where(random.random(_TRIALS) < 0.2, -drawn, drawn)
-        if len(unknowns) == 1:
+        if len(ranges) == 1:
             drawn = np.concatenate([drawn, (low or 0) + np.arange(_TRIALS)])
-        if symbol.dtype == "float32":
+        if dtype == "float32":
             drawn = drawn / random.choice([1, 1, 2, 16], len(drawn))
         inside = drawn if low is None and high is None else np.clip(drawn, low, high)
-        values[symbol] = inside.astype(_TYPES[symbol.dtype])
+        values.append(inside.astype(_TYPES[dtype]))
     return values
 
 
