@@ -36,16 +36,17 @@ class Dense:
         self.work = Workload(Kernel(kind, hooks, writes, attrs, dict.fromkeys(self.buffers, dtype)), DEFAULT, dynamic)
 
     def check(self, *, every_knob=False, but=frozenset(), rtol=1e-4, atol=1e-5):
-        """Each family's favourite setting; with `every_knob`, others until each value `but` these has had a turn."""
+        """Each family's favourite setting; with `every_knob`, others until each value `but` these has had a turn.
+
+        Returns the values that had one.
+        """
         candidates = registry.distinct(registry.rankings_by_class(self.work).values())
         candidates = [each for each in candidates if not but or not _knob_values(each) <= but]
         chosen = list({each.family.name: each for each in reversed(candidates)}.values())
-        seen = set(but).union(*map(_knob_values, chosen))
-        while (
-            every_knob and not _knob_values(best := max(candidates, key=lambda c: len(_knob_values(c) - seen))) <= seen
-        ):
-            chosen.append(best)
-            seen |= _knob_values(best)
+        seen = set().union(*map(_knob_values, chosen))
+        while every_knob and (useful := [each for each in candidates if _knob_values(each) - seen - but]):
+            chosen.append(max(useful, key=lambda c: (len(_knob_values(c) - seen - but), len(_knob_values(c) - seen))))
+            seen |= _knob_values(chosen[-1])
         for candidate in chosen:
             found = run_plan(candidate.plan(self.work), self.buffers, sizes=self.work.sizes)["out0"]
             label = f"{candidate.family.name} {candidate.knobs}"

@@ -31,7 +31,10 @@ def attention(batch, heads, queries, keys, depth, *, key_heads=None, channels=No
 
 
 def test_every_knob_value():
-    seen = attention(1, 2, 37, 531, 18).check(every_knob=True, atol=5e-5)
+    """Each number of splits takes a shader, so most get a small head, which compiles sooner."""
+    splits = {(family, knob, value) for family, knob, value in all_knob_values("attention") if knob == "splits"}
+    seen = attention(1, 2, 37, 531, 18).check(every_knob=True, atol=5e-5, but=splits)
+    seen |= attention(1, 2, 37, 531, 4, channels=8).check(every_knob=True, atol=5e-5, but=seen)
     seen |= attention(1, 4, 1, 531, 18, key_heads=2).check(every_knob=True, atol=5e-5, but=seen)  # a step of decoding
     assert seen >= all_knob_values("attention")
 

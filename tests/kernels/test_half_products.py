@@ -52,14 +52,15 @@ def blocking(*values):
 
 
 # No side is a multiple of a tile, each operand lies both ways, and some are whole vectors of float16.
+# Lavapipe's time to compile grows faster than own_m * own_n * depth, so a large one of those comes with small others.
 PRODUCTS = [
-    (Matmul(2, 37, 70, 133), "float32", blocking(2, 2, 1, 2, 2, 1, 1)),
-    (Matmul(1, 72, 40, 200, "ab"), "float16", blocking(4, 1, 2, 4, 4, 2, 3)),
+    (Matmul(2, 37, 70, 133), "float32", blocking(2, 2, 1, 2, 1, 1, 1)),
+    (Matmul(1, 72, 40, 200, "ab"), "float16", blocking(4, 1, 1, 4, 1, 2, 3)),
     (Matmul(3, 33, 18, 77, "a"), "float16", blocking(1, 4, 4, 1, 1, 1, 2)),
-    (Matmul(1, 21, 44, 260, "bo"), "float16", blocking(1, 1, 2, 2, 8, 2, 1)),
-    (Matmul(1, 70, 24, 160, weights="int4"), "float16", blocking(8, 1, 1, 1, 2, 1, 1)),
-    (Conv((2, 9, 11, 24), 16, pieces=3), "float16", blocking(2, 1, 4, 2, 2, 2, 1)),
-    (Conv((1, 20, 17, 3), 10, (7, 7), (2, 2), channels_first="x"), "float16", blocking(2, 2, 2, 1, 1, 1, 1)),
+    (Matmul(1, 21, 44, 260, "bo"), "float16", blocking(4, 4, 1, 1, 8, 2, 1)),
+    (Matmul(1, 70, 24, 160, weights="int4"), "float16", blocking(8, 1, 1, 1, 4, 1, 1)),
+    (Conv((2, 9, 11, 24), 16, pieces=3), "float16", blocking(2, 2, 2, 2, 2, 2, 1)),
+    (Conv((1, 20, 17, 3), 10, (7, 7), (2, 2), channels_first="x"), "float16", blocking(1, 1, 2, 1, 1, 1, 1)),
 ]  # fmt: skip
 
 
@@ -107,7 +108,7 @@ def test_products_on_matrices(case, storage, knobs, featured_trials):
 def test_subgroups_narrower_than_planned_and_every_size(featured_trials):
     case = Matmul(B, M, N, K)
     kernel = in_halves(case.kernel())
-    plan = planned("matrices", kernel, blocking(2, 1, 2, 2, 2, 1, 2) | {"width": 32}, sizes=dict.fromkeys("BMNK", 48))
+    plan = planned("matrices", kernel, blocking(2, 1, 2, 2, 1, 1, 2) | {"width": 32}, sizes=dict.fromkeys("BMNK", 48))
     for sizes in [(1, 1, 1, 1), (2, 67, 35, 130), (1, 4, 8, 0), (0, 3, 3, 3), (3, 5, 60, 9)]:
         check(case, kernel, plan, featured_trials, dict(zip("BMNK", sizes, strict=True)))
 
@@ -138,7 +139,8 @@ def check_attention(case, knobs, device=None, unit=None):
 
 @pytest.mark.parametrize(("sizes", "options", "knobs"), [
     ((1, 2, 37, 131, 18), {}, {"splits": 3}),
-    ((1, 1, 40, 100, 8), {"scale": 2.0, "channels": 24}, {"parts": 1, "own": 2, "width": 32}),
+    ((1, 1, 40, 100, 8), {"scale": 2.0, "channels": 24}, {}),
+    ((1, 1, 40, 100, 8), {"scale": 2.0}, {"parts": 1, "own": 2, "width": 32}),
     ((2, 6, 21, 45, 8), {"key_heads": 3, "causal_offset": 24, "dynamic": {"b": 2, "q": 21, "k": 45}}, {"splits": 2}),
     ((1, 1, 19, 23, 7), {"channels": 5, "bias": -3.4028235e38, "softcap": 3.0}, {}),
     ((1, 1, 9, 33, 4), {"bias": -np.inf, "zero_masked_rows": True, "causal_offset": -2}, {"tile": 32}),

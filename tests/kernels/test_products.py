@@ -58,7 +58,8 @@ def best_of(name, work):
 
 def compile_time(knobs):
     """Roughly, on a software adapter."""
-    return 150 + math.prod(knobs.get(name, 1) for name in ("thread_m", "thread_n", "thread_k"))
+    unrolled = math.prod(knobs.get(name, 1) for name in ("thread_m", "thread_n", "thread_k"))
+    return 150 + unrolled + 4 * knobs.get("tile", 0) ** 3
 
 
 @functools.cache
@@ -67,7 +68,7 @@ def covering(name, strength):
     family, chooser = registry.families()[name], random.Random(0)
     works = [Workload(case.kernel(), DEFAULT) for case in AWKWARD[name]]
     pool = []
-    for _ in range(20000):
+    for _ in range(5000 if strength == 1 else 20000):
         number = chooser.randrange(len(works))
         knobs = {knob: chooser.choice(values) for knob, values in family.knobs.items()}
         if registry.refusal(works[number], family, knobs) is None:

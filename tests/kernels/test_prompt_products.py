@@ -35,8 +35,8 @@ def assert_rows_close(found, expected):
 
 @pytest.mark.parametrize(("dtype", "sizes", "halves", "choice", "through_tint"), [
     ("uint4", (70, 208, 44), {"in3"}, pairs(8, 8, 4, 4, 32, 1), False),
-    ("int4", (37, 336, 132), {"in0"}, pairs(8, 8, 2, 8, 64, 2), True),
-    ("int4", (45, 96, 36), {"in0", "in3"}, pairs(16, 8, 2, 4, 32, 3), False),
+    ("int4", (37, 336, 132), {"in0"}, pairs(8, 8, 2, 8, 64, 2), False),
+    ("int4", (45, 96, 36), {"in0", "in3"}, pairs(16, 8, 2, 4, 32, 3), True),
     ("uint4", (70, 208, 44), {"in3"}, ("matrices", blocking(2, 2, 1, 2, 4, 1, 2)), True),
     ("int4", (37, 112, 20), set(), ("matrices", blocking(2, 1, 2, 1, 2, 2, 1)), True),
 ])  # fmt: skip
@@ -61,7 +61,7 @@ def test_a_left_operand_beyond_float16_on_matrices(transposed, featured_trials):
     expected = turned(expected)
     expected[1, 30] += (1e6 - arrays["a"][1, 30, 69]) * arrays["b"].reshape(2, 70, 22)[1, 69].astype(float)
     arrays["a"][1, 30, 69] = 1e6
-    found = run_plan(planned("matrices", kernel, blocking(2, 1, 1, 2, 2, 1, 1)), arrays, None, featured_trials)
+    found = run_plan(planned("matrices", kernel, blocking(2, 1, 1, 1, 2, 1, 1)), arrays, None, featured_trials)
     assert_rows_close(turned(found["out"]), expected)
     rounding = {each.family.name for each in registry.candidates(Workload(kernel, DEFAULT)) if each.features}
     assert rounding <= {"matrices"}

@@ -52,7 +52,7 @@ def test_every_knob_value(case):
         lambda: softmax(np.array([[-3.4028235e38] * 3, [0, -np.inf, -3.4028235e38]], "float32")),
         lambda: softmax(normal(300, 21), reversed_layout=True),
         lambda: norm(normal(3, 384), centered=False),
-        lambda: norm(normal(3, 9001), dynamic={"length": 9001}),
+        lambda: norm(normal(2, 8197), dynamic={"length": 8197}),  # more than registers hold
         lambda: reduce(-abs(normal(7, 133)) - 1, "max"),  # padding with zeros would win
         lambda: reduce(abs(normal(130, 49)) + 1, "min", reversed_layout=True),
         lambda: reduce(1 + normal(3, 77) / 50, "prod", dynamic={"length": 77}),
