@@ -65,7 +65,7 @@ def test_a_batch_is_refused_if_one_attention_would_see_the_padding():
 def test_a_merged_decoder_refuses_what_its_branch_with_a_past_gets_wrong():
     past = {name: random_array((1, 1, 2, 8)) for name in ("key", "value", "encoder_key", "encoder_value")}
     inputs = {"encoder_hidden_states": random_array((1, 2, 8))} | {f"past_{name}": x for name, x in past.items()}
-    with compiled(decoders.merged(), consts={"use_cache_branch": np.array([True])}) as model:
+    with compiled(decoders.merged(), consts={"use_cache_branch": np.array([True])}, gpu_classes="cpu") as model:
         assert model.run({"input_ids": [[1]], **inputs})["logits"].shape == (1, 1, 50)
         with pytest.raises(InputError, match="right only for one token a run, and is given 4"):
             model.run({"input_ids": [[1, 2, 3, 4]], **inputs})

@@ -1,5 +1,7 @@
 """Which tensors are stored in fewer bits, and what becomes of values that do not fit."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -33,24 +35,25 @@ def assert_near(actual, expected, share=3e-3):
 
 
 X = random_array([512, 16], "float16")
+run_layers = functools.partial(run, gpu_classes="discrete")  # on one class, their tests have shaders in common
 
 
 def test_only_a_float16_model_computes_in_float16_unless_asked():
     expected = reference_outputs(layers(), {"x": X.astype("float32")})["y"]
-    exact, whole = run(layers(), {"x": X.astype("float32")})
+    exact, whole = run_layers(layers(), {"x": X.astype("float32")})
     assert_near(exact, expected, 1e-5)
     for dtype, compute in (("float32", "f16"), ("float16", None)):
-        y, memory = run(layers(dtype), {"x": X.astype(dtype)}, compute=compute)
+        y, memory = run_layers(layers(dtype), {"x": X.astype(dtype)}, compute=compute)
         assert_near(y, expected)
         assert memory < 0.6 * whole
-    assert run(layers("float16"), {"x": X}, compute="f32")[1] == whole
+    assert run_layers(layers("float16"), {"x": X}, compute="f32")[1] == whole
 
 
 def test_an_overflow_names_its_node_which_can_then_be_kept_in_float32():
     model, x = layers(), {"x": 600 * X.astype("float32")}
     with pytest.raises(InputError, match=r"(?s)'c' \(MatMul\).*does not fit float16.*--keep-f32 'c'"):
-        run(model, x, compute="f16")
-    assert_near(run(model, x, compute="f16", keep_f32=["c"])[0], reference_outputs(model, x)["y"])
+        run_layers(model, x, compute="f16")
+    assert_near(run_layers(model, x, compute="f16", keep_f32=["c"])[0], reference_outputs(model, x)["y"])
     with pytest.raises(ModelError, match="has no node 'cc'"):
         run(model, x, compute="f16", keep_f32=["cc"])
 

@@ -43,12 +43,16 @@ def traits_of(vendor, plan):
     return {f"adapter:{vendor}", *(f"memory:{each}" for each in MEMORY_PLANS[: MEMORY_PLANS.index(plan) + 1])}
 
 
+def first_lists(folder, vendor, plan, shape):
+    """The commands with which such a device loads the bundle, and those of a run."""
+    host = HostProgram(folder, read_description(folder), traits_of(vendor, plan).__contains__)
+    return host.prepare(0), host.start(0, b"".join(size.to_bytes(8, "little") for size in shape))
+
+
 def needs(folder, vendor, plan, side=48):
     """The hashes of the shaders that such a device fetches, and its bytes of derived weights and activations."""
     description = read_description(folder)
-    host = HostProgram(folder, description, traits_of(vendor, plan).__contains__)
-    prepared = host.prepare(0)
-    run = host.start(0, b"".join(size.to_bytes(8, "little") for size in (1, 64, side, side)))
+    prepared, run = first_lists(folder, vendor, plan, (1, 64, side, side))
     compiled = [operands[0] for code, operands in split_commands(prepared.commands) if code == Opcode.COMPILE]
     return {description.shaders[each].sha256 for each in compiled}, sum(map(max, prepared.sizes, run.sizes))
 
@@ -115,12 +119,13 @@ def test_one_picture_after_another_runs_in_chunks(monkeypatch):
     weights = {"w": random_array((32, 32, 3, 3)) / 16}
     layers = "a = Conv<pads=[1,1,1,1]>(x, w) b = Conv<pads=[1,1,1,1]>(a, w) y = Conv<pads=[1,1,1,1]>(b, w)"
     source = model_from_text(f"(float[1,32,h,w_] x) => (y) {{ {layers} }}", **weights)
-    with load(bundles.build(source, gpu_classes="integrated")) as model:
+    with load(folder := bundles.build(source, gpu_classes="integrated")) as model:
         dispatches = []
         for sizes in ({"h": 150, "w_": 131}, {"h": 70, "w_": 50}):
             inputs = random_inputs(source, **sizes)
             assert_close(model.run(inputs)["y"], reference_outputs(source, inputs)["y"], atol=1e-4)
-            dispatches.append(len(model.profile(inputs)))
+            run = first_lists(folder, "intel", model.memory_plan, inputs["x"].shape)[1]
+            dispatches.append(sum(code == Opcode.DISPATCH for code, _ in split_commands(run.commands)))
     assert dispatches[0] > dispatches[1] > 3  # a direct convolution would be one at any size
 
 

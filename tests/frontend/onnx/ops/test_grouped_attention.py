@@ -13,6 +13,7 @@ from webgpu_compile.runtime.errors import Error
 TABLES = {"cos": np.cos(random_array((30, 8))), "sin": np.sin(random_array((30, 8)))}
 OPERANDS = {"ids": "int64[b,s] ids", "bias": "float[b,1,s,t] bias", "counts": "int32[b] counts"}
 GREEDY = {"temperature": 0, "top_k": 0, "top_p": 1, "seed": 0}
+SHORT = {"batch": (1, 3), "tokens": (1, 6)}  # a kernel then has few variants
 
 
 def grouped(attributes="", extra="", *, packed=False):
@@ -112,13 +113,13 @@ def llama():
     return decoder(CONFIG, seeded_weights(CONFIG, deviation=0.2))
 
 
-@pytest.mark.parametrize("state", [False, True])
-def test_a_prompt_padded_on_the_left_gives_what_it_gives_alone(llama, state):
+@pytest.mark.parametrize(("state", "gpu"), [(False, "integrated"), (True, "phone")])
+def test_a_prompt_padded_on_the_left_gives_what_it_gives_alone(llama, state, gpu):
     ids = np.random.default_rng(0).integers(0, 101, (3, 9))
     padding = (3, 1, 5)
     mask = (np.arange(9) >= np.array(padding)[:, None]).astype("int64")
     caches = {} if state else {each.name: np.zeros((3, 2, 0, 16), "float32") for each in llama.graph.input[2:]}
-    with compiled(llama, state=state) as loaded:
+    with compiled(llama, state=state, dims=SHORT, gpu_classes=gpu) as loaded:
         with pytest.raises(Error, match="each sequence on one side"):
             loaded.run({"input_ids": ids[:, :3], "attention_mask": ints(*[[1, 0, 1]] * 3), **caches})
         for start, end in [(0, 6), (6, 7), (7, 9)]:
@@ -156,5 +157,8 @@ def test_a_token_is_never_drawn_from_padding(llama):
     with compiled(model, sample="y") as loaded:
         tokens = loaded.run(feed | GREEDY)["token"]
     assert tokens.ravel().tolist() == reference_outputs(model, feed)["y"][[0, 1], [1, 4]].argmax(1).tolist()
-    with compiled(llama, state=True, sample="logits") as loaded, pytest.raises(Error, match="pad on the left"):
+    with (
+        compiled(llama, state=True, sample="logits", dims=SHORT, gpu_classes="phone") as loaded,
+        pytest.raises(Error, match="pad on the left"),
+    ):
         loaded.run({"input_ids": ints([1, 2], [3, 0]), "attention_mask": ints([1, 1], [1, 0]), **GREEDY})
