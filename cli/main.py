@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import gc
 from contextlib import ExitStack
 from pathlib import Path
@@ -75,6 +76,7 @@ def main(
 ) -> None:
     """Compile ONNX models to static folders that run on WebGPU. Commands chain, and run in the order given."""
     gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)  # or Python walks all of the libraries' objects several times as it ends
     from webgpu_compile.compiler.stages.workspace import Workspace
 
     from .session import Session

@@ -4,7 +4,6 @@
 The runs are forks, so that the libraries load once.
 """
 
-import gc
 import itertools
 import os
 import resource
@@ -33,7 +32,6 @@ def fill_disk(count):
 if __name__ == "__main__":
     sys.dont_write_bytecode = True
     main(["-o", "warm-up", *sys.argv[2:]], standalone_mode=False)
-    gc.freeze()  # or each fork copies the libraries' pages, to collect them as it ends
     stop, step = {"kill": (kill_at_change, 3), "full": (fill_disk, 1)}[sys.argv[1]]
     for count in itertools.count(0, step):
         copy = shutil.copytree("start", f"stopped-{count:03}")
