@@ -29,19 +29,8 @@ def imported(folder):
 
 
 def test_a_chain_tunes_checks_and_times_in_headless_chromium(imported):
-    chain = [
-        "tune",
-        "--max-trials",
-        2,
-        *CHROMIUM,
-        "build",
-        "export-params",
-        "run",
-        "--check",
-        *CHROMIUM,
-        "bench",
-        *CHROMIUM,
-    ]
+    chain = ["tune", "--max-trials", 2, *CHROMIUM, "build", "export-params", "run", "--check", *CHROMIUM]
+    chain += ["bench", "--time", 0.1, *CHROMIUM]
     reports = {report["command"]: report for report in run_cli("--json", *chain).reports}
     assert reports["run"]["check"]["passed"]
     assert reports["bench"]["median_ms"] > 0

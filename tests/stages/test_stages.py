@@ -154,7 +154,8 @@ def test_clears_old_files_and_keeps_the_users(built):
 def test_commands_on_one_folder_wait_for_each_other(built, output, work):
     shutil.rmtree("dist")
     with Workspace.at(output, work).locked():
-        child = subprocess.Popen([*COMMAND, "build"], stderr=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True)
+        command = [*COMMAND, "build", "--gpu-class", "phone"]
+        child = subprocess.Popen(command, stderr=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True)
         assert "waiting for another command" in child.stderr.readline()
         assert not Path("dist").exists()
     child.communicate()

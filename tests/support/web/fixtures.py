@@ -93,7 +93,6 @@ def chromium(browser_window, site):
     """A new document in the first tab, which costs half as much as a new tab. Scripts change nothing that lasts."""
     with _watched(browser_window.pages[0]) as page:
         yield PageHost(page, site)
-        page.goto(site.origin)  # which ends what the test left running
 
 
 @pytest.fixture(scope="session")
