@@ -49,15 +49,15 @@ def test_matches_reference(case):
 
 
 @pytest.mark.parametrize(
-    ("declared", "sizes"),
+    ("declared", "sizes", "inverse"),
     [
-        pytest.param((2, 12), [(2, 12)], id="direct"),
-        pytest.param((2, 4800), [(2, 4800)], id="split"),
-        pytest.param((2, 1031), [(2, 1031)], id="prime"),
-        pytest.param(("b", "n"), [(2, 1), (2, 30), (2, 1031), (1, 70_001)], id="dynamic"),
+        *(((2, length), [(2, length)], inverse) for length in (12, 4800, 1031) for inverse in (0, 1)),
+        # The square of the last length passes 32 bits, or 31. Both directions compute it in the same shaders.
+        (("b", "n"), [(2, 1), (2, 30), (2, 1031), (1, 70_001)], 0),
+        (("b", "n"), [(2, 1), (2, 30), (2, 1031), (1, 47_001)], 1),
     ],
+    ids=[f"{way}-{name}" for name in ("direct", "split", "prime", "dynamic") for way in ("forward", "inverse")],
 )
-@pytest.mark.parametrize("inverse", [0, 1])
 def test_dft_matches_numpy(declared, sizes, inverse):
     with compiled(one_node_model("DFT", [(*declared, 2)], inverse=inverse), gpu_classes="cpu") as loaded:
         for size in sizes:
