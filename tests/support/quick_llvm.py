@@ -6,8 +6,8 @@ Mesa's own passes, which are where a driver takes liberties with arithmetic, sta
 import contextlib
 import ctypes
 
-OPTIONS = b"""pytest -fast-isel -optimize-regalloc=false -pre-RA-sched=fast -instcombine-max-iterations=1
-    -enable-misched=false -disable-cgp -disable-lsr -disable-machine-licm -disable-machine-sink -disable-machine-cse
+OPTIONS = b"""pytest -fast-isel -pre-RA-sched=fast -instcombine-max-iterations=1 -enable-misched=false
+    -disable-cgp -disable-lsr -disable-machine-licm -disable-machine-sink -disable-machine-cse
     -disable-block-placement -disable-branch-fold -disable-copyprop -disable-peephole -disable-early-taildup
     -disable-tail-duplicate""".split()
 
