@@ -6,7 +6,7 @@ import pytest
 
 from tests.conformance.cases import judge, node_cases
 from tests.conformance.report import MARKER, PAGE, recorded_refusals, tables
-from tests.support.reference import SCRATCH
+from tests.support import reference
 
 SHARDS = 16  # onnx takes seconds to make its cases, so they are not made while pytest collects
 PROMISED = 1200
@@ -14,7 +14,7 @@ PROMISED = 1200
 
 @pytest.mark.parametrize("shard", range(SHARDS))
 def test_no_case_regresses(shard, monkeypatch):
-    monkeypatch.setattr("tempfile.tempdir", SCRATCH)
+    monkeypatch.setattr("tempfile.tempdir", reference.SCRATCH)
     refused = recorded_refusals()
     verdicts = {name: judge(case) for name, case in list(node_cases().items())[shard::SHARDS]}
     changed = {

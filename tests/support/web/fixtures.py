@@ -22,6 +22,7 @@ import pytest
 from tests.support.web.hosts import PageHost, ShellHost, deno_binary, node_environment
 from tests.support.web.site import Site
 from webgpu_compile import runtime
+from webgpu_compile.compiler import onnx_backend
 from webgpu_compile.compiler.devices.browser.chromium import CHROMIUM, FLAGS, NO_GPU_FLAGS, UNUSED_FEATURES
 
 JAVASCRIPT_FIXTURES = {"js", "browser", "chromium", "deno", "node", "featured_node"}
@@ -136,5 +137,6 @@ def pytest_addoption(parser):
 def _chosen_runtime(request):
     if name := request.config.getoption("--runtime"):
         monkeypatch = request.getfixturevalue("monkeypatch")
-        monkeypatch.setattr(runtime, "load", request.getfixturevalue(name).load)
+        for module in (runtime, onnx_backend):
+            monkeypatch.setattr(module, "load", request.getfixturevalue(name).load)
         monkeypatch.setattr("tests.support.reference.SCRATCH", None)  # Deno reads nothing under /dev
