@@ -1,10 +1,8 @@
 // Import this module before @huggingface/transformers, which must be of version 4.
-
-// @ts-ignore: without the library, this is `any`
-type Pipeline = typeof import("@huggingface/transformers").pipeline;
+// These types do not import the library's, or `deno compile --include` would need it for every bundle.
 
 /** The library's `pipeline`. The model is the repository that this bundle was made of, or any bundle's address. */
-export declare const pipeline: Pipeline;
+export function pipeline(task: string, model?: string | URL | null, options?: object): Promise<any>;
 
 /**
  * Make all of the library's `pipeline` and `from_pretrained` run on bundles.
@@ -12,5 +10,3 @@ export declare const pipeline: Pipeline;
  * @param addresses By a model's name, the folder of its bundle. The bundle that this module is in needs no entry.
  */
 export function useBundles(library: object, addresses?: Record<string, string | URL>): void;
-
-export {}; // or all of the above would be exported

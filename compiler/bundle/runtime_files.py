@@ -16,6 +16,7 @@ COMMENT = re.compile(rb"/\*\*(?s:.*?)\*/|(^ *|(?<=[;{,]) )// (?!@ts-).*", re.MUL
 IMPORT = re.compile(rb'^import \{[^}]*\} from "\./([\w-]+\.js)";$', re.MULTILINE)
 MODULE_NAME = re.compile(rb'(?<=from "\./)[\w-]+\.js(?=";)')
 ENTRY, CORE = "index.js", "core.js"
+INTERNAL_TYPES = "formats.d.ts"  # only comments refer to it, and it refers to modules that are joined
 
 
 def runtime_sources() -> dict[str, bytes]:
@@ -30,7 +31,7 @@ def linked_runtime() -> dict[str, bytes]:
 
     The joined modules share a scope, so their top-level names differ, and they import names as they are.
     """
-    sources = runtime_sources()
+    sources = {name: code for name, code in runtime_sources().items() if name != INTERNAL_TYPES}
     joined: dict[str, bytes] = {}
 
     def join_imports_of(name: str) -> None:
@@ -45,7 +46,7 @@ def linked_runtime() -> dict[str, bytes]:
     join_imports_of(ENTRY)
     kept = {name: code for name, code in sources.items() if name not in joined} | {CORE: b"".join(joined.values())}
     small = {name: _minified(relinked(code)).decode() for name, code in kept.items() if name.endswith(".js")}
-    public = [code.decode() for name, code in kept.items() if name.endswith(".d.ts") and name != "formats.d.ts"]
+    public = [code.decode() for name, code in kept.items() if name.endswith(".d.ts")]
     small = shortened(small, CORE, COMMENT.sub(b"", kept[CORE]).decode(), public)
     return kept | {name: code.encode() for name, code in small.items()}
 

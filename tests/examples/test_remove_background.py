@@ -47,7 +47,8 @@ def check_cutout(command, folder, model):
 def test_the_alpha_channel_is_onnxruntimes_mask(example):
     make(example, f"MODEL={MODEL}")
     check_cutout(DENO, example, example / MODEL)
-    subprocess.run(["deno", "check", "main.js"], cwd=example, env=ENVIRONMENT, check=True)  # as `deno compile` does
+    checked = ["main.js", *(example / "dist/runtime").glob("*.ts")]  # as by `deno compile --include dist`
+    subprocess.run(["deno", "check", *checked], cwd=example, env=ENVIRONMENT, check=True)
 
 
 @pytest.mark.models  # `deno compile` downloads its runtime, unless DENORT_BIN names it
