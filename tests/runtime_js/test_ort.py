@@ -271,7 +271,7 @@ export const sum = (tensor: ours.TypedTensor<"float32">): number => tensor.data[
 // @ts-expect-error
 new ours.Tensor("int64", new Float32Array(1));
 // @ts-expect-error
-pipeline("no-such-task");
+pipeline({ task: "feature-extraction" });
 """
 
 
