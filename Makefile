@@ -29,8 +29,10 @@ test: ## Lint, type-check and test everything but the large models
 test-js: $(NODE_MODULES)
 	npm test --silent
 
+SLOW_KERNELS := $(patsubst %,kernels/test_%.py,half_products prompt_products quantized matvec storage)
+SLOW_PASSES := $(patsubst %,passes/test_%.py,compression decoding float16 large_tensors)
 QUICK_TESTS := $(addprefix tests/,bundle frontend host ir kernels passes runtime_py selection snapshots sources) \
-	$(addprefix --ignore tests/,frontend/onnx/ops kernels/test_half_products.py kernels/test_prompt_products.py) \
+	$(addprefix --ignore tests/,frontend/onnx/ops $(SLOW_KERNELS) $(SLOW_PASSES)) \
 	-k "not every_knob"
 test-quick: .venv/dev $(NODE_MODULES) adapter chromium ## Test the compiler's core and the Python runtime
 	$(BIN)/pytest $(FAIL_WHEN_STUCK) $(PYTEST_FLAGS) -m "not models and not back_ends and not javascript" $(QUICK_TESTS)
