@@ -1,5 +1,6 @@
 """`serve`: a page in which to try the bundle."""
 
+from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
@@ -9,6 +10,7 @@ from ..devices.browser.server import Server
 from ..stages.build import read_current_bundle
 from ..stages.workspace import Workspace
 from .tensors.sample_inputs import inputs_for_page
+from .tensors.sounds import sound_for_page, stated_rate
 from .text.serve_chat import ChatCalls
 
 
@@ -16,8 +18,13 @@ def page_server(workspace: Workspace, options: BrowserOptions, tokenizer: Path |
     """It serves for the length of a `with` block."""
     read_current_bundle(workspace)
     server = Server("serve.html", options)
-    server.bundles["bundle"], server.make_inputs = workspace.output, inputs_for_page
-    server.calls.update(ChatCalls(workspace, tokenizer).calls)
+    server.bundles["bundle"] = workspace.output
+    server.calls = {
+        "inputs": partial(inputs_for_page, workspace.output),
+        "rate": lambda _: stated_rate(workspace.output),
+        "sound": sound_for_page,
+        **ChatCalls(workspace, tokenizer).calls,
+    }
     return server
 
 

@@ -18,15 +18,13 @@ from tests.support.samples import save
 from tests.support.web import bundles
 from tests.support.web.screens import NO_WEBGPU, PHONE, drop, look, png, shown_problem
 from webgpu_compile.compiler.devices.browser.options import BrowserOptions
-from webgpu_compile.compiler.devices.browser.server import Server
-from webgpu_compile.compiler.tools.tensors.sample_inputs import inputs_for_page
+from webgpu_compile.compiler.stages.workspace import Workspace
+from webgpu_compile.compiler.tools.serve import page_server
 
 
 @contextlib.contextmanager
 def showing(page, bundle):
-    with Server("serve.html", BrowserOptions()) as server:
-        server.bundles["bundle"] = bundle
-        server.make_inputs = inputs_for_page
+    with page_server(Workspace.at(bundle), BrowserOptions()) as server:
         page.goto(server.url)
         settle(page)
         yield

@@ -1,14 +1,18 @@
 """Sound in the page of `serve`, in real Chromium."""
 
+import io
 import wave
 
 import numpy as np
+import onnx
+import soundfile
 
 from tests.devices.test_serve import press, settle, showing
 from tests.support import model_from_text
-from tests.support.sounds import tone, wav, with_length
+from tests.support.sounds import KINDS, encoded, tone, wav, with_length
 from tests.support.web import bundles
 from tests.support.web.screens import drop, look, shown_problem
+from webgpu_compile.compiler import compile_model
 
 GAIN = """(float[batch,n] x, float gain) => (y, both) {
     y = Mul(x, gain)  minus = Neg(y)  pair = Concat<axis=0>(y, minus)  both = Unsqueeze(pair, zero) }"""
@@ -62,8 +66,31 @@ def test_a_sound_goes_in_and_is_played(page):
         drop(page, "stream.wav", with_length(stereo, 0))
         page.locator("#inputs", has_text="stream.wav: 0.10 s").wait_for(timeout=10_000)
         settle(page)
-        damaged = {"not a sound": b"no sound" * 9, "cut off": stereo[:2000], "counts only": with_length(stereo, 600)}
-        for cause, content in damaged.items():
-            page.get_by_label("Sound for x").set_input_files({"name": "a.wav", "mimeType": "", "buffer": content})
-            page.locator("#problem", has_text=cause).wait_for()
-            assert shown_problem(page, "serve-no-sound")[0].startswith("a.wav")
+        for kind in KINDS:
+            page.get_by_label("sample rate").fill("")
+            page.get_by_label("Values of gain").fill("0.5")
+            drop(page, kind, encoded(kind))
+            page.locator("#inputs", has_text=f"{kind}: 2.00 s at 16000 Hz").wait_for(timeout=10_000)
+            settle(page)
+            np.testing.assert_allclose(saved(page)[0][0], soundfile.read(io.BytesIO(encoded(kind)))[0] / 2, atol=2**-15)
+
+        damaged = [("cannot be read as sound", b"no sound" * 9), ("counts only", with_length(stereo, 600))]
+        damaged += [("cut off", whole[: len(whole) * 3 // 4]) for whole in (stereo, *map(encoded, KINDS))]
+        for number, (cause, content) in enumerate(damaged):
+            name = f"bad{number}.wav"
+            page.get_by_label("Sound for x").set_input_files({"name": name, "mimeType": "", "buffer": content})
+            page.locator("#problem", has_text=name).wait_for(timeout=10_000)
+            assert cause in page.inner_text("#problem")
+        assert shown_problem(page, "serve-no-sound")[0].startswith(name)
+
+
+def test_a_sound_gets_the_rate_that_a_repository_states(page, tmp_path):
+    (voice := tmp_path / "voice").mkdir()
+    onnx.save(model_from_text("(float[n] x) => (y) { y = Neg(x) }"), voice / "model.onnx")
+    (voice / "config.json").write_text('{"sampling_rate": 16000}')
+    with showing(page, compile_model(voice, tmp_path / "out", db=tmp_path / "none.jsonl", gpu_classes="phone")):
+        drop(page, "low.wav", wav(tone(440, 8000), 8000))
+        page.wait_for_selector("audio")
+        [samples], rate = saved(page)
+    assert rate == 16000
+    np.testing.assert_allclose(samples[100:-100], -tone(440, 16000)[100:-100], atol=1e-3)

@@ -5,11 +5,8 @@ import subprocess
 from urllib.parse import urlsplit
 
 import aiohttp
-import onnx
 import pytest
 
-from tests.support import model_from_text
-from webgpu_compile.compiler import compile_model
 from webgpu_compile.compiler.devices.browser.options import BrowserOptions
 from webgpu_compile.compiler.devices.browser.server import Server
 from webgpu_compile.compiler.devices.browser.session import BrowserSession
@@ -65,14 +62,6 @@ def status(server, path, headers=None, context=None):
 )
 def test_serves_only_its_own_page_and_only_the_bundle(server, path, headers, expected):
     assert status(server, path, headers) == expected
-
-
-def test_the_page_can_read_the_rate_in_a_repositorys_configuration(server, tmp_path):
-    (voice := tmp_path / "voice").mkdir()
-    onnx.save(model_from_text("(float[1] x) => (y) { y = Neg(x) }"), voice / "model.onnx")
-    (voice / "config.json").write_text('{"sampling_rate": 16000}')
-    server.bundles["v"] = compile_model(voice, tmp_path / "out", db=tmp_path / "none.jsonl", gpu_classes="phone")
-    assert status(server, "/TOKEN/bundles/v/config.json") == 200
 
 
 def test_listens_on_loopback_with_a_new_token_each_time(server):

@@ -1,14 +1,29 @@
-"""WAV files, written from the format's description."""
+"""WAV files, written from the format's description, and those of libsndfile's encoders."""
 
+import functools
+import io
 import struct
 
 import numpy as np
+import soundfile
 
+KINDS = ("MP3", "VORBIS", "OPUS", "FLAC", "AIFF")
 _GUID_TAIL = bytes.fromhex("000000001000800000aa00389b71")
 
 
 def tone(hertz, rate, seconds=0.1):
     return 0.4 * np.sin(2 * np.pi * hertz * np.arange(round(rate * seconds)) / rate)
+
+
+@functools.cache
+def encoded(kind, rate=16000, channels=1):
+    """Two seconds, which start with noise, so that the first frames of an MP3 file are its largest."""
+    samples = tone(440, rate, 2)
+    samples[: rate // 2] = np.random.default_rng(0).normal(0, 0.2, rate // 2)
+    file = io.BytesIO()
+    container, subtype = ("OGG", kind) if kind in ("VORBIS", "OPUS") else (kind, None)
+    soundfile.write(file, samples[:, None].repeat(channels, 1), rate, subtype, format=container)
+    return file.getvalue()
 
 
 def with_length(content, length):

@@ -9,8 +9,7 @@ import secrets
 import socket
 import ssl
 import threading
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Coroutine
 from importlib.resources import files
 from pathlib import Path, PurePosixPath
 from typing import Any, Self, TypeVar
@@ -18,8 +17,7 @@ from typing import Any, Self, TypeVar
 import msgspec
 from aiohttp import web
 
-from webgpu_compile.runtime.bundle import Count, read_description
-from webgpu_compile.runtime.errors import BundleError, Error
+from webgpu_compile.runtime.errors import Error
 
 from ...bundle.runtime_files import linked_runtime, runtime_sources
 from .options import BrowserOptions
@@ -30,9 +28,10 @@ T = TypeVar("T")
 
 # By name, since the bundle's folder may hold other files of the user's.
 BUNDLE_FILE = re.compile(
-    r"model\.(json|wasm)|(ndarray-cache|preprocessor_config)\.json|params_shard_\d{1,9}\.bin|shaders/\w[\w.-]{0,200}\.wgsl",
+    r"model\.(json|wasm)|ndarray-cache\.json|params_shard_\d{1,9}\.bin|shaders/\w[\w.-]{0,200}\.wgsl",
     re.ASCII,
 )
+LARGEST_REQUEST = 257 * 2**20  # the page sends sound files of up to 256 MiB
 CONTENT_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 FILE_TYPES = {".mjs": "text/javascript", ".wasm": "application/wasm"}
 HEADERS = {
@@ -55,8 +54,7 @@ class Server:
     def __init__(self, page: str, options: BrowserOptions, on_socket: Handler | None = None) -> None:
         self.bundles: dict[str, Path] = {}  # served under bundles/NAME/
         self.files: dict[str, Path] = {}  # by address, each under files/
-        self.make_inputs: Callable[[Path, str, Mapping[str, int], int], object] | None = None  # see `_inputs`
-        self.calls: dict[str, Callable[[bytes], object]] = {}  # from a POST's body to JSON, under calls/
+        self.calls: dict[str, Callable[[bytes], object]] = {}  # from a POST's body to a message, under calls/
         self.url = ""
         self.visits = 0  # requests for the page itself
         self._options = options
@@ -67,12 +65,11 @@ class Server:
         self._page = f"compiler/devices/browser/pages/{page}"
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
-        app = web.Application(middlewares=[self._guard])
+        app = web.Application(middlewares=[self._guard], client_max_size=LARGEST_REQUEST)
         if on_socket:
             app.router.add_get("/{token}/socket", on_socket)
         app.router.add_post("/{token}/calls/{name}", self._call)
         app.router.add_get("/{token}/files/{path:.+}", self._file)
-        app.router.add_get("/{token}/inputs/{name}", self._inputs)
         app.router.add_get("/{token}/bundles/{name}/runtime/{path}", self._runtime_file)
         app.router.add_get("/{token}/bundles/{name}/{path:.+}", self._bundle_file)
         app.router.add_get("/{token}/{path:.*}", self._asset)
@@ -139,25 +136,12 @@ class Server:
         content_type = FILE_TYPES.get(file.suffix, "application/octet-stream")
         return web.FileResponse(file, headers=HEADERS | {"Content-Type": content_type})
 
-    async def _inputs(self, request: web.Request) -> web.StreamResponse:
-        """Made-up inputs of a bundle. The query is a function, its sizes, and how many earlier sets it has refused."""
-        folder = self.bundles.get(request.match_info["name"])
-        if folder is None or self.make_inputs is None:
-            raise web.HTTPNotFound
-        try:
-            asked = msgspec.json.decode(request.query.get("for", ""), type=tuple[str, dict[str, Count], Count])
-            return web.Response(body=pack(self.make_inputs(folder, *asked)), headers=HEADERS)
-        except msgspec.DecodeError:
-            return _refusal(Error("a size is not a whole number in range", remedy="set another"))
-        except Error as error:
-            return _refusal(error)
-
     async def _call(self, request: web.Request) -> web.StreamResponse:
         call = self.calls.get(request.match_info["name"])
         if call is None:
             raise web.HTTPNotFound
         try:
-            return web.json_response(call(await request.read()), headers=HEADERS)
+            return web.Response(body=pack(call(await request.read())), headers=HEADERS)
         except msgspec.DecodeError as error:
             return _refusal(Error(str(error)))
         except Error as error:
@@ -171,7 +155,7 @@ class Server:
 
     async def _bundle_file(self, request: web.Request) -> web.StreamResponse:
         folder, path = self.bundles.get(request.match_info["name"]), request.match_info["path"]
-        if folder is None or not (BUNDLE_FILE.fullmatch(path) or _is_imported_configuration(folder, path)):
+        if folder is None or not BUNDLE_FILE.fullmatch(path):
             raise web.HTTPNotFound
         file = Path(os.path.realpath(folder / path))
         if not (file.is_relative_to(folder.resolve()) and file.is_file()):
@@ -187,13 +171,6 @@ class _SilentLog(logging.Logger):
 
     def handle(self, record: logging.LogRecord) -> None:
         log.debug(record.getMessage(), exc_info=record.exc_info)
-
-
-def _is_imported_configuration(folder: Path, path: str) -> bool:
-    """It may state a sound's rate. A file of that name which no repository brought is the user's own."""
-    with suppress(BundleError):
-        return path == "config.json" and path in read_description(folder).companions
-    return False
 
 
 def _refusal(error: Error) -> web.Response:

@@ -1,4 +1,4 @@
-"""Messages on the page's WebSocket: the length of some JSON, the JSON, then the byte strings that it points to.
+"""Messages to and from a page: the length of some JSON, the JSON, then the byte strings that it points to.
 
 `pages/wire.js` is the other end. Names from a model travel as values, never as keys, so none can pass for a pointer.
 """

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Mapping
 from itertools import chain, islice
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
-from webgpu_compile.runtime.bundle import Function, Input, read_description
+from webgpu_compile.runtime.bundle import Count, Function, Input, read_description
 from webgpu_compile.runtime.errors import InputError
 
 from ...devices.browser.model import pack_inputs
@@ -47,8 +48,12 @@ def plainer_inputs(function: Function, inputs: Mapping[str, Array]) -> Iterator[
             yield {**inputs, **fractions, **filled}
 
 
-def inputs_for_page(folder: Path, name: str, at: Mapping[str, int], refusals: int) -> dict[str, object]:
+def inputs_for_page(folder: Path, request: bytes) -> dict[str, object]:
     """For `serve`: the inputs that `run` would try after so many refusals, if any are left, and their sizes."""
+    try:
+        name, at, refusals = msgspec.json.decode(request, type=tuple[str, dict[str, Count], Count])
+    except msgspec.DecodeError as error:
+        raise InputError("a size is not a whole number in range", remedy="set another") from error
     description = read_description(folder)
     function = description.function(name)
     guess = SizeFinder(folder, description, function).find(at)

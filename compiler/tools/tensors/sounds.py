@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from webgpu_compile.runtime.bundle import Tensor
 from webgpu_compile.runtime.errors import InputError
 
+from ...devices.browser.wire import unpack
 from ..wording import count, tensor_type
 from .sound_files import decode, rate_of
 
@@ -37,13 +38,20 @@ def is_sound(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES
 
 
-def model_rate(folder: Path, paths: Sequence[Path]) -> int | None:
-    """The rate that the bundle's repository states, or else that of the sounds among `paths`."""
+def stated_rate(folder: Path) -> int | None:
+    """That of the bundle's repository."""
     for name in _STATE_A_RATE:
         with suppress(OSError, ValueError, KeyError, TypeError):
             stated = json.loads((folder / name).read_bytes())["sampling_rate"]
             if isinstance(stated, int) and stated > 0:
                 return stated
+    return None
+
+
+def model_rate(folder: Path, paths: Sequence[Path]) -> int | None:
+    """The stated rate, or else that of the sounds among `paths`."""
+    if stated := stated_rate(folder):
+        return stated
     rates = {rate_of(path): path for path in paths if is_sound(path)}
     if len(rates) > 1:
         cause = "the sounds have different rates: " + ", ".join(f"{path} {rate} Hz" for rate, path in rates.items())
@@ -72,9 +80,7 @@ def read_sound(path: Path, tensor: Tensor, at: Mapping[str, int], rate: int) -> 
         samples = samples.mean(axis=1, keepdims=True).repeat(channels, axis=1)
         steps.append(f"its {had} channels averaged" if channels == 1 else f"repeated in {channels} channels")
     if rate != own_rate:
-        import soxr
-
-        samples = soxr.resample(samples, own_rate, rate)
+        samples = _resampled(samples, own_rate, rate)
         steps.append(f"resampled from {own_rate} Hz")
 
     stated = tensor.shape[layout.time]
@@ -92,6 +98,16 @@ def read_sound(path: Path, tensor: Tensor, at: Mapping[str, int], rate: int) -> 
     values = _pcm(samples, path) if tensor.dtype == "int16" else samples
     is_interleaved = layout.channels is not None and layout.channels > layout.time
     return np.ascontiguousarray((values if is_interleaved else values.T).reshape(shape), tensor.dtype)
+
+
+def sound_for_page(request: bytes) -> dict[str, object]:
+    """For `serve`: the channels of the file that the page sent, at the rate that it asks for or else the file's."""
+    asked = unpack(request)
+    samples, own_rate = decode(Path(asked["name"]), asked["content"])
+    rate = asked.get("rate", own_rate)
+    if rate != own_rate:
+        samples = _resampled(samples, own_rate, rate)
+    return {"channels": [channel.astype("<f4").tobytes() for channel in samples.T], "rate": rate, "ownRate": own_rate}
 
 
 def write_sound(path: Path, declared: Sequence[Tensor], outputs: Mapping[str, NDArray[Any]], rate: int) -> None:
@@ -149,6 +165,12 @@ def _frames(value: NDArray[Any], declared: Sequence[int | str]) -> NDArray[Any] 
         return None
     channels = 1 if layout.channels is None else value.shape[layout.channels]
     return np.moveaxis(value, layout.time, 0).reshape(value.shape[layout.time], channels)
+
+
+def _resampled(samples: NDArray[np.float64], own_rate: int, rate: int) -> NDArray[np.float64]:
+    import soxr
+
+    return np.asarray(soxr.resample(samples, own_rate, rate))
 
 
 def _pcm(samples: NDArray[Any], path: Path) -> NDArray[np.int16]:

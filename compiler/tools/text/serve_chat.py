@@ -7,10 +7,13 @@ from typing import Annotated, Any
 
 import msgspec
 
+from webgpu_compile.runtime.errors import InputError
+
 from ...devices.browser.wire import camel_case
 from ...stages.workspace import Workspace
 from .model import NoTextError, TextModel
 
+_LONGEST_CONVERSATION = 2**20  # bytes, beyond which the tokenizer would keep the page waiting
 _Tokens = list[Annotated[int, msgspec.Meta(ge=0, lt=2**31)]]
 
 
@@ -47,6 +50,8 @@ class ChatCalls:
         }
 
     def _encode(self, request: bytes) -> list[int]:
+        if len(request) > _LONGEST_CONVERSATION:
+            raise InputError("This message is too long", remedy="shorten it")
         messages = msgspec.json.decode(request, type=Annotated[list[_Message], msgspec.Meta(min_length=1)])
         return self._read().encode(msgspec.to_builtins(messages))
 

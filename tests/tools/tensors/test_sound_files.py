@@ -1,6 +1,5 @@
 """A sound file is read whole or refused. The files are those of libsndfile's encoders, then cut or edited."""
 
-import functools
 import io
 from pathlib import Path
 
@@ -8,24 +7,12 @@ import numpy as np
 import pytest
 import soundfile
 
-from tests.support.sounds import tone
+from tests.support.sounds import KINDS, encoded
 from webgpu_compile.compiler.tools.tensors.sound_files import decode
 from webgpu_compile.runtime.errors import InputError
 
-KINDS = ("MP3", "VORBIS", "OPUS", "FLAC", "AIFF")
 TAG_BEFORE = b"ID3\3\0\0\0\0\1\0" + bytes(128)
 TAG_AFTER = b"APETAGEX" + np.random.default_rng(0).bytes(5000)
-
-
-@functools.cache
-def encoded(kind, rate=16000, channels=1):
-    """Two seconds, which start with noise, so that the first frames of an MP3 file are its largest."""
-    samples = tone(440, rate, 2)
-    samples[: rate // 2] = np.random.default_rng(0).normal(0, 0.2, rate // 2)
-    file = io.BytesIO()
-    container, subtype = ("OGG", kind) if kind in ("VORBIS", "OPUS") else (kind, None)
-    soundfile.write(file, samples[:, None].repeat(channels, 1), rate, subtype, format=container)
-    return file.getvalue()
 
 
 def read(content):

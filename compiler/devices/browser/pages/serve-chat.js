@@ -1,8 +1,8 @@
 // The chat of `serve`, for a bundle that generates text. The server has the tokenizer and the chat template.
-import { WebGpuCompileError } from "../../../../runtime_js/errors.js";
 import { generate } from "../../../../runtime_js/generate.js";
 import { converse, problemBox, showProblem } from "./conversation.js";
 import { byId, element, showProgress, showStatus } from "./dom.js";
+import { ask } from "./serve-calls.js";
 /** @import { Decoder } from "../../../../runtime_js/formats.js" */
 /** @import { Model } from "../../../../runtime_js/index.js" */
 
@@ -47,15 +47,4 @@ export async function showChat(model, others) {
       }
     },
   });
-}
-
-/** @param {string} name @param {unknown} [request] @returns {Promise<any>} */
-async function ask(name, request = null) {
-  const response = await fetch(`calls/${name}`, { method: "POST", body: JSON.stringify(request) }).catch(() => {
-    throw new WebGpuCompileError("", "The server does not answer", "run serve again, and open the address it prints");
-  });
-  if (response.ok) return response.json();
-  if (response.status === 413) throw new WebGpuCompileError("", "This message is too long", "shorten it");
-  const { where, cause, remedy } = await response.json().catch(() => ({ cause: `HTTP status ${response.status}` }));
-  throw new WebGpuCompileError(where ?? "", cause, remedy ?? "");
 }

@@ -1,8 +1,8 @@
 // The inputs of the page of `serve`: made up by the shell, typed, or a picture.
-import { InputError, WebGpuCompileError } from "../../../../runtime_js/errors.js";
+import { InputError } from "../../../../runtime_js/errors.js";
 import { ARRAYS, elementCount, isFloat } from "../../../../runtime_js/tensors.js";
+import { ask } from "./serve-calls.js";
 import { unpackTensors } from "./tensors.js";
-import { unpack } from "./wire.js";
 /** @import { DType, InputTensor } from "../../../../runtime_js/types.js" */
 
 const CHANNEL_COUNTS = [1, 3, 4];
@@ -14,17 +14,7 @@ const SMALLEST_PICTURE_SIDE = 8;
  * @returns {Promise<{ sizes: [string, number][], inputs: Record<string, InputTensor> | null }>}
  */
 export async function madeUpInputs(name, at, refusals) {
-  const query = new URLSearchParams({ for: JSON.stringify([name, Object.fromEntries(at), refusals]) });
-  const response = await fetch(`inputs/bundle?${query}`).catch(() => undefined);
-  if (response?.status === 400) {
-    const { where, cause, remedy } = await response.json();
-    throw new WebGpuCompileError(where ?? "", cause, remedy?.replace(" with --at", "") ?? "set other sizes");
-  }
-  if (!response?.ok) {
-    const remedy = "see its terminal; if serve has ended, run it again and open the address that it prints";
-    throw new WebGpuCompileError("", "the server does not answer", remedy);
-  }
-  const { sizes, inputs } = unpack(await response.arrayBuffer());
+  const { sizes, inputs } = await ask("inputs", [name, Object.fromEntries(at), refusals]);
   return { sizes, inputs: inputs && unpackTensors(inputs) };
 }
 

@@ -2,9 +2,11 @@
 import { InputError } from "../../../../runtime_js/errors.js";
 import { elementCount, isFloat } from "../../../../runtime_js/tensors.js";
 import { element } from "./dom.js";
-import { FULL_SCALE, toPcm, wavAddress, wavRate } from "./wav.js";
+import { ask, askPacked } from "./serve-calls.js";
+import { FULL_SCALE, toPcm, wavAddress } from "./wav.js";
 /** @import { DType, InputTensor, Signature, Tensor, TensorSpec } from "../../../../runtime_js/types.js" */
 
+const LARGEST_FILE_MIB = 256;
 const MOST_CHANNELS = 8;
 // Shorter axes of a fixed size are features or classes, as a rule.
 const LEAST_SAMPLES = { input: 512, output: 4096, freeOutput: 256 };
@@ -24,7 +26,8 @@ function soundLayout({ dtype, shape }) {
   return isFramed || others.some((size) => typeof size === "number") ? undefined : { time, channels, isInterleaved };
 }
 
-/** @typedef {{ note: HTMLElement, file?: File, audio?: AudioBuffer, ownRate?: number }} Slot */
+/** @typedef {{ channels: Float32Array[], length: number, rate: number, ownRate: number }} Sound */
+/** @typedef {{ note: HTMLElement, file?: File, audio?: Sound }} Slot */
 
 /** The sounds of one function. */
 export class Sounds {
@@ -82,13 +85,8 @@ export class Sounds {
   /** @param {File} file */
   use(file, spec = /** @type {TensorSpec} */ (this.firstInput)) {
     this.#onFile(async () => {
-      const ownRate = await wavRate(file);
-      const rate = this.#givenRate() || (await statedRate()) || this.#decoded()[0]?.sampleRate || ownRate;
-      // A browser does not tell the rate of a compressed file. It is read first, so that one with no sound says that.
-      const audio = await decode(file, rate || RATES.guess);
-      if (!rate)
-        throw new InputError(file.name, "its rate is not known", "set the model’s sample rate, and choose it again");
-      Object.assign(/** @type {Slot} */ (this.#slots.get(spec)), { file, audio, ownRate });
+      const audio = await decode(file, (await this.#modelRate()) || this.#decoded()[0]?.rate);
+      Object.assign(/** @type {Slot} */ (this.#slots.get(spec)), { file, audio });
       this.#setSizes();
       return spec;
     });
@@ -96,11 +94,11 @@ export class Sounds {
 
   /** Call it before each run, as the rate may have changed. */
   async prepare() {
-    if (!this.#decoded().length) return;
-    const [first] = [...this.#slots.values()].filter(({ file }) => file);
-    const rate = this.#givenRate() || (await statedRate()) || first.ownRate || this.#decoded()[0].sampleRate;
+    const [first] = this.#decoded();
+    if (!first) return;
+    const rate = (await this.#modelRate()) || first.ownRate;
     for (const slot of this.#slots.values()) {
-      if (!slot.file || slot.audio?.sampleRate === rate) continue;
+      if (!slot.file || slot.audio?.rate === rate) continue;
       slot.audio = await decode(slot.file, rate);
       this.#setSizes();
     }
@@ -108,10 +106,11 @@ export class Sounds {
 
   /** The input's sound, if it has one. @param {TensorSpec} spec @param {number[]} shape @returns {InputTensor | undefined} */
   tensor(spec, shape) {
-    const { note, file, audio, ownRate } = this.#slots.get(spec) ?? {};
+    const { note, file, audio } = this.#slots.get(spec) ?? {};
     const layout = soundLayout(spec);
     if (!note || !file || !audio || !layout) return undefined;
-    const { sampleRate, numberOfChannels: had } = audio;
+    const { rate: sampleRate, ownRate } = audio;
+    const had = audio.channels.length;
     const [length, channels] = [shape[layout.time], shape[layout.channels] ?? 1];
     if (length < audio.length && typeof spec.shape[layout.time] === "number") {
       const reason = `it has ${audio.length} samples at ${sampleRate} Hz, and input '${spec.name}' takes ${length}`;
@@ -124,14 +123,14 @@ export class Sounds {
     const one = new Float32Array(length * channels);
     const [channelStep, timeStep] = layout.isInterleaved ? [1, channels] : [length, 1];
     for (let channel = 0; channel < Math.max(channels, had); channel++) {
-      const samples = audio.getChannelData(channel % had).subarray(0, length);
+      const samples = audio.channels[channel % had].subarray(0, length);
       const [start, share] = [(channel % channels) * channelStep, Math.min(channels / had, 1)];
       samples.forEach((sample, i) => (one[start + i * timeStep] += sample * share));
     }
     const { pcm, warning } = spec.dtype === "int16" ? toPcm(one) : { pcm: undefined, warning: "" };
     note.textContent = [
       `${file.name}: ${(audio.length / sampleRate).toFixed(2)} s at ${sampleRate} Hz`,
-      ownRate && ownRate !== sampleRate && `resampled from ${ownRate} Hz`,
+      ownRate !== sampleRate && `resampled from ${ownRate} Hz`,
       channels !== had && (had > 1 ? `its ${had} channels averaged` : `repeated in ${channels} channels`),
       length !== audio.length && `${length < audio.length ? "cut" : "padded with silence"} to ${length} samples`,
       warning,
@@ -166,7 +165,7 @@ export class Sounds {
     const power = samples.reduce((sum, sample) => sum + sample * sample, 0) / samples.length;
     const isWave = power <= 1 && samples.some((sample) => sample < 0);
     if (!Number.isFinite(power)) return [];
-    const known = heard?.sampleRate ?? (this.#givenRate() || (await statedRate()));
+    const known = heard?.rate ?? (await this.#modelRate());
     const open = () => this.#controlsFor(name, samples, channels, known);
     if (isWave || (isFree && heard)) return open();
     const button = element("button", { type: "button", onclick: () => offer.replaceWith(...open()) }, "Play as sound");
@@ -193,9 +192,10 @@ export class Sounds {
     return [...this.#slots.values()].flatMap(({ audio }) => audio ?? []);
   }
 
-  #givenRate() {
+  /** The one that the user gave, or else that of an imported repository. @returns {Promise<number | undefined>} */
+  async #modelRate() {
     const { input } = this.#rate;
-    if (input.validity.valid) return input.valueAsNumber;
+    if (input.validity.valid) return input.valueAsNumber || ((await ask("rate")) ?? undefined);
     const remedy = `give a whole number from ${RATES.min} to ${RATES.max}`;
     throw new InputError("sample rate", `${input.value} Hz is not one that a browser has`, remedy);
   }
@@ -207,7 +207,7 @@ export class Sounds {
       const layout = soundLayout(spec);
       if (!audio || !layout) continue;
       spec.shape.forEach((name, axis) => {
-        const size = axis === layout.time ? audio.length : axis === layout.channels ? audio.numberOfChannels : 1;
+        const size = axis === layout.time ? audio.length : axis === layout.channels ? audio.channels.length : 1;
         const isFree = this.#signature.dimensions.some((each) => each.name === name);
         if (isFree) sizes.set(name, Math.max(size, sizes.get(name) ?? 0));
       });
@@ -222,25 +222,14 @@ function rateField(text, placeholder) {
   return { input, label: element("label", {}, `${text}, in Hz`, input) };
 }
 
-/** @type {Promise<number | undefined> | undefined} */
-let stated;
-
-/** That of an imported repository. */
-function statedRate() {
-  /** @param {string} name */
-  const read = (name) =>
-    fetch(`bundles/bundle/${name}`)
-      .then(async (response) => (await response.json()).sampling_rate)
-      .catch(() => undefined);
-  return (stated ??= read("preprocessor_config.json").then((rate) => rate ?? read("config.json")));
-}
-
-/** @param {File} file @param {number} rate */
+/**
+ * The server reads it, as a browser would play a file that is cut off, and tells no file's own rate.
+ * @param {File} file @param {number} [rate] By default the file's. @returns {Promise<Sound>}
+ */
 async function decode(file, rate) {
-  try {
-    return await new OfflineAudioContext(1, 1, rate).decodeAudioData(await file.arrayBuffer());
-  } catch {
-    const reason = `it is not a sound that this browser can read at ${rate} Hz`;
-    throw new InputError(file.name, reason, "choose a WAV, FLAC, Ogg or MP3 file");
-  }
+  if (file.size > LARGEST_FILE_MIB * 2 ** 20)
+    throw new InputError(file.name, `it is over ${LARGEST_FILE_MIB} MiB`, "cut it, or give it to run --input");
+  const sound = await askPacked("sound", { name: file.name, content: new Uint8Array(await file.arrayBuffer()), rate });
+  const channels = sound.channels.map((/** @type {ArrayBuffer} */ bytes) => new Float32Array(bytes));
+  return { ...sound, channels, length: channels[0].length };
 }

@@ -1,4 +1,4 @@
-// Messages on the WebSocket. The other end, wire.py, describes them.
+// Messages to and from the shell. The other end, wire.py, describes them.
 const POINTER = "$bytes";
 
 /** @param {unknown} message */

@@ -31,9 +31,9 @@ def rate_of(path: Path) -> int:
         return int(file.samplerate)
 
 
-def decode(path: Path) -> tuple[NDArray[np.float64], int]:
-    """[samples, channels], from -1 to 1, and the rate."""
-    with _opened(path) as file:
+def decode(path: Path, content: bytes | None = None) -> tuple[NDArray[np.float64], int]:
+    """[samples, channels], from -1 to 1, and the rate. With `content`, the path only names the file in errors."""
+    with _opened(path, content) as file:
         blocks, left = [np.zeros((0, file.channels))], file.frames  # past a stated length, a tag would be decoded
         while left and len(block := file.read(min(left, _BLOCK), dtype="float64", always_2d=True)):
             blocks.append(block)
@@ -48,11 +48,11 @@ def decode(path: Path) -> tuple[NDArray[np.float64], int]:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Any]:
+def _opened(path: Path, content: bytes | None = None) -> Iterator[Any]:
     import soundfile
 
     try:
-        with soundfile.SoundFile(io.BytesIO(_checked(path.read_bytes()))) as file:
+        with soundfile.SoundFile(io.BytesIO(_checked(path.read_bytes() if content is None else content))) as file:
             file.seekable = lambda: False  # or it seeks after each read, which fails in a FLAC file of unknown length
             try:
                 yield file
