@@ -149,7 +149,7 @@ export function checkInput({ name, dtype, shape: axes, wide = false, default: us
   /** @param {string} reason */
   const refusal = (reason) =>
     new InputError(where, reason, `give { data, shape } with ${dtype} data and the shape [${axes.join(", ")}]`);
-  if (!value) throw refusal("it is missing");
+  if (!value?.shape) throw refusal(value === undefined ? "it is missing" : "it has no shape");
   const count = checkShape(where, value.shape);
   const shape = [...value.shape];
   if (shape.length !== axes.length) throw refusal(`it has ${shape.length} axes, and the model needs ${axes.length}`);

@@ -45,3 +45,10 @@ for (const [dtype, data, shape, message] of [
     assert.throws(() => roundTrip(dtype, data, shape), { name: "InputError", where: "input 'x'", message });
   });
 }
+
+test("a bare value is told how to be given, and is not called missing", () => {
+  const spec = { name: "x", dtype: "float32", shape: [] };
+  for (const value of [0, 1, false, null, [1], Float32Array.of(1)])
+    assert.throws(() => checkInput(spec, value), /it has no shape;\sgive \{ data, shape \}/);
+  assert.throws(() => checkInput(spec, undefined), /it is missing/);
+});
