@@ -21,6 +21,7 @@ from webgpu_compile.compiler.ir.program import Allocate, Copy, Input, Kernel, La
 from webgpu_compile.compiler.kernels.family import Binding, Dispatch, Plan, Variant
 from webgpu_compile.compiler.target import DEFAULT, Target
 from webgpu_compile.runtime import DeviceError, InputError, load
+from webgpu_compile.runtime.bundle import read_description
 
 MB = 1 << 20
 
@@ -77,6 +78,7 @@ class InJavaScript(JavaScriptModel):
         }"""
         budget = str(budget) if isinstance(budget, float) and not math.isfinite(budget) else budget
         self._call(script, self._host.url(folder), self._host.url(HERE), budget, functions, capacity)
+        self.description = read_description(folder)
         return self
 
     def peak(self):

@@ -37,6 +37,7 @@ def test_token_ids_of_size_one_broadcast():
     assert_matches_reference(ENCODER, USUAL, *RARE, USUAL)
 
 
+@pytest.mark.python_runtime
 def test_an_ordinary_run_pays_nothing_for_it():
     with compiled(ENCODER) as loaded:
         pipelines = loaded._executor.buffers.shaders.pipelines

@@ -135,7 +135,8 @@ def pytest_addoption(parser):
 
 @pytest.fixture(autouse=True)
 def _chosen_runtime(request):
-    if name := request.config.getoption("--runtime"):
+    name = request.config.getoption("--runtime")
+    if name and not request.node.get_closest_marker("python_runtime"):
         monkeypatch = request.getfixturevalue("monkeypatch")
         for module in (runtime, onnx_backend):
             monkeypatch.setattr(module, "load", request.getfixturevalue(name).load)

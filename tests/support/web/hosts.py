@@ -11,6 +11,7 @@ import numpy as np
 
 from webgpu_compile import runtime
 from webgpu_compile.compiler.devices.browser.chromium import CHROMIUM
+from webgpu_compile.runtime.bundle import read_description
 
 HERE = Path(__file__).parent
 TIMEOUT_S = 600
@@ -55,9 +56,15 @@ class JavaScriptModel:
           globalThis[key] = await (await import(url + "runtime/index.js")).load(url, options);
         }"""
         self._call(script, host.url(folder), memory_budget)
+        self.description = read_description(Path(folder))
 
     def run(self, inputs, **options):
-        return self._method("run", {name: np.asarray(value) for name, value in inputs.items()}, options)
+        types = {each.name: each.dtype for function in self.description.functions for each in function.inputs}
+        given = {  # only Python takes a plain number, as of its input's type
+            name: np.asarray(value, types.get(name) if type(value) in (int, float) else None)
+            for name, value in inputs.items()
+        }
+        return self._method("run", given, {name: value for name, value in options.items() if value is not None})
 
     def memory(self):
         return self._method("memory")
