@@ -81,7 +81,7 @@ def test_a_sound_goes_in_and_is_played(page):
             page.get_by_label("Sound for x").set_input_files({"name": name, "mimeType": "", "buffer": content})
             page.locator("#problem", has_text=name).wait_for(timeout=10_000)
             assert cause in page.inner_text("#problem")
-        assert shown_problem(page, "serve-no-sound")[0].startswith(name)
+            assert shown_problem(page, "serve-no-sound")[0].startswith(name)
 
 
 def test_a_sound_gets_the_rate_that_a_repository_states(page, tmp_path):
